@@ -5,26 +5,71 @@ import (
 	"testing"
 )
 
-// The test plays a reload's commit, and has a pause fall between its two steps.
-func TestAPauseReachesTheLoopThatAReloadHasJustMade(t *testing.T) {
-	g := start(t, parse(t, t.TempDir(), "egress: {archive: {type: log}}"))
+// successor returns what a reload would put in the place of a wiring's only part.
+func successor(g *Gateway, w *wiring) *part {
+	p := &part{section: w.parts[0].section, gateway: g, destination: w.parts[0].destination}
+	p.enlist(w.config)
+	return p
+}
+
+// pauseDuringCommit plays the commit of a reload to these parts, and has a pause of the
+// egress "archive" come just before it.
+func pauseDuringCommit(t *testing.T, g *Gateway, parts ...*part) {
+	t.Helper()
 	last := g.current()
-	defer g.wired.Store(last) // for Stop
+	t.Cleanup(func() { g.wired.Store(last) }) // for Stop
 	done, err := g.beginChange()
 	if err != nil {
 		t.Fatal(err)
 	}
-	successor := &part{section: last.parts[0].section, gateway: g, destination: last.parts[0].destination}
-	successor.enlist(last.config)
-
 	paused := make(chan error, 1)
 	go func() { paused <- g.Pause("archive", true) }()
 	for len(paused) == 0 && !g.Egress("archive").Status().Paused {
 		runtime.Gosched()
 	}
-	g.wired.Store(&wiring{config: last.config, parts: []*part{successor}})
+	g.wired.Store(&wiring{config: last.config, parts: parts})
 	done()
-	if err := <-paused; err != nil || !successor.loop.Status().Paused {
-		t.Errorf("the new loop is not paused: %v", err)
+	if err := <-paused; err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestAPauseReachesTheLoopThatAReloadHasJustMade(t *testing.T) {
+	g := start(t, parse(t, t.TempDir(), "egress: {archive: {type: log}}"))
+	next := successor(g, g.current())
+	if pauseDuringCommit(t, g, next); !next.loop.Status().Paused {
+		t.Error("the new loop is not paused")
+	}
+}
+
+// reloadTo has the gateway take up a config that parse would.
+func reloadTo(t *testing.T, g *Gateway, text string) {
+	t.Helper()
+	write(t, g.Config().File, "admin: {listen: '127.0.0.1:0'}\n"+text)
+	if outcome, err := g.Reload(); err != nil || len(outcome.Warnings) > 0 {
+		t.Fatal(err, outcome.Warnings)
+	}
+}
+
+func TestAPauseEndsWithItsEgress(t *testing.T) {
+	const both = "egress: {gone: {type: log}, reopened: {type: log}}"
+	g := start(t, parse(t, t.TempDir(), both))
+	for _, name := range []string{"gone", "reopened"} {
+		if err := g.Pause(name, true); err != nil {
+			t.Fatal(err)
+		}
+	}
+	reloadTo(t, g, "egress: {reopened: {type: log, max_age: 1h}}")
+	reloadTo(t, g, both)
+	if e := g.Status().Egress; e["gone"].Paused || !e["reopened"].Paused {
+		t.Errorf("paused: the one that came back %v, the one that stayed %v", e["gone"].Paused, e["reopened"].Paused)
+	}
+}
+
+func TestAPauseThatFallsInsideARemovalIsNotKept(t *testing.T) {
+	g := start(t, parse(t, t.TempDir(), "egress: {archive: {type: log}}"))
+	last := g.current()
+	if pauseDuringCommit(t, g); successor(g, last).loop.Status().Paused {
+		t.Error("the next egress of that name is paused")
 	}
 }

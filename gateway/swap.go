@@ -243,7 +243,7 @@ func (s *swap) commit() (warnings []string) {
 		p.start()
 	}
 	s.opts.Config.Log.setLevel(cfg.Log.Level)
-	return warnings
+	return append(warnings, s.forgetPauses()...)
 }
 
 // undo puts the last wiring back to work. If even that fails, the gateway has failed.
