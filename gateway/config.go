@@ -88,9 +88,10 @@ func Peek(name string, keys ...string) (*Config, error) {
 	return c, err
 }
 
-// concerns reports whether a faulty key lies under one of keys, or may be a slip for one.
+// concerns reports whether a faulty key lies under one of keys, or is a top-level key that
+// may be a slip for one.
 func concerns(key string, keys []string) bool {
-	return config.Suggest(key, keys) != "" || under(key, keys...)
+	return !strings.Contains(key, ".") && config.Suggest(key, keys) != "" || under(key, keys...)
 }
 
 func load(name string) (*Config, error) {

@@ -67,6 +67,17 @@ func TestPeekMindsOnlyTheKeysAskedFor(t *testing.T) {
 	}
 }
 
+func TestPeekTakesNoOtherEgressForASlip(t *testing.T) {
+	name := filepath.Join(t.TempDir(), "s.yaml")
+	write(t, name, `egress: {core: {type: log}, core2: {type: http, url: "${TEST_UNSET}"}}`)
+	if _, err := Peek(name, "egress.core"); err != nil {
+		t.Error(err)
+	}
+	if _, err := Peek(name, "egress.core2"); err == nil {
+		t.Error("the fault of the egress that was asked for was passed over")
+	}
+}
+
 func TestExamplesAreValid(t *testing.T) {
 	examples := map[string]string{}
 	names, _ := filepath.Glob("../configs/*.yaml")
