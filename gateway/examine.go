@@ -16,6 +16,7 @@ import (
 	"sluice/checkup"
 	"sluice/gateway/admin"
 	"sluice/ingress/mqtt"
+	"sluice/link"
 )
 
 // Examine checks the machine, and all that the config names, without disturbing a gateway
@@ -133,10 +134,11 @@ func tryBind(network, address string) error {
 
 // networks returns those that a listening section binds.
 func (s section) networks() []string {
+	hub, _ := s.settings.(*hubConfig)
 	switch devices, _ := s.settings.(*mqtt.Config); {
 	case s.typ == "snmp":
 		return []string{"udp"}
-	case s.typ == "link", s.typ == "syslog" && s.files() == nil, devices != nil && devices.QUIC:
+	case hub != nil && hub.Transport != link.TCP, s.typ == "syslog" && s.files() == nil, devices != nil && devices.QUIC:
 		return []string{"tcp", "udp"}
 	}
 	return []string{"tcp"}

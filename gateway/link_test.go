@@ -3,6 +3,7 @@ package gateway
 import (
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -44,5 +45,16 @@ routes: [{name: down, from: [web], match: "#", sync: true, to: [{egress: sites, 
 			t.Errorf("released %d: %v", held, err)
 		}
 		start(t, cfg)
+	}
+}
+
+func TestTheDoctorTriesUDPOnlyForAHubThatBindsIt(t *testing.T) {
+	cert := tlstest.New(t).Issue("hub")
+	for transport, want := range map[string][]string{"auto": {"tcp", "udp"}, "tcp": {"tcp"}} {
+		cfg := parse(t, t.TempDir(), fmt.Sprintf(`ingress: {sites: {type: link, listen: "127.0.0.1:0", transport: %s, tls: {cert: %q, key: %q, ca: %q}}}`,
+			transport, cert.Cert, cert.Key, cert.CA))
+		if got := cfg.sections()[0].networks(); !slices.Equal(got, want) {
+			t.Errorf("with transport %s it tries %v", transport, got)
+		}
 	}
 }
