@@ -49,7 +49,7 @@ be decrypted is copied as it is, and the command ends with an error.`,
 				defer file.Close()
 				in = file
 			}
-			return decryptLines(keys, in, cmd.OutOrStdout())
+			return decryptLines(keys, interruptible(cmd.Context(), in), cmd.OutOrStdout())
 		},
 	}
 	cmd.Flags().StringArrayVarP(&files, "key", "k", nil, "a private key's `FILE`; repeat it for each key")

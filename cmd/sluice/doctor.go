@@ -39,7 +39,7 @@ user, and with the gateway's environment.`,
 			})
 			findings := cfg.Examine(cmd.Context(), patience)
 			if stop(); cmd.Context().Err() != nil {
-				return errors.New("interrupted")
+				return errInterrupted
 			}
 			grades := map[checkup.Grade]int{}
 			for _, f := range findings {

@@ -66,7 +66,7 @@ func readPassword(cmd *cobra.Command) (string, error) {
 	fd := int(os.Stdin.Fd())
 	before, err := term.GetState(fd)
 	if err != nil { // not a terminal
-		line, err := bufio.NewReader(io.LimitReader(cmd.InOrStdin(), 1<<16)).ReadString('\n')
+		line, err := bufio.NewReader(io.LimitReader(interruptible(cmd.Context(), cmd.InOrStdin()), 1<<16)).ReadString('\n')
 		if errors.Is(err, io.EOF) {
 			err = nil
 		}

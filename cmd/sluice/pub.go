@@ -50,7 +50,7 @@ With no PAYLOAD and no --file, each line of standard input that is not empty is 
 			if v, _ := mqtt.ParseVersion(broker.version); v == mqtt.V311 && (len(headers) > 0 || m.TTL != 0) {
 				return errors.New("MQTT 3.1.1 has no headers and no expiry; leave them out, or use --mqtt 5")
 			}
-			source, err := payloadSource(cmd.InOrStdin(), args[1:], file)
+			source, err := payloadSource(cmd.Context(), cmd.InOrStdin(), args[1:], file)
 			if err != nil {
 				return err
 			}
@@ -72,7 +72,7 @@ With no PAYLOAD and no --file, each line of standard input that is not empty is 
 // A payloads calls send with each payload in turn, until that fails.
 type payloads func(send func([]byte) error) error
 
-func payloadSource(stdin io.Reader, args []string, file string) (payloads, error) {
+func payloadSource(ctx context.Context, stdin io.Reader, args []string, file string) (payloads, error) {
 	var one []byte
 	switch {
 	case len(args) > 0 && file != "":
@@ -91,7 +91,7 @@ func payloadSource(stdin io.Reader, args []string, file string) (payloads, error
 			stdin = f
 		}
 		var err error
-		if one, err = io.ReadAll(io.LimitReader(stdin, mqtt.MaxPacket)); err != nil { // so much is refused as too large
+		if one, err = io.ReadAll(io.LimitReader(interruptible(ctx, stdin), mqtt.MaxPacket)); err != nil { // so much is refused as too large
 			return nil, err
 		}
 	}
@@ -145,7 +145,7 @@ func publishAll(ctx context.Context, c *mqtt.Client, m message.Message, source p
 				return sayGoodbye(c)
 			}
 		case <-ctx.Done():
-			err = errors.New("interrupted")
+			err = errInterrupted
 		}
 		if err != nil {
 			return fmt.Errorf("message %d: %w", sent+1, err)

@@ -46,7 +46,7 @@ would get. With --cases, check a file of messages and expected results, and exit
 			}
 			in.Topic, in.Payload, in.Headers = args[0], strings.Join(args[1:], ""), map[string]string{}
 			if in.Payload == "-" {
-				payload, err := io.ReadAll(cmd.InOrStdin())
+				payload, err := io.ReadAll(interruptible(cmd.Context(), cmd.InOrStdin()))
 				if in.Payload = string(payload); err != nil {
 					return err
 				}
