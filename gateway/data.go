@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -45,7 +44,7 @@ func (c *Config) adminAddress() (string, error) {
 	if noted, _ := os.ReadFile(c.adminFile()); len(noted) > 0 {
 		return strings.TrimSpace(string(noted)), nil
 	}
-	if _, port, _ := net.SplitHostPort(c.Admin.Listen); port == "0" {
+	if port(c.Admin.Listen) == "0" {
 		return "", fmt.Errorf("no gateway is running on %s; start it with `sluice run`, or name its address with --admin", c.Data)
 	}
 	return c.Admin.Listen, nil
@@ -88,6 +87,12 @@ const siteKey = "gateway/site"
 
 var notInName = regexp.MustCompile(`[^\w.-]+`)
 
+// hostAsSite returns the name that a site would take at its first start.
+func hostAsSite() string {
+	host, _ := os.Hostname()
+	return notInName.ReplaceAllString(host, "-")
+}
+
 // siteName returns the configured name, or else the host's name as it was at the
 // first start: the core knows a site by it, and hosts get renamed.
 func siteName(configured string, b *buffer.Buffer) (string, error) {
@@ -97,10 +102,9 @@ func siteName(configured string, b *buffer.Buffer) (string, error) {
 	if saved, found, err := b.Get(siteKey); found || err != nil {
 		return string(saved), err
 	}
-	host, _ := os.Hostname()
-	name := notInName.ReplaceAllString(host, "-")
+	name := hostAsSite()
 	if !validName.MatchString(name) {
-		return "", fmt.Errorf("the host's name %q cannot name this site; set `site` in the config", host)
+		return "", fmt.Errorf("the host's name %q cannot name this site; set `site` in the config", name)
 	}
 	var batch buffer.Batch
 	batch.Put(siteKey, []byte(name))

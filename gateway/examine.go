@@ -43,8 +43,7 @@ func (c *Config) Examine(ctx context.Context, patience time.Duration) (findings 
 	examinePort(r, c.Admin.Listen, []string{"tcp"}, running)
 	c.Admin.TLS.Examine(r)
 
-	host, _ := os.Hostname()
-	site := cmp.Or(c.Site, running.Site, notInName.ReplaceAllString(host, "-"))
+	site := cmp.Or(c.Site, running.Site, hostAsSite())
 	for _, s := range c.sections() {
 		r := about(s.side + " " + s.name)
 		r.Site, r.Name, r.Topics = site, s.name, c.fixedTopics(s.name)
@@ -100,7 +99,6 @@ func (c *Config) findRunning(ctx context.Context, r *checkup.Report) (status *ad
 }
 
 func examinePort(r *checkup.Report, address string, networks []string, running *admin.Status) {
-	port := func(address string) string { return address[strings.LastIndexByte(address, ':')+1:] }
 	held := port(running.Admin) == port(address)
 	for _, in := range running.Ingress {
 		held = held || port(in.Listen) == port(address)

@@ -2,7 +2,6 @@ package gateway
 
 import (
 	"cmp"
-	"os"
 
 	"sluice/routing/rehearsal"
 )
@@ -12,9 +11,8 @@ type speller interface{ TopicName(topic string) string }
 
 // Rehearsal returns what trying c's routes needs. c may be from Peek.
 func (c *Config) Rehearsal() *rehearsal.Site {
-	host, _ := os.Hostname()
 	return &rehearsal.Site{
-		Routes: c.Table(), Name: cmp.Or(c.Site, host), Ingresses: c.names("ingress"),
+		Routes: c.Table(), Name: cmp.Or(c.Site, hostAsSite()), Ingresses: c.names("ingress"),
 		Spell: func(egress, topic string) string {
 			if s, ok := c.Egress[egress].Settings.(speller); ok {
 				return s.TopicName(topic)

@@ -3,12 +3,14 @@ package gateway
 import (
 	"fmt"
 	"maps"
+	"net"
 	"reflect"
 	"slices"
 
 	"sluice/config"
 	"sluice/egress/subscribers"
 	"sluice/routing"
+	"sluice/tls"
 )
 
 // A section is an ingress or an egress as configured.
@@ -22,16 +24,25 @@ func (s section) title() string { return fmt.Sprintf("%s %q", s.side, s.name) }
 
 func (s section) sameName(other section) bool { return s.side == other.side && s.name == other.name }
 
-// listen returns the section's `listen` key, if its type has one.
-func (s section) listen() string {
+// listen and files return the section's `listen` and `tls` keys, if its type has them.
+func (s section) listen() string     { return setting[string](s, "listen") }
+func (s section) files() *tls.Config { return setting[*tls.Config](s, "tls") }
+
+func setting[T any](s section, key string) (value T) {
 	if s.settings == nil {
-		return ""
+		return value
 	}
 	settings := reflect.ValueOf(s.settings).Elem()
-	if field, ok := config.Keys(settings.Type())["listen"]; ok {
-		return settings.FieldByIndex(field.Index).String()
+	if field, ok := config.Keys(settings.Type())[key]; ok {
+		value, _ = reflect.TypeAssert[T](settings.FieldByIndex(field.Index))
 	}
-	return ""
+	return value
+}
+
+// port returns an address's port, or "" if it has none.
+func port(address string) string {
+	_, port, _ := net.SplitHostPort(address)
+	return port
 }
 
 // sections returns the egresses and then the ingresses, each by name. The built-in

@@ -3,7 +3,6 @@ package gateway
 import (
 	"errors"
 	"fmt"
-	"net"
 	"slices"
 	"time"
 
@@ -106,7 +105,6 @@ func (s *swap) openEarly() error {
 
 // keepsOut reports whether the part has the port or the folder that a section failed to get.
 func (p *part) keepsOut(s section, failure error) bool {
-	port := func(address string) string { _, port, _ := net.SplitHostPort(address); return port }
 	if errors.Is(failure, errInUse) {
 		return slices.Contains([]string{port(p.addr()), port(p.listen())}, port(s.listen()))
 	}
