@@ -1,31 +1,23 @@
 // Who is connected, by any protocol.
 
 /** @import { Client, Clients, Page } from "../types.js" */
-import { age, get, send, shrug } from "./api.js";
+import { age, get, send } from "./api.js";
 import { attempt, dialog } from "./dialog.js";
 import { h, show } from "./dom.js";
 import { count, duration, number } from "./format.js";
 import { button, code, field, form, input, offer, Pager, panel, table } from "./widgets.js";
 
+const pager = new Pager(load);
 const search = input({
   type: "search",
   name: "search",
   placeholder: "Name, user, tenant or address",
-  oninput: restart,
+  oninput: pager.restart,
 });
-const ingress = h("select", { name: "ingress", onchange: restart });
+const ingress = h("select", { name: "ingress", onchange: pager.restart });
 const summary = h("p", { class: "note" });
+const controls = form("controls", pager.restart, field("Search", search), field("Ingress", ingress), summary);
 const list = h("div");
-const pager = new Pager(reload);
-
-function restart() {
-  pager.rewind();
-  reload();
-}
-
-function reload() {
-  load().catch(shrug);
-}
 
 function query() {
   return `clients?${new URLSearchParams({ search: search.value.trim(), ingress: ingress.value, after: pager.after, limit: "50" })}`;
@@ -45,7 +37,7 @@ async function disconnect({ id, name, address }) {
     await send("DELETE", `clients/${id}`);
     return "Disconnected the client.";
   });
-  reload();
+  pager.reload();
 }
 
 async function load() {
@@ -77,11 +69,7 @@ async function load() {
 /** @type {Page} */
 export const clients = {
   title: "Clients",
-  element: h(
-    "div",
-    { tabindex: -1 },
-    panel("Clients", form("controls", restart, field("Search", search), field("Ingress", ingress), summary), list),
-  ),
+  element: h("div", { tabindex: -1 }, panel("Clients", controls, list)),
   refresh(status) {
     offer(ingress, [
       ["", "All"],

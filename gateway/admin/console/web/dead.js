@@ -1,7 +1,7 @@
 // Messages that their destination will never take, an egress at a time.
 
 /** @import { Letter, Page } from "../types.js" */
-import { age, get, send, shrug } from "./api.js";
+import { age, get, send } from "./api.js";
 import { content } from "./content.js";
 import { attempt, dialog } from "./dialog.js";
 import { h, show } from "./dom.js";
@@ -10,7 +10,8 @@ import { button, code, field, offer, Pager, panel, table } from "./widgets.js";
 
 const pageSize = 25;
 
-const egress = h("select", { name: "egress", onchange: restart });
+const pager = new Pager(load);
+const egress = h("select", { name: "egress", onchange: pager.restart });
 const controls = h(
   "div",
   { class: "controls", hidden: true },
@@ -19,16 +20,6 @@ const controls = h(
   button("Drop all", () => drop(egress.value), undefined, "danger"),
 );
 const list = h("div");
-const pager = new Pager(reload);
-
-function restart() {
-  pager.rewind();
-  reload();
-}
-
-function reload() {
-  load().catch(shrug);
-}
 
 /**
  * @param {string} name
@@ -47,7 +38,7 @@ async function retry(name, n) {
     const done = await send("POST", `${path(name, n)}/retry`);
     return `Sent ${count(done.count, "dead letter")} again. Any that is refused comes back here.`;
   });
-  reload();
+  pager.reload();
 }
 
 /**
@@ -61,7 +52,7 @@ async function drop(name, n) {
     const done = await send("DELETE", path(name, n));
     return `Dropped ${count(done.count, "dead letter")}.`;
   });
-  reload();
+  pager.reload();
 }
 
 /**
@@ -93,7 +84,7 @@ async function load() {
   /** @type {Letter[]} */
   const found = name ? await get(asked) : [];
   if (asked !== query()) return;
-  if (found.length === 0 && pager.after !== "0") return restart();
+  if (found.length === 0 && pager.after !== "0") return pager.restart();
   const letters = found.slice(0, pageSize);
   const rows = table(
     ["Topic", "Reason", "#Size", "#Age", "Actions"],

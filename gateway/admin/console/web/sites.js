@@ -9,7 +9,7 @@ import { code, field, form, input, panel, state, table } from "./widgets.js";
 const mostSites = 200;
 
 /** @param {Status} status */
-export function sitesOf(status) {
+function sitesOf(status) {
   return Object.entries(status.ingress).flatMap(([hub, { sites = {} }]) =>
     Object.entries(sites).map(([name, site]) => ({ key: `${hub}/${name}`, name, ...site })),
   );

@@ -1,6 +1,7 @@
 // The pieces that several pages are made of.
 
 /** @import { Child, Tone } from "../types.js" */
+import { shrug } from "./api.js";
 import { h, show, svg } from "./dom.js";
 
 const ring = "M12 3a9 9 0 1 0 0 18 9 9 0 0 0 0-18";
@@ -110,10 +111,11 @@ export function offer(select, options) {
 export class Pager {
   /** @type {string[]} what each page so far came after */
   #trail = [];
+  #load;
 
-  /** @param {() => unknown} turned */
-  constructor(turned) {
-    this.turned = turned;
+  /** @param {() => Promise<void>} load asks for the page that follows `after`, and shows it */
+  constructor(load) {
+    this.#load = load;
   }
 
   get after() {
@@ -124,12 +126,22 @@ export class Pager {
     this.#trail = [];
   }
 
+  reload() {
+    this.#load().catch(shrug);
+  }
+
+  /** Shows the first page. It is bound, so that it can be a handler. */
+  restart = () => {
+    this.rewind();
+    this.reload();
+  };
+
   /** @param {string | false} last the key of the page's last row, if more follow it */
   buttons(last) {
     const turn = (/** @type {string} */ text, /** @type {string[] | false} */ trail) => {
       const onclick = () => {
         this.#trail = trail || this.#trail;
-        this.turned();
+        this.reload();
       };
       // Not `disabled`, which would drop the focus on reaching the last page.
       return h("button", { type: "button", "aria-disabled": String(!trail), onclick }, text);
