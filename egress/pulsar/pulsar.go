@@ -73,9 +73,10 @@ func (c *Config) Check(f config.Faults) {
 
 // A Destination is one Pulsar cluster.
 type Destination struct {
-	cfg   Config
-	name  string
-	lanes [message.Lanes]egress.Pipeline
+	cfg    Config
+	name   string
+	lanes  [message.Lanes]egress.Pipeline
+	delays [message.Lanes]provenDelays
 }
 
 // New returns a destination for a config that has passed Check. The name begins those of
@@ -85,7 +86,7 @@ func New(cfg Config, name string) *Destination { return &Destination{cfg: cfg, n
 // Open gives the lane a client of its own, to which a broker has answered.
 func (d *Destination) Open(ctx context.Context, lane message.Lane) (egress.Session, error) {
 	s := &session{
-		Pipeline: &d.lanes[lane], cfg: &d.cfg, name: d.name + "." + lane.String(),
+		Pipeline: &d.lanes[lane], delays: &d.delays[lane], cfg: &d.cfg, name: d.name + "." + lane.String(),
 		watch: newWatch(), producers: map[outlet]pulsar.Producer{},
 	}
 	opts := pulsar.ClientOptions{

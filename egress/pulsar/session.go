@@ -19,6 +19,8 @@ const (
 	batchMessages = 4096
 	maxProducers  = 1024
 	closeTimeout  = time.Second
+	// longestDelay keeps a time within what the client can count. It would send a later one as none.
+	longestDelay = 100 * 365 * 24 * time.Hour
 )
 
 var (
@@ -37,6 +39,19 @@ type outlet struct {
 	batched bool
 }
 
+// provenDelays has, for each topic, the longest delay in milliseconds that the broker has
+// taken. Nothing may follow a longer one until the broker has answered: what it refuses now
+// it may take at the next try, when less of the delay is left, and had it stored a later id
+// meanwhile it would drop the message as a duplicate.
+type provenDelays map[string]int64
+
+func (p *provenDelays) note(topic string, delay int64) {
+	if *p == nil || len(*p) > maxProducers {
+		*p = provenDelays{}
+	}
+	(*p)[strings.Clone(topic)] = max((*p)[topic], delay)
+}
+
 type session struct {
 	*egress.Pipeline
 	cfg    *Config
@@ -48,6 +63,7 @@ type session struct {
 	// These belong to the batch in flight.
 	producers map[outlet]pulsar.Producer
 	routing   uint32
+	delays    *provenDelays
 }
 
 func (s *session) Terms() egress.Terms { return egress.Terms{Messages: batchMessages, Bytes: 2 << 20} }
@@ -113,7 +129,10 @@ func (s *session) translate(item *egress.Item) (*pulsar.ProducerMessage, outlet)
 	m := item.Message
 	out := &pulsar.ProducerMessage{
 		Payload: m.Payload, Key: egress.Text(item.OrderKey()), EventTime: time.Unix(0, m.Time),
-		Properties: egress.Table[string](item.Headers(), propertyNames), DeliverAfter: item.Delay(s.cfg.Delay),
+		Properties: egress.Table[string](item.Headers(), propertyNames),
+	}
+	if delay := item.Delay(s.cfg.Delay); delay > 0 {
+		out.DeliverAt = time.Now().Add(min(delay, longestDelay))
 	}
 	if m.Tombstone {
 		out.Payload = nil
@@ -121,7 +140,7 @@ func (s *session) translate(item *egress.Item) (*pulsar.ProducerMessage, outlet)
 		out.Payload = []byte{}
 	}
 	if s.cfg.Batch {
-		return out, outlet{topic: item.Topic, batched: out.DeliverAfter == 0}
+		return out, outlet{topic: item.Topic, batched: out.DeliverAt.IsZero()}
 	}
 	out.SequenceID = new(int64(item.Mark.Place))
 	return out, outlet{topic: item.Topic, run: item.Mark.Run}
@@ -149,6 +168,16 @@ func (s *session) publish(ctx context.Context, parcels []egress.Parcel) error {
 	defer context.AfterFunc(s.watch.broken, func() { fail(context.Cause(s.watch.broken)) })()
 
 	taken, owed := make(chan int, len(parcels)), 0
+	collect := func() {
+		for ; owed > 0; owed-- {
+			select {
+			case i := <-taken:
+				parcels[i].Taken = true
+			case <-ctx.Done():
+				return
+			}
+		}
+	}
 	missing, open := map[string]error{}, map[pulsar.Producer]bool{}
 	for i := 0; i < len(parcels) && ctx.Err() == nil; i++ {
 		parcel := &parcels[i]
@@ -168,6 +197,8 @@ func (s *session) publish(ctx context.Context, parcels []egress.Parcel) error {
 			if owed++; o.batched {
 				open[p] = true
 			}
+			// The broker measures a delay from the time that SendAsync stamps on the message.
+			most := out.DeliverAt.UnixMilli() - time.Now().UnixMilli()
 			p.SendAsync(ctx, out, func(_ pulsar.MessageID, _ *pulsar.ProducerMessage, err error) {
 				if err != nil {
 					fail(err)
@@ -175,19 +206,18 @@ func (s *session) publish(ctx context.Context, parcels []egress.Parcel) error {
 					taken <- i
 				}
 			})
+			if !s.cfg.Batch && most > (*s.delays)[o.topic] {
+				least := out.DeliverAt.UnixMilli() - time.Now().UnixMilli()
+				if collect(); parcel.Taken {
+					s.delays.note(o.topic, least)
+				}
+			}
 		}
 	}
 	for p := range open {
 		s.calls.Go(func() { _ = p.FlushWithCtx(ctx) }) // each message's callback has the outcome
 	}
-	for ; owed > 0; owed-- {
-		select {
-		case i := <-taken:
-			parcels[i].Taken = true
-		case <-ctx.Done():
-			owed = 0
-		}
-	}
+	collect()
 	return s.classify(context.Cause(ctx))
 }
 
@@ -206,6 +236,7 @@ func (s *session) classify(err error) error {
 	case errors.Is(err, pulsar.ErrMessageTooLarge), mentions(err, "exceeds MaxMessageSize", "Exceed maximum message size"):
 		return &egress.Refusal{Reason: fmt.Errorf("the message is too large for pulsar (%w); raise its maxMessageSize", err)}
 	case mentions(err, "max allowed delivery delay"):
+		clear(*s.delays) // its limit may have been lowered
 		return &egress.Refusal{Reason: fmt.Errorf("pulsar refused the message's delay: %w", err)}
 	case mentions(err, "Failed to establish connection"):
 		err = fmt.Errorf("%w; check the token or the client certificate", err)

@@ -1,6 +1,7 @@
 package contract
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -9,7 +10,11 @@ import (
 	"testing"
 	"time"
 
+	"sluice/config"
+	"sluice/egress"
+	"sluice/egress/pulsar"
 	"sluice/load"
+	"sluice/message"
 	"sluice/tests/harness"
 )
 
@@ -33,6 +38,7 @@ func TestPulsar(t *testing.T) {
 		"missing": func(t *trial) { t.startSluice(t.settings); t.expectParking() },
 		"refused": aMessageThatPulsarRefusesIsNotLeftPending,
 		"batched": pulsarBatchesKeepKeysApartAndLoseNothing,
+		"shrunk":  func(t *trial) { aDelayThatPulsarRefusedArrivesOnceItIsShorter(t, p) },
 		"moved":   func(t *trial) { pulsarTakesNoMovedMessageForADuplicate(t, p) },
 	} {
 		t.Run(name, func(t *testing.T) { test(newTrial(t, d, name).created()) })
@@ -45,14 +51,49 @@ func aMessageThatPulsarRefusesIsNotLeftPending(t *trial) {
 	began := time.Now().UnixMilli()
 	t.publish("before", "")
 	t.publish("beyond the broker's longest delay", "", "Header-Delay", "3h")
+	t.publish("beyond the client's too", "", "Header-Delay", "2562047h")
 	t.publish("after", "")
 	queued := time.Now().UnixMilli()
 	t.reconfigure(t.settings)
 	got := t.expect("before", "after")
-	t.sluice.WaitStatus("egress.core.dead", 1)
+	t.sluice.WaitStatus("egress.core.dead", 2)
 	if at, _ := strconv.ParseInt(got[0].Fields["event_time"], 10, 64); at < began || at > queued {
 		t.Errorf("its event time is %d, and it came in between %d and %d", at, began, queued)
 	}
+}
+
+// A delay shrinks while its message waits. Had the broker stored a later id meanwhile, it
+// would take the next try for a duplicate.
+func aDelayThatPulsarRefusedArrivesOnceItIsShorter(t *trial, p *harness.Pulsar) {
+	var batch egress.Batch
+	for i, delay := range []string{"1h", "3h", "0s", "0s", "0s"} {
+		m := &message.Message{Topic: t.topic, Payload: fmt.Append(nil, i), Time: time.Now().UnixNano()}
+		m.AddHeader("delay", delay)
+		batch.Items = append(batch.Items, egress.Item{Message: m, Topic: t.topic, Mark: message.Mark{Run: 1, Place: uint64(i + 1)}})
+	}
+	// Each try starts as after a crash.
+	try := func() error {
+		session, err := pulsar.New(pulsar.Config{URL: p.URL, Token: config.Secret(p.Token)}, "shrunk").Open(t.patience(), message.Normal)
+		t.must(err)
+		defer session.Close()
+		wait, err := session.Send(t.patience(), &batch)
+		t.must(err)
+		return wait(t.patience())
+	}
+	if err := try(); !errors.As(err, new(*egress.Refusal)) {
+		t.Fatalf("a delay of 3h gave %v", err)
+	}
+	batch.Items[1].Message.Time -= int64(3 * time.Hour)
+	var err error
+	harness.Eventually(t, "the broker to let the first producer go", func() bool {
+		err = try()
+		return err == nil || !strings.Contains(err.Error(), "ProducerBusy")
+	})
+	t.must(err)
+	if got := payloadsOf(t.readAtLeast(t.topic, 3)); got[0] != "1" {
+		t.Fatalf("the topic has %q, without the message that was refused", got)
+	}
+	t.expectIn(t.topic, "1", "2", "3", "4")
 }
 
 // The broker deduplicates, so sequence ids on batches would lose messages here.
