@@ -118,8 +118,5 @@ func (r *RabbitMQ) CreateQueue(t T, name string, settings amqp.Table) {
 // A stream's name must end with "stream".
 func (r *RabbitMQ) Read(t T, queue string) []Arrival {
 	t.Helper()
-	if _, _, err := run("", "/usr/bin/python3", "-c", "import pika"); err != nil {
-		Lack(t, "python3-pika")
-	}
-	return parseArrivals(t, Output(t, rabbitMQReader, "/usr/bin/python3", "-", r.URL(), queue))
+	return parseArrivals(t, Output(t, rabbitMQReader, Python(t, "pika"), "-", r.URL(), queue))
 }
