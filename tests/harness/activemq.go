@@ -17,10 +17,12 @@ type ActiveMQ struct {
 func StartActiveMQ(t T, pair *tls.Config, maxMessage int) *ActiveMQ {
 	t.Helper()
 	a := &ActiveMQ{JavaBroker: newJavaBroker(t, "activemq"), Addr: Addr(t)}
-	args := []string{a.dir, User, Password, fmt.Sprintf("amqp://%s?transport.transformer=jms&wireFormat.maxFrameSize=%d", a.Addr, maxMessage)}
+	// Only OpenWire turns Nagle's algorithm off by itself. With it on, a batch's last answers wait for a delayed ack.
+	const options = "?transport.transformer=jms&transport.tcpNoDelay=true"
+	args := []string{a.dir, User, Password, fmt.Sprintf("amqp://%s%s&wireFormat.maxFrameSize=%d", a.Addr, options, maxMessage)}
 	if pair != nil {
 		a.TLSAddr = Addr(t)
-		args = append(args, "amqp+ssl://"+a.TLSAddr+"?transport.transformer=jms", string(pair.Cert), string(pair.Key))
+		args = append(args, "amqp+ssl://"+a.TLSAddr+options, string(pair.Cert), string(pair.Key))
 	}
 	a.launch(nil, args...)
 	return a
