@@ -104,7 +104,7 @@ func (l listener) Serve(ctx context.Context) error {
 		if err == nil {
 			err = l.receive(ctx, conn, pass)
 		}
-		if ctx.Err() == nil && !errors.Is(err, io.EOF) && ingress.Refusal(err) == nil {
+		if ctx.Err() == nil && !errors.Is(err, io.EOF) {
 			l.door.Refused(err, "address", raw.RemoteAddr().String())
 		}
 	})
@@ -166,9 +166,13 @@ func (s socket) receive(ctx context.Context, conn *zmtp.Conn, pass *ingress.Pass
 			staged += s.add(p, got.Frames)
 		}
 		if staged > 0 && (err != nil || got.Command != "" || staged >= commitBytes || !conn.Buffered()) {
-			var refused error
-			if receipt, refused = p.Submit(ctx); refused != nil {
+			stored, refused := p.Submit(ctx)
+			if refused != nil {
 				return refused
+			}
+			// A ping covers all before it, and a batch that wrote nothing is ready at once.
+			if !stored.Ready() {
+				receipt = stored
 			}
 			staged = 0
 		}
@@ -200,9 +204,7 @@ func (s socket) add(p *ingress.Publisher, frames [][]byte) int {
 		err = p.Add(&m)
 	}
 	if err != nil {
-		if ingress.Refusal(err) == nil {
-			s.door.Refused(err)
-		}
+		s.door.Refused(err)
 		return 0
 	}
 	return len(m.Payload) + len(m.Topic)
