@@ -39,6 +39,10 @@ func (s *Server) stage(ctx context.Context, p *ingress.Publisher, req *wire.Publ
 			return nil, explain(ctx, fmt.Errorf("messages[%d]: %w", i, err), codes.InvalidArgument)
 		}
 	}
+	if err := p.CheckSize(); err != nil {
+		s.door.Refused(err)
+		return nil, status.Error(codes.ResourceExhausted, err.Error())
+	}
 	return &wire.PublishResponse{Stored: uint32(len(req.Messages)), Tag: req.Tag}, nil
 }
 

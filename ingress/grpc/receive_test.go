@@ -10,7 +10,6 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 
 	"sluice/access"
@@ -23,19 +22,8 @@ import (
 )
 
 func TestLargeRequestsWaitForTheirLoginAndForMemory(t *testing.T) {
-	must := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
 	site := ingresstest.New(t, buffer.Config{MaxSize: 64 << 20}, broker.Config{})
-	s, err := Listen(Config{Endpoint: ingress.Endpoint{Listen: "127.0.0.1:0"}, MaxRequest: 1 << 20}, site.Door, site.Broker)
-	must(err)
-	site.Go(func(ctx context.Context) { _ = s.Serve(ctx) })
-	conn, err := grpc.NewClient("passthrough:///"+s.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
-	must(err)
-	defer conn.Close()
+	client := serve(t, site, Config{MaxRequest: 1 << 20})
 
 	const long, short = 30 * time.Second, 50 * time.Millisecond
 	want := func(code codes.Code, within time.Duration, payload []byte) {
@@ -43,7 +31,7 @@ func TestLargeRequestsWaitForTheirLoginAndForMemory(t *testing.T) {
 		for _, compressor := range []string{"identity", "gzip"} {
 			ctx, cancel := context.WithTimeout(t.Context(), within)
 			req := &wire.PublishRequest{Messages: []*wire.Message{{Topic: "a", Payload: payload}}}
-			resp, err := wire.NewGatewayClient(conn).Publish(ctx, req, grpc.UseCompressor(compressor))
+			resp, err := client.Publish(ctx, req, grpc.UseCompressor(compressor))
 			if cancel(); status.Code(err) != code || err == nil && resp.Stored != 1 {
 				t.Errorf("%d bytes by %s: got %v and %v, want %v", len(payload), compressor, resp, err, code)
 			}
@@ -53,7 +41,7 @@ func TestLargeRequestsWaitForTheirLoginAndForMemory(t *testing.T) {
 		t.Helper()
 		ctx, cancel := context.WithTimeout(t.Context(), long)
 		defer cancel()
-		must(site.Door.Reserve(ctx, &all, 1<<40, func(error) {}))
+		must(t, site.Door.Reserve(ctx, &all, 1<<40, func(error) {}))
 		return all
 	}
 	zeros, noise := make([]byte, 1<<20), make([]byte, 100<<10)
@@ -68,16 +56,16 @@ func TestLargeRequestsWaitForTheirLoginAndForMemory(t *testing.T) {
 	want(codes.OK, long, zeros[:100<<10])
 	want(codes.ResourceExhausted, long, zeros)
 
-	stream, err := wire.NewGatewayClient(conn).PublishStream(t.Context())
-	must(err)
-	must(stream.Send(&wire.PublishRequest{Messages: []*wire.Message{{Topic: "a", Payload: noise}}}))
+	stream, err := client.PublishStream(t.Context())
+	must(t, err)
+	must(t, stream.Send(&wire.PublishRequest{Messages: []*wire.Message{{Topic: "a", Payload: noise}}}))
 	_, err = stream.Recv()
-	must(err)
+	must(t, err)
 
 	all = takeAll() // so every call has given its part back, the open one too
 	defer all.Release()
 	passwords := filepath.Join(t.TempDir(), "passwd")
-	must(os.WriteFile(passwords, nil, 0o600))
-	must(site.Door.Guard(&ingress.Endpoint{Auth: &access.Config{Passwords: config.Path(passwords)}}))
+	must(t, os.WriteFile(passwords, nil, 0o600))
+	must(t, site.Door.Guard(&ingress.Endpoint{Auth: &access.Config{Passwords: config.Path(passwords)}}))
 	want(codes.Unauthenticated, long, zeros)
 }

@@ -79,7 +79,9 @@ func Listen(cfg Config, door *ingress.Door, b *broker.Broker) (*Server, error) {
 		grpc.MaxConcurrentStreams(maxStreams), grpc.MaxHeaderListSize(64<<10),
 		grpc.StaticStreamWindowSize(maxUnread), grpc.StaticConnWindowSize(16*maxUnread),
 		grpc.MaxRecvMsgSize(ingress.SmallPacket), // for all but publishes, which receive reads
-		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute}),
+		// These pings alone find a client that has gone: the library sets TCP_USER_TIMEOUT
+		// only on a bare *net.TCPConn, and the endpoint wraps every one.
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute, Timeout: 20 * time.Second}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
 	)}
 	s.maxRequest = int64(cmp.Or(cfg.MaxRequest, 4<<20))
