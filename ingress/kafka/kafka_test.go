@@ -1,10 +1,15 @@
 package kafka
 
 import (
+	"context"
+	"errors"
+	"net"
 	"strings"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"sluice/broker"
 	"sluice/buffer"
@@ -58,6 +63,26 @@ func TestAnOffsetIsInItsRecordsCommit(t *testing.T) {
 		_, passed, err := site.Door.Get(p.key)
 		if stored := len(site.Drain()) > 0; err != nil || stored != passed || n == 0 && !stored {
 			t.Errorf("cut at call %d: the record is stored: %v; its offset is: %v; %v", n, stored, passed, err)
+		}
+	}
+}
+
+// A topic that counts as seen is read from its beginning, whatever `start` and the group say.
+func TestAMissingTopicCountsAsSeenAndAForbiddenOneDoesNot(t *testing.T) {
+	client, err := kgo.NewClient(kgo.Dialer(func(context.Context, string, string) (net.Conn, error) { return nil, errors.ErrUnsupported }))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer client.Close()
+	for answer, want := range map[*kerr.Error]bool{kerr.UnknownTopicOrPartition: true, kerr.TopicAuthorizationFailed: false} {
+		site := ingresstest.New(t, buffer.Config{MaxSize: buffer.MinSize}, broker.Config{})
+		s := &session{Reader: New(Config{Topics: []string{"orders"}}, site.Door), client: client}
+		s.layout, _ = layoutOf([]kmsg.MetadataResponseTopic{{Topic: new("orders"), ErrorCode: answer.Code}})
+		seen := false
+		err := errors.Join(s.assign(t.Context()), s.stored.Wait(t.Context()),
+			site.Door.Scan("kafka/", func(string, []byte) error { seen = true; return nil }))
+		if err != nil || seen != want {
+			t.Errorf("after %s it has been seen: %v; %v", answer.Message, seen, err)
 		}
 	}
 }

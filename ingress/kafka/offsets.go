@@ -6,19 +6,19 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"maps"
 	"reflect"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"sluice/message"
 	wire "sluice/wire/kafka"
 )
 
-// A layout is the topics that exist, by name.
+// A layout is the topics that Sluice may know of, by name. A missing one has no partitions.
 type layout map[string]topicLayout
 
 type topicLayout struct {
@@ -72,24 +72,30 @@ func parseState(data []byte) (topicID string, at position, err error) {
 	return "", position{}, errors.New("its stored offset is not in a format that this version of Sluice reads")
 }
 
-// survey returns the topics that can be read, and what is wrong with the others.
+// survey returns the layout, and why some topic cannot be read.
 func (s *session) survey(ctx context.Context) (found layout, absent, err error) {
 	meta, err := wire.Metadata(ctx, s.client, false, s.cfg.Topics...)
 	if err != nil {
 		return nil, nil, err
 	}
+	found, absent = layoutOf(meta.Topics)
+	return found, absent, nil
+}
+
+func layoutOf(topics []kmsg.MetadataResponseTopic) (found layout, absent error) {
 	found = layout{}
-	for _, topic := range meta.Topics {
+	for _, topic := range topics {
 		switch err := kerr.ErrorForCode(topic.ErrorCode); {
 		case err == nil:
 			found[*topic.Topic] = topicLayout{topic.TopicID, int32(len(topic.Partitions))}
 		case kerr.IsRetriable(err):
+			found[*topic.Topic] = topicLayout{}
 			absent = cmp.Or(absent, fmt.Errorf("kafka has no topic %s; create it, or correct `topics`", *topic.Topic))
 		default:
 			absent = cmp.Or(absent, fmt.Errorf("kafka topic %s: %w; grant Describe and Read on it", *topic.Topic, err))
 		}
 	}
-	return found, absent, nil
+	return found, absent
 }
 
 // assign finds where each partition resumes, stores that, and starts fetching.
@@ -99,7 +105,8 @@ func (s *session) assign(ctx context.Context) error {
 		return err
 	}
 	logs := &logs{admin: kadm.NewClient(s.client), group: s.group}
-	if err := logs.list(ctx, slices.Collect(maps.Keys(s.layout))); err != nil {
+	existing := slices.DeleteFunc(slices.Clone(s.cfg.Topics), func(topic string) bool { return s.layout[topic].partitions == 0 })
+	if err := logs.list(ctx, existing); err != nil {
 		return err
 	}
 
@@ -108,6 +115,9 @@ func (s *session) assign(ctx context.Context) error {
 	offsets := map[string]map[int32]kgo.Offset{}
 	var lag int64
 	for _, topic := range s.cfg.Topics {
+		if _, seen := s.layout[topic]; !seen {
+			continue
+		}
 		// `start` is for the first sight of a topic, even a missing one. Partitions that
 		// appear later hold only newer records, and are read from their beginning.
 		key := fmt.Sprintf("kafka/%q/%s", s.door.Name, topic)
