@@ -22,8 +22,8 @@ type file struct {
 	binary bool // it need not be text
 
 	mu   sync.Mutex
-	seen fs.FileInfo // nil while it is missing
-	lost bool        // that it is missing has been reported
+	seen fs.FileInfo // nil while it cannot be read
+	lost bool        // that it cannot has been reported
 }
 
 // watch has the realm keep the parsed content of a file, if one is named, in into.
@@ -45,17 +45,22 @@ func (f *file) refresh() (changed bool, err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	info, err := os.Stat(string(f.path))
-	was, reported := f.seen, f.lost
-	switch f.seen, f.lost = info, err != nil; {
-	case err != nil && reported:
-		return false, nil
-	case err != nil:
-		return false, err
-	case was != nil && os.SameFile(was, info) && was.ModTime().Equal(info.ModTime()) && was.Size() == info.Size() && was.Mode() == info.Mode():
+	if was := f.seen; err == nil && was != nil && os.SameFile(was, info) &&
+		was.ModTime().Equal(info.ModTime()) && was.Size() == info.Size() && was.Mode() == info.Mode() {
 		return false, nil
 	}
-	text, err := readText(string(f.path))
-	if err != nil && (!f.binary || !errors.Is(err, errNotText)) {
+	var text string
+	if err == nil {
+		text, err = readText(string(f.path))
+	}
+	if err != nil && !errors.Is(err, errNotText) { // which can pass with no change to the file
+		if f.lost {
+			err = nil
+		}
+		f.seen, f.lost = nil, true
+		return false, err
+	}
+	if f.seen, f.lost = info, false; err != nil && !f.binary {
 		return false, err
 	}
 	err = f.load(text)

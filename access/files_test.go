@@ -16,6 +16,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -47,6 +48,34 @@ func TestAFaultNamesItsLineAndNoSecret(t *testing.T) {
 		if got := fmt.Sprint(f.All()); !strings.Contains(got, want) || strings.Contains(got, "hunter2") {
 			t.Errorf("got %s, want %s", got, want)
 		}
+	}
+}
+
+func TestAChangeThatCouldNotBeReadIsTriedAgain(t *testing.T) {
+	must := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	const token = "long enough to be a token"
+	path := filepath.Join(t.TempDir(), "tokens")
+	must(os.WriteFile(path, []byte("ann:"+token), 0o600))
+	var log strings.Builder
+	r, err := Open(Options{Config: &Config{Tokens: config.Path(path)}, Log: slog.New(slog.NewTextHandler(&log, nil))})
+	must(err)
+	must(os.WriteFile(path, nil, 0o600))
+
+	var descriptors syscall.Rlimit
+	must(syscall.Getrlimit(syscall.RLIMIT_NOFILE, &descriptors))
+	must(syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Max: descriptors.Max}))
+	r.Refresh()
+	r.Refresh()
+	must(syscall.Setrlimit(syscall.RLIMIT_NOFILE, &descriptors))
+
+	r.Refresh()
+	if _, err := r.Identify(t.Context(), Credentials{Token: token}); !errors.Is(err, ErrCredentials) || strings.Count(log.String(), "ERROR") != 1 {
+		t.Errorf("the token that was taken out gives %v; the log has:\n%s", err, &log)
 	}
 }
 
