@@ -105,6 +105,13 @@ func (e *Endpoint) Bind(door *Door, protocols ...string) (net.Listener, error) {
 	return listenTLS(l, secure), nil
 }
 
+// Outlast returns a context that ends this long after stop does, for the acks that are owed.
+func Outlast(stop context.Context, grace time.Duration) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(stop))
+	unhook := context.AfterFunc(stop, func() { time.AfterFunc(grace, cancel) })
+	return ctx, func() { unhook(); cancel() }
+}
+
 // Accept serves each connection in a goroutine of its own, and closes it when
 // serve returns. When ctx ends it closes the listener, and waits for them all.
 func Accept(ctx context.Context, l net.Listener, serve func(context.Context, net.Conn)) {

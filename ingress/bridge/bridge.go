@@ -150,9 +150,8 @@ func (s *Server) admit(ctx context.Context, publisher *ingress.Publisher, arriva
 		}
 	}
 	// At a stop, what is submitted still gets its acks, unless a sync route holds them.
-	owed, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	owed, cancel := ingress.Outlast(ctx, stopGrace)
 	defer cancel()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(stopGrace, cancel) })()
 	for _, receipt := range receipts {
 		if err := receipt.Wait(owed); err != nil {
 			return err

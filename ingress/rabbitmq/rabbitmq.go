@@ -115,9 +115,8 @@ func (c *Consumer) connect(stop context.Context) error {
 		return err
 	}
 	defer conn.Close()
-	ctx, cancel := context.WithCancel(context.WithoutCancel(stop))
+	ctx, cancel := ingress.Outlast(stop, stopGrace)
 	defer cancel()
-	defer context.AfterFunc(stop, func() { time.AfterFunc(stopGrace, cancel) })()
 	defer conn.Guard(ctx)()
 
 	deliveries, err := c.subscribe(conn)

@@ -68,9 +68,8 @@ func (s *Server) Addr() net.Addr { return s.port.LocalAddr() }
 
 // Serve takes notifications until ctx ends, and then sends the answers that it owes.
 func (s *Server) Serve(ctx context.Context) error {
-	owing, giveUp := context.WithCancel(context.WithoutCancel(ctx))
+	owing, giveUp := ingress.Outlast(ctx, stopGrace)
 	defer giveUp()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(stopGrace, giveUp) })()
 	var owed errgroup.Group
 	owed.SetLimit(maxOwed)
 	err := s.port.Serve(ctx, func(data []byte, from netip.AddrPort) {
