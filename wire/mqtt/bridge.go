@@ -163,11 +163,11 @@ func (b *Bridge) dial(ctx context.Context) (c *Client, err error) {
 	for _, version := range versions {
 		d := b.dialer
 		d.Connect.Version = version
-		if d.AsBridge = version == V311 && len(b.cfg.Subscribe) > 0 && !b.cfg.Plain; d.AsBridge {
+		if d.Connect.Bridge = version == V311 && len(b.cfg.Subscribe) > 0 && !b.cfg.Plain; d.Connect.Bridge {
 			if c, err = d.Dial(ctx); reasonOf(err) != UnsupportedVersion && !errors.Is(err, errHungUp) {
 				break
 			}
-			d.AsBridge = false
+			d.Connect.Bridge = false
 		}
 		if c, err = d.Dial(ctx); reasonOf(err) != UnsupportedVersion {
 			break
@@ -205,7 +205,7 @@ func (b *Bridge) wants(topic string, shared bool) bool {
 	})
 }
 
-func (c *Client) getsEchoes() bool { return c.Version != V5 && !c.AsBridge }
+func (c *Client) getsEchoes() bool { return c.Version != V5 && !c.asBridge }
 
 // Publish is Client.Publish for a message that must not come back in.
 func (b *Bridge) Publish(ctx context.Context, c *Client, m *message.Message) (*Ticket, error) {

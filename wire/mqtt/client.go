@@ -28,10 +28,6 @@ type Dialer struct {
 	Renew   func(*tls.Config) // updates a copy of TLS before each dial; may be nil
 	Connect Connect           // its KeepAlive must not be zero
 
-	// AsBridge marks a CONNECT of 3.1.1 as Mosquitto's bridges do. A broker that
-	// knows the mark does not send the client its own messages.
-	AsBridge bool
-
 	// Receive is called for each message in turn, and nothing more is read until it
 	// returns. It borrows p, and must see that Ack is called, then or later.
 	Receive func(c *Client, p *Publish)
@@ -41,11 +37,11 @@ type Dialer struct {
 // again, and ends when the broker is silent for one and a half keep-alives. It is
 // safe for concurrent use.
 type Client struct {
-	Version  Version
-	Connack  Connack
-	AsBridge bool
+	Version Version
+	Connack Connack
 
 	conn      net.Conn
+	asBridge  bool
 	keepAlive time.Duration
 	window    chan struct{} // holds a token for each ticket
 	written   chan struct{} // has a token when the backlog may have shrunk
@@ -111,7 +107,7 @@ func (d Dialer) Dial(ctx context.Context) (*Client, error) {
 		secure.ServerName = cmp.Or(secure.ServerName, host)
 		conn = tls.Client(conn, secure)
 	}
-	c := &Client{Version: d.Connect.Version, AsBridge: d.AsBridge, conn: conn}
+	c := &Client{Version: d.Connect.Version, asBridge: d.Connect.Bridge, conn: conn}
 	r := NewReader(conn, cmp.Or(int(d.Connect.MaxPacketSize), MaxPacket))
 	err = c.logIn(r, d.Connect)
 	if !stop() {
@@ -138,12 +134,7 @@ func (d Dialer) Dial(ctx context.Context) (*Client, error) {
 var errHungUp = errors.New("the broker hung up without answering CONNECT; check the port, and whether it needs TLS or version 3.1.1")
 
 func (c *Client) logIn(r *Reader, connect Connect) error {
-	hello := connect.Append(nil)
-	if c.AsBridge {
-		f, _, _, _ := Cut(hello, MaxPacket)
-		f.Body[len("..MQTT")] |= 0x80 // the protocol level
-	}
-	if _, err := c.conn.Write(hello); err != nil {
+	if _, err := c.conn.Write(connect.Append(nil)); err != nil {
 		return err
 	}
 	f, err := r.Read()
@@ -155,11 +146,7 @@ func (c *Client) logIn(r *Reader, connect Connect) error {
 	case f.Type() != CONNACK:
 		return errors.New("what answered is not an MQTT broker; check the port")
 	}
-	version := c.Version
-	if len(f.Body) == 2 && f.Body[1] < 0x80 {
-		version = V311 // an older broker refuses version 5 in its own terms
-	}
-	if err := c.Connack.Decode(f, version); err != nil {
+	if err := c.Connack.Decode(f, c.Version); err != nil {
 		return err
 	}
 	if c.Connack.Reason.Failed() {
