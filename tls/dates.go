@@ -45,12 +45,14 @@ func (c *Config) Expiries() (all []Expiry) {
 			all[n-1] = e
 		}
 	}
-	for kind, file := range map[string]config.Path{"cert": c.Cert, "ca": c.CA} {
+	noteCertificates := func(kind string, file config.Path) {
 		certs, _ := readCertificates(file)
 		for _, cert := range certs {
 			note(kind, file, cert.NotAfter)
 		}
 	}
+	noteCertificates("cert", c.Cert)
+	noteCertificates("ca", c.CA)
 	if r, _ := renewableRevocations(c.CRL).current(); r != nil {
 		for _, list := range r.lists {
 			if !list.NextUpdate.IsZero() {
