@@ -74,7 +74,6 @@ type committer struct {
 	lastSync   time.Time
 	lastSave   clockReading
 	sizes      [logCount]int64 // on disk, of the commit in hand
-	took       time.Duration   // to write and sync it
 	encrypted  []byte          // the memory of the last frames that were encrypted
 }
 
@@ -166,11 +165,10 @@ func (c *committer) commit() error {
 	}
 	began := time.Now()
 	next, err := c.write(frames, addresses)
-	c.took = time.Since(began)
 	if err != nil {
 		return c.fail(this, err)
 	}
-	c.publish(this, frames, next, saved)
+	c.publish(this, frames, next, saved, time.Since(began))
 	if err := c.reclaim(emptied); err != nil {
 		return c.fail(nil, err)
 	}
@@ -290,7 +288,7 @@ func (c *committer) roll(i int, need int64) error {
 }
 
 // publish shows a synced commit to its readers and its waiters.
-func (c *committer) publish(this *commit, frames [logCount][]byte, next [logCount]uint64, saved []move) {
+func (c *committer) publish(this *commit, frames [logCount][]byte, next [logCount]uint64, saved []move, took time.Duration) {
 	var watchers []func()
 	if l := c.logs[storeLog]; len(frames[storeLog]) > 0 {
 		watchers = c.store.applyCommit(l.active, c.run, l.next, frames[storeLog])
@@ -316,7 +314,7 @@ func (c *committer) publish(this *commit, frames [logCount][]byte, next [logCoun
 		m.cursor.saved = m.to
 	}
 	c.writing = 0
-	c.syncs.add(c.took)
+	c.syncs.add(took)
 	c.mu.Unlock()
 
 	copy(this.ends[:], next[:])

@@ -40,7 +40,7 @@ func TestABatchComesOutAsItWentIn(t *testing.T) {
 	})
 	rapid.Check(t, func(t *rapid.T) {
 		in := &Batch{rapid.Uint64().Draw(t, "run"), rapid.Uint64().Draw(t, "end"), rapid.SliceOf(item).Draw(t, "items")}
-		out, err := unpack(must(in.pack(false)))
+		out, err := unpack(must(in.pack()))
 		if err != nil || out.Run != in.Run || out.End != in.End || len(out.Items) != len(in.Items) {
 			t.Fatalf("got %+v, %v", out, err)
 		}
@@ -52,25 +52,10 @@ func TestABatchComesOutAsItWentIn(t *testing.T) {
 	})
 }
 
-func TestOnlyABacklogIsPackedInHaste(t *testing.T) {
-	for count, hurried := range map[int]bool{500: false, MaxMessages: true} {
-		in := readings(count)
-		body := must(in.pack(true))
-		if bytes.Equal(body, must(in.pack(false))) == hurried {
-			t.Errorf("%d messages: haste should be %v", count, hurried)
-		}
-		for i, got := range must(unpack(body)).Items {
-			if !bytes.Equal(got.Message.Payload, in.Items[i].Message.Payload) {
-				t.Fatalf("item %d is %q", i, got.Message.Payload)
-			}
-		}
-	}
-}
-
 func TestTheLastOfATTLIsNotForEver(t *testing.T) {
 	b := readings(1)
 	b.Items[0].Message.TTL = time.Microsecond
-	if got := must(unpack(must(b.pack(false)))).Items[0].Message.TTL; got != time.Millisecond {
+	if got := must(unpack(must(b.pack()))).Items[0].Message.TTL; got != time.Millisecond {
 		t.Errorf("the TTL is %v", got)
 	}
 }
@@ -79,7 +64,7 @@ func TestSizesAreBounded(t *testing.T) {
 	large := readings(1)
 	large.Items[0].Message.Payload = make([]byte, MaxBytes)
 	for _, b := range []*Batch{large, readings(MaxMessages + 1)} {
-		if _, err := b.pack(false); !errors.Is(err, ErrTooLarge) {
+		if _, err := b.pack(); !errors.Is(err, ErrTooLarge) {
 			t.Errorf("packing gave %v", err)
 		}
 	}
@@ -92,8 +77,8 @@ func TestSizesAreBounded(t *testing.T) {
 	}
 	p := new(packer)
 	for name, body := range map[string][]byte{
-		"heads": p.appendSection(p.appendSection(nil, meta, thorough), nil, thorough),
-		"zeros": p.appendSection(p.appendSection(nil, nil, thorough), make([]byte, maxPlain+1), thorough),
+		"heads": p.appendSection(p.appendSection(nil, meta), nil),
+		"zeros": p.appendSection(p.appendSection(nil, nil), make([]byte, maxPlain+1)),
 	} {
 		if _, err := unpack(body); !errors.Is(err, errBatch) {
 			t.Errorf("%s gave %v", name, err)
@@ -109,7 +94,7 @@ func TestSizesAreBounded(t *testing.T) {
 
 func FuzzFrames(f *testing.F) {
 	for _, n := range []int{0, 1, 40} {
-		f.Add(frame(kindBatch, must(readings(n).pack(false))))
+		f.Add(frame(kindBatch, must(readings(n).pack())))
 	}
 	f.Add(closeFrame(errors.New("bye")))
 	f.Fuzz(func(t *testing.T, data []byte) {
@@ -118,7 +103,7 @@ func FuzzFrames(f *testing.F) {
 			return
 		}
 		if b, err := unpack(body); err == nil {
-			if again, err := unpack(must(b.pack(false))); err != nil || len(again.Items) != len(b.Items) {
+			if again, err := unpack(must(b.pack())); err != nil || len(again.Items) != len(b.Items) {
 				t.Fatalf("what was read cannot be sent on: %v", err)
 			}
 		}

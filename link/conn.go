@@ -114,7 +114,7 @@ func (c *Conn) Ended() <-chan struct{} { return c.ended }
 // unconfirmed. One goroutine at a time may send on a lane. The batch is not kept.
 // wait returns nil once the other end has stored it.
 func (c *Conn) Send(ctx context.Context, lane message.Lane, b *Batch) (wait func(context.Context) error, err error) {
-	body, err := b.pack(c.lanes[lane].keepsUp())
+	body, err := b.pack()
 	if err != nil {
 		return nil, err
 	}

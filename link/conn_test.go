@@ -197,7 +197,7 @@ func TestASenderThatIgnoresTheWindowIsCutOff(t *testing.T) {
 		r := connect(t, 0)
 		r.full[message.Bulk] = make(chan struct{})
 		for range windowBatches + 1 {
-			must(r.edge.lanes[message.Bulk].wire.Write(frame(kindBatch, must(readings(1).pack(false)))))
+			must(r.edge.lanes[message.Bulk].wire.Write(frame(kindBatch, must(readings(1).pack()))))
 		}
 		<-r.edge.Ended()
 		if err := r.edge.Err(); !strings.Contains(err.Error(), "than the window allows") {

@@ -209,13 +209,6 @@ func (s *stream) then(q *serial, step func() error) {
 	})
 }
 
-// keepsUp reports whether the other end confirms batches about as fast as they are made.
-func (s *stream) keepsUp() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.sent.done > 0 && len(s.sent.sizes) <= 2
-}
-
 func (s *stream) send(ctx context.Context, body []byte) (func(context.Context) error, error) {
 	if err := s.await(ctx, func() bool { return !s.sent.full() }); err != nil {
 		return nil, err
