@@ -94,6 +94,9 @@ func (d *Destination) audience() ([]*peer, error) {
 func (d *Destination) share(messages [][][]byte, peers []*peer) [][][][]byte {
 	shares := make([][][][]byte, len(peers))
 	if d.cfg.Socket == "push" {
+		for i := range shares {
+			shares[i] = make([][][]byte, 0, len(messages)/len(peers)+1)
+		}
 		for _, frames := range messages {
 			d.next = (d.next + 1) % len(peers)
 			shares[d.next] = append(shares[d.next], frames)

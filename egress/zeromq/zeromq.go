@@ -75,7 +75,6 @@ type Destination struct {
 	mu      sync.Mutex // guards these, and the peers' prefixes
 	peers   []*peer
 	refused error // why the last peer to call was not let in
-
 }
 
 // New binds the port if the config has one, and connects to nothing.
@@ -180,18 +179,22 @@ func (session) Close() {}
 func (s session) Alive(ctx context.Context) error { return s.deliver(ctx, nil) }
 
 func (s session) Send(_ context.Context, batch *egress.Batch) (func(context.Context) error, error) {
-	messages := make([][][]byte, len(batch.Items))
+	each := cmp.Or(s.cfg.Frames, 2)
+	frames := make([][]byte, 0, each*len(batch.Items))
+	var topics []byte
 	for i := range batch.Items {
-		switch item := &batch.Items[i]; s.cfg.Frames {
-		case 1:
-			messages[i] = [][]byte{item.Message.Payload}
-		case 3:
-			headers, _ := json.Marshal(egress.Table[string](item.Properties(), message.Naming{MaxBytes: 255})) // only texts
-			messages[i] = [][]byte{[]byte(item.Topic), headers, item.Message.Payload}
-		default:
-			messages[i] = [][]byte{[]byte(item.Topic), item.Message.Payload}
+		item := &batch.Items[i]
+		if each > 1 {
+			topics = append(topics, item.Topic...)
+			frames = append(frames, topics[len(topics)-len(item.Topic):])
 		}
+		if each > 2 {
+			headers, _ := json.Marshal(egress.Table[string](item.Properties(), message.Naming{MaxBytes: 255})) // only texts
+			frames = append(frames, headers)
+		}
+		frames = append(frames, item.Message.Payload)
 	}
+	messages := slices.AppendSeq(make([][][]byte, 0, len(batch.Items)), slices.Chunk(frames, each))
 	return func(ctx context.Context) error { return s.deliver(ctx, messages) }, nil
 }
 
