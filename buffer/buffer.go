@@ -26,7 +26,6 @@ import (
 	"io"
 	"log/slog"
 	"math/rand/v2"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -196,77 +195,6 @@ func (b *Buffer) Run() uint64 { return b.run }
 
 // Free asks the file system how many bytes it has free.
 func (b *Buffer) Free() (int64, error) { return b.folder.fs.Free(b.folder.dir) }
-
-// Stats is a snapshot of a buffer, for status and metrics. Counters start at zero
-// with each run.
-type Stats struct {
-	MaxSize    int64 // the configured or chosen limit
-	Bytes      int64 // in all four logs
-	StoreBytes int64 // of live state and queues
-	StoreLimit int64 // what Room allows
-	Lanes      [message.Lanes]LaneStats
-	Commits    uint64
-	Syncs      SyncTimes
-	DiskFull   bool     // the file system has no room, whatever MaxSize allows
-	Failure    error    // the write or sync that stopped the buffer
-	Damaged    uint64   // records lost to damage
-	Damage     []Damage // the latest
-}
-
-// LaneStats is a snapshot of one lane.
-type LaneStats struct {
-	Bytes    int64
-	Limit    int64 // it pushes back, or drops, when all lanes together reach this
-	Full     bool  // it is pushing back
-	Appended uint64
-	Dropped  uint64 // by when_full, once for each consumer that had not had the message
-}
-
-// Stats returns a snapshot.
-func (b *Buffer) Stats() Stats {
-	s := Stats{MaxSize: b.budget.total, StoreBytes: b.store.liveBytes.Load(), StoreLimit: b.budget.queues}
-	s.Damage, s.Damaged = b.damage.snapshot()
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	s.Commits, s.DiskFull, s.Failure, s.Bytes = b.open.ordinal, b.diskFull.Load(), b.failure, b.bytesOnDisk()
-	s.Syncs = b.syncs
-	for lane := range message.Lanes {
-		l := b.logs[lane]
-		s.Lanes[lane] = LaneStats{
-			Bytes: l.bytes, Limit: b.budget.lanes[lane], Full: b.full(lane, false) || b.tooTight[lane],
-			Appended: l.appended, Dropped: l.dropped,
-		}
-	}
-	return s
-}
-
-// A folder is a directory of segments on some file system.
-type folder struct {
-	fs   FS
-	dir  string
-	keys keyring
-}
-
-func newFolder(fs FS, dir string, e *Encryption) (folder, error) {
-	if fs == nil {
-		fs = disk{}
-	}
-	keys, err := newKeyring(e)
-	return folder{fs, filepath.Clean(dir), keys}, err
-}
-
-func (f folder) path(name string) string { return filepath.Join(f.dir, name) }
-
-func (f folder) lock() (io.Closer, error) {
-	if err := f.fs.MkdirAll(f.dir); err != nil {
-		return nil, fmt.Errorf("buffer: %w", err)
-	}
-	lock, err := f.fs.Lock(f.path("lock"))
-	if err != nil {
-		return nil, fmt.Errorf("buffer: %s: %w", f.dir, err)
-	}
-	return lock, nil
-}
 
 // A signal wakes all who wait for it. Its user's lock guards it.
 type signal struct{ c chan struct{} }
