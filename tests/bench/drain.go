@@ -105,20 +105,24 @@ func (b *bench) sendBare(c core, topic string, perDevice int) figures {
 // rateUpTo times a count from when it first moves until it reaches total.
 func (b *bench) rateUpTo(total int, count func() int) float64 {
 	deadline := time.Now().Add(harness.Patience + 10*b.duration)
-	reach := func(goal int) (n int) {
-		for n = count(); n < goal; n = count() {
-			if time.Now().After(deadline) {
-				b.Fatalf("only %d of %d messages were confirmed", n, total)
-			}
-			time.Sleep(10 * time.Millisecond)
+	wait := func(n int, pause time.Duration) {
+		if time.Now().After(deadline) {
+			b.Fatalf("only %d of %d messages were confirmed", n, total)
 		}
-		return n
+		time.Sleep(min(max(pause, 10*time.Millisecond), 100*time.Millisecond))
 	}
-	first := reach(1)
+	first := count()
+	for ; first == 0; first = count() {
+		wait(0, 0)
+	}
 	if first >= total {
 		b.Fatalf("the backlog drained too soon to be timed; raise -duration")
 	}
 	began := time.Now()
-	reach(total)
+	for n := first; n < total; n = count() {
+		// Asking Sluice takes from the cores that are measured, so it is asked often only near the end.
+		left := time.Since(began) * time.Duration(total-n) / time.Duration(max(n-first, 1))
+		wait(n, left/3)
+	}
 	return float64(total-first) / time.Since(began).Seconds()
 }
