@@ -13,6 +13,8 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -168,3 +170,10 @@ const storePrefix = "egress/"
 
 // stored names one of an egress's queues or state keys.
 func stored(egress, what string) string { return fmt.Sprintf("%s%q/%s", storePrefix, egress, what) }
+
+// owner returns the egress that stored was given.
+func owner(key string) (egress string, ok bool) {
+	quoted, _ := strconv.QuotedPrefix(strings.TrimPrefix(key, storePrefix))
+	egress, err := strconv.Unquote(quoted)
+	return egress, err == nil
+}

@@ -5,7 +5,6 @@ import (
 	"sync"
 	"time"
 
-	"sluice/buffer"
 	"sluice/routing"
 )
 
@@ -70,39 +69,4 @@ func (d *delivery) followRoutes() (err error) {
 		}
 	}
 	return err
-}
-
-func pausedKey(egress string) string { return stored(egress, "paused") }
-
-// Pause stops delivery, or with false lets it go on. The choice is on disk, and so
-// outlasts the process. It returns when nothing is in flight any more.
-func (l *Loop) Pause(ctx context.Context, paused bool) error {
-	select {
-	case l.orders <- struct{}{}:
-		defer func() { <-l.orders }()
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	if l.Status().Paused == paused {
-		return nil
-	}
-	var batch buffer.Batch
-	if paused {
-		batch.Put(pausedKey(l.opts.Name), []byte{1})
-	} else {
-		batch.Delete(pausedKey(l.opts.Name))
-	}
-	if err := l.opts.Buffer.Write(context.WithoutCancel(ctx), &batch); err != nil {
-		return err
-	}
-	l.mu.Lock()
-	l.paused = paused
-	last := l.shift
-	l.mu.Unlock()
-	if last.end(); paused {
-		l.log.Warn("paused; messages wait on disk until `sluice resume`")
-	} else {
-		l.log.Info("resumed")
-	}
-	return await(ctx, last.ended)
 }

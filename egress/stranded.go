@@ -2,8 +2,6 @@ package egress
 
 import (
 	"context"
-	"strconv"
-	"strings"
 
 	"sluice/buffer"
 )
@@ -13,8 +11,7 @@ import (
 func Stranded(b *buffer.Buffer) map[string]int {
 	counts := map[string]int{}
 	for _, queue := range b.Queues(storePrefix) {
-		quoted, _ := strconv.QuotedPrefix(strings.TrimPrefix(queue, storePrefix))
-		if name, err := strconv.Unquote(quoted); err == nil {
+		if name, ok := owner(queue); ok {
 			n, _ := b.QueueSize(queue)
 			counts[name] += n
 		}

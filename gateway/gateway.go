@@ -100,6 +100,9 @@ func (g *Gateway) open() (err error) {
 	if err := cfg.refuseOrphans(waiting); err != nil {
 		return err
 	}
+	if err := egress.ForgetPauses(g.life, g.buffer, cfg.hasEgress); err != nil {
+		return err
+	}
 	if g.site, err = siteName(cfg.Site, g.buffer); err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"errors"
 	"runtime"
 	"testing"
 )
@@ -63,6 +64,20 @@ func TestAPauseEndsWithItsEgress(t *testing.T) {
 	reloadTo(t, g, both)
 	if e := g.Status().Egress; e["gone"].Paused || !e["reopened"].Paused {
 		t.Errorf("paused: the one that came back %v, the one that stayed %v", e["gone"].Paused, e["reopened"].Paused)
+	}
+}
+
+func TestAPauseEndsWithAnEgressThatIsRemovedWhileStopped(t *testing.T) {
+	dir := t.TempDir()
+	const both = "egress: {gone: {type: log}, kept: {type: log}}"
+	g := start(t, parse(t, dir, both))
+	if err := errors.Join(g.Pause("gone", true), g.Pause("kept", true), g.Stop()); err != nil {
+		t.Fatal(err)
+	}
+	g = start(t, parse(t, dir, "egress: {kept: {type: log}}"))
+	reloadTo(t, g, both)
+	if e := g.Status().Egress; e["gone"].Paused || !e["kept"].Paused {
+		t.Errorf("paused: the one that came back %v, the one that stayed %v", e["gone"].Paused, e["kept"].Paused)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"sluice/buffer"
+	"sluice/egress"
 	"sluice/gateway/admin"
 	"sluice/message"
 	"sluice/routing"
@@ -241,7 +242,10 @@ func (s *swap) commit() (warnings []string) {
 		p.start()
 	}
 	s.opts.Config.Log.setLevel(cfg.Log.Level)
-	return append(warnings, s.forgetPauses()...)
+	if err := egress.ForgetPauses(s.life, s.buffer, cfg.hasEgress); err != nil {
+		warnings = append(warnings, fmt.Sprintf("an egress that was removed may be paused if it is added again: %v", err))
+	}
+	return warnings
 }
 
 // undo puts the last wiring back to work. If even that fails, the gateway has failed.
