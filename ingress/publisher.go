@@ -78,7 +78,6 @@ func (p *Publisher) Add(m *message.Message) error {
 func (p *Publisher) add(m *message.Message) error {
 	p.begin()
 	m.ID, m.Site, m.Via, m.Time, m.Client = message.ID{}, p.door.Site(), nil, p.wall, p.client
-	m.Headers = slices.DeleteFunc(m.Headers, func(h message.Header) bool { return message.Reserved(h.Name) })
 	if err := p.stage(m, message.Lanes); err != nil {
 		return err
 	}
@@ -121,6 +120,9 @@ func (p *Publisher) Relay(m *message.Message, lane message.Lane) error {
 func (p *Publisher) stage(m *message.Message, lane message.Lane) (err error) {
 	d := p.door
 	m.Ingress, m.Received, m.Step, m.Fault = d.Name, p.steady, 0, ""
+	if slices.ContainsFunc(m.Headers, reserved) {
+		m.Headers = slices.DeleteFunc(slices.Clone(m.Headers), reserved) // other messages may share them
+	}
 	taken := false
 	if d.subscribers != nil {
 		if taken, err = d.subscribers.Offer(&p.batch, m); err != nil {
@@ -149,6 +151,8 @@ func (p *Publisher) stage(m *message.Message, lane message.Lane) (err error) {
 	p.bytes += uint64(len(m.Payload))
 	return nil
 }
+
+func reserved(h message.Header) bool { return message.Reserved(h.Name) }
 
 func (p *Publisher) waitFor(egresses []string) {
 	for _, name := range egresses {

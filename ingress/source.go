@@ -30,7 +30,6 @@ func (p *Publisher) Admit(m *message.Message, template *routing.Template, source
 	if err == nil {
 		err = message.CheckTopic(m.Topic)
 	}
-	m.Headers = slices.DeleteFunc(m.Headers, func(h message.Header) bool { return message.Reserved(h.Name) })
 	if err != nil {
 		m.Topic = rejectedTopic + message.Naming{Allowed: message.Plain, MaxBytes: 255}.Map(source)
 		m.Headers = append(m.Headers, message.Header{Name: headerRejected, Value: err.Error()})

@@ -6,7 +6,6 @@ package bridge
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync"
 	"time"
 
@@ -172,6 +171,5 @@ func stage(publisher *ingress.Publisher, m *message.Message) error {
 	for _, h := range m.Headers {
 		m.Recall(h.Name, h.Value)
 	}
-	m.Headers = slices.DeleteFunc(m.Headers, func(h message.Header) bool { return message.Reserved(h.Name) })
 	return publisher.Relay(m, message.Lanes)
 }

@@ -94,7 +94,6 @@ func relay(p *ingress.Publisher, m *message.Message, id message.Lane) error {
 	if m.ID.IsZero() || m.Site == "" {
 		return errors.New("a message came with no id or no site")
 	}
-	m.Headers = slices.DeleteFunc(slices.Clone(m.Headers), func(h message.Header) bool { return message.Reserved(h.Name) })
 	if err := p.Relay(m, id); !errors.Is(err, ingress.ErrLoop) {
 		return err
 	}
