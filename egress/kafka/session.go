@@ -27,7 +27,7 @@ const (
 )
 
 // A session is one client carrying one lane. The goroutine that calls the waits owns
-// held and records; the one that prepares items owns names and sought.
+// held, records and settled; the one that prepares items owns names and sought.
 type session struct {
 	*Destination
 	lane    *lane
@@ -38,6 +38,7 @@ type session struct {
 
 	held    message.Cursor
 	records records
+	settled time.Time // when the brokers should have finished with the last transaction
 
 	names  map[string]string // topics as routes give them, and as Kafka allows them
 	sought map[string]bool   // the topics that were missing when last asked about
@@ -135,10 +136,20 @@ func (s *session) transact(ctx context.Context, items []egress.Item, cursor mess
 	if nowID, nowEpoch, err := s.client.ProducerID(ctx); err != nil || nowID != id || nowEpoch != epoch {
 		return errors.Join(errors.New("kafka ended the transaction before it could be committed"), err)
 	}
+	began := time.Now()
 	if err := s.client.EndTransaction(ctx, kgo.TryCommit); err != nil {
 		return fmt.Errorf("committing a kafka transaction: %w", err)
 	}
+	s.settled = time.Now().Add(settling(time.Since(began)))
 	return nil
+}
+
+// settling returns how long to keep the next transaction back, after a commit that took
+// this long. Kafka answers a commit after one write, and then makes two more. A record
+// that comes before those are done waits add.partitions.to.txn.retry.backoff.ms, which is
+// 20 ms by default, so a wait of more than half of that would not pay.
+func settling(commit time.Duration) time.Duration {
+	return min(2*time.Millisecond+2*commit, 10*time.Millisecond)
 }
 
 // produce returns nil once the brokers have taken every item, and the cursor if any.
@@ -165,6 +176,7 @@ func (s *session) produce(ctx context.Context, items []egress.Item, cursor *kgo.
 	for i := range items {
 		s.client.Produce(ctx, s.records.add(&items[i], stamps), done)
 	}
+	time.Sleep(time.Until(s.settled)) // the client lingers meanwhile
 	if err := s.client.Flush(ctx); err != nil {
 		return err
 	}
