@@ -16,6 +16,7 @@ import (
 
 var toKafka = scenario{"kafka", "From a device to a Kafka consumer, which reads only what is committed. " +
 	"16 publishers each send 1,000 messages of 256 B a second, at even intervals whether or not acks have come. " +
+	"Beside it, a bare producer sends as many straight to the broker, with no linger and no transactions. " +
 	"Memory is taken apart from that, under the load of 64 connections with 16 in flight, flat out.", runKafka}
 
 const partitions = 6
@@ -34,14 +35,15 @@ func runKafka(b *bench) []row {
 	drained := b.drainIntoKafka(kafka, exactly, atLeast)
 	b.sweep("Kafka", exactly)
 
-	got := b.alternate(b.deviceToConsumer(kafka, exactly), b.deviceToConsumer(kafka, atLeast))
+	got := b.alternate(b.deviceToConsumer(kafka, exactly), b.deviceToConsumer(kafka, atLeast), b.producerToConsumer(kafka, atLeast))
+	const bare = "a bare producer"
 	var loaded figures
 	b.within(func() { loaded = b.sustain(b.through(exactly.egress, byDevice("topic: "+exactly.newTopic())), 0)() })
 	return []row{
 		{what: "Exactly once: median, ms", ours: 1000 * got[0][delay]},
 		{what: "Exactly once: 99th percentile, ms", ours: 1000 * got[0][tail], target: atMost(50)},
-		{what: "At least once: median, ms", ours: 1000 * got[1][delay]},
-		{what: "At least once: 99th percentile, ms", ours: 1000 * got[1][tail], target: atMost(10)},
+		{"At least once: median, ms", 1000 * got[1][delay], bare, 1000 * got[2][delay], nil},
+		{"At least once: 99th percentile, ms", 1000 * got[1][tail], bare, 1000 * got[2][tail], atMost(10)},
 		{what: "Peak memory while draining a backlog to Kafka, MiB", ours: drained, target: smallEnough},
 		{what: "Peak memory while also under full load, MiB", ours: loaded[memory], target: smallEnough},
 	}
@@ -75,40 +77,63 @@ func (b *bench) deviceToConsumer(kafka *harness.Kafka, c core) func() figures {
 	return func() figures {
 		topic := c.newTopic()
 		_, addr := b.through(c.egress, byDevice("topic: "+topic))()
-		consumer := kafka.Client(b, kgo.ConsumeTopics(topic), kgo.FetchIsolationLevel(kgo.ReadCommitted()))
-		type arrival struct {
-			at      time.Time
-			fetches kgo.Fetches
-		}
-		ctx, arrivals := b.patience(), make(chan arrival, 1<<16)
-		go func() {
-			defer close(arrivals)
-			for ctx.Err() == nil {
-				fetches := consumer.PollFetches(ctx)
-				arrivals <- arrival{time.Now(), fetches}
-			}
-		}()
-		trial := func(period time.Duration) figures {
-			timing := b.pace(addr, 1000*pacedDevices, period)
-			var waits []time.Duration
-			for len(waits) < len(timing.Sent) {
-				a, more := <-arrivals
-				if b.must(a.fetches.Err()); !more {
-					b.Fatalf("only %d of %d messages reached the consumer", len(waits), len(timing.Sent))
-				}
-				a.fetches.EachRecord(func(r *kgo.Record) {
-					sent, known := timing.SentAt(r.Value)
-					if !known {
-						b.Fatalf("the consumer got %.60q, which was not sent", r.Value)
-					}
-					waits = append(waits, a.at.Sub(sent))
-				})
-			}
-			return percentiles(waits)
-		}
-		trial(b.duration / 2) // which pays for connecting
-		return trial(2 * b.duration)
+		return b.toConsumer(kafka, topic, func(period time.Duration) *load.Timing { return b.pace(addr, 1000*pacedDevices, period) })
 	}
+}
+
+func (b *bench) producerToConsumer(kafka *harness.Kafka, c core) func() figures {
+	return func() figures {
+		topic := c.newTopic()
+		client := kafka.Client(b, kgo.DefaultProduceTopic(topic), kgo.ProducerBatchCompression(kgo.SnappyCompression()), kgo.ProducerLinger(0))
+		return b.toConsumer(kafka, topic, func(period time.Duration) *load.Timing {
+			ctx, began, timing := b.context(), time.Now(), new(load.Timing)
+			for n := range pacedDevices * int(period.Milliseconds()) {
+				time.Sleep(time.Until(began.Add(time.Duration(n/pacedDevices) * time.Millisecond)))
+				device := fmt.Sprint("paced-", n%pacedDevices)
+				timing.Sent = append(timing.Sent, time.Now())
+				// One that fails is missed by the consumer.
+				client.Produce(ctx, &kgo.Record{Key: []byte(device), Value: load.AppendPayload(nil, device, n, payloadSize)}, nil)
+			}
+			return timing
+		})
+	}
+}
+
+// toConsumer times each message of a load from its sending until a consumer of the topic has it.
+func (b *bench) toConsumer(kafka *harness.Kafka, topic string, send func(period time.Duration) *load.Timing) figures {
+	consumer := kafka.Client(b, kgo.ConsumeTopics(topic), kgo.FetchIsolationLevel(kgo.ReadCommitted()))
+	type arrival struct {
+		at      time.Time
+		fetches kgo.Fetches
+	}
+	ctx, arrivals := b.patience(), make(chan arrival, 1<<16)
+	go func() {
+		defer close(arrivals)
+		for ctx.Err() == nil {
+			fetches := consumer.PollFetches(ctx)
+			arrivals <- arrival{time.Now(), fetches}
+		}
+	}()
+	trial := func(period time.Duration) figures {
+		timing := send(period)
+		var waits []time.Duration
+		for len(waits) < len(timing.Sent) {
+			a, more := <-arrivals
+			if b.must(a.fetches.Err()); !more {
+				b.Fatalf("only %d of %d messages reached the consumer", len(waits), len(timing.Sent))
+			}
+			a.fetches.EachRecord(func(r *kgo.Record) {
+				sent, known := timing.SentAt(r.Value)
+				if !known {
+					b.Fatalf("the consumer got %.60q, which was not sent", r.Value)
+				}
+				waits = append(waits, a.at.Sub(sent))
+			})
+		}
+		return percentiles(waits)
+	}
+	trial(b.duration / 2) // which pays for connecting
+	return trial(2 * b.duration)
 }
 
 func (b *bench) produce(kafka *harness.Kafka, topic string, total int) float64 {

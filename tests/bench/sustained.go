@@ -11,7 +11,7 @@ import (
 var sustained = scenario{"sustained", "The load of 64 connections with 16 in flight, while Sluice delivers it. " +
 	"Over the link, a hub on the same cores and disk confirms each batch once it has synced it, and has its own egress down. " +
 	"Growth is the share of acknowledged messages that stay behind, from the mean backlog of each half of a run. " +
-	"Where the backlog grows under a load that is flat out, the load is slowed to just over half of the rate with the egress down.", runSustained}
+	"Where the backlog grows under a load of more than half of the rate with the egress down, the load is slowed to just over that.", runSustained}
 
 // steady allows for the jitter of a backlog that is not growing, in percent.
 var steady = atMost(2)
@@ -32,9 +32,9 @@ func runSustained(b *bench) (rows []row) {
 	g := group{"Messages a second", []bar{{"With the egress down", alone, false}}}
 	for i, name := range names {
 		f, peak := got[i+1], got[i+1][memory]
-		if !steady.met(row{ours: f[growth]}) {
+		if slower := 0.52 * alone; !steady.met(row{ours: f[growth]}) && f[rate]/(1-f[growth]/100) > slower {
 			rows = append(rows, row{name + ", flat out: delivered a second", f[rate], beside, alone, nil}, row{what: "Its backlog's growth, %", ours: f[growth]})
-			name, f = name+", slowed", b.alternate(b.sustain(ways[i], 0.52*alone))[0]
+			name, f = name+", slowed", b.alternate(b.sustain(ways[i], slower))[0]
 		}
 		rows = append(rows,
 			row{name + ": delivered a second", f[rate], beside, alone, atLeastTimes(0.5)},
