@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -34,9 +35,11 @@ type Parcel struct {
 	Missing error // why the broker has no place for its topic now
 }
 
+func (p Parcel) unanswered() bool { return !p.Taken && p.Missing == nil }
+
 // A Carrier sends parcels in order, without waiting between them, and then records the
-// answers that it gets. It returns when its context ends, and nil only if each parcel is
-// Taken or Missing.
+// answers that it gets. It returns when its context ends, and nil only if each parcel that
+// it sent is Taken or Missing. It may stop after any parcel, and is then given the rest.
 type Carrier func(ctx context.Context, parcels []Parcel) error
 
 // A Pipeline is one lane's way to a broker that keeps no cursor, answers for each
@@ -76,6 +79,9 @@ func (p *Pipeline) Carry(batch *Batch, carry Carrier) func(context.Context) erro
 		for rest := parcels; len(rest) > 0; {
 			n := p.together(rest)
 			err := p.attempt(ctx, rest[:n], carry)
+			if unsent := slices.IndexFunc(rest[:n], Parcel.unanswered); err == nil && unsent >= 0 {
+				n = unsent
+			}
 			if missing := p.note(rest[:n]); missing && err == nil {
 				err = errAbsent
 			}

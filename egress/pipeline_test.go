@@ -50,6 +50,20 @@ func TestPipelineSendsALargeMessageAloneAndRepeatsNothingTaken(t *testing.T) {
 	}
 }
 
+func TestPipelineGivesACarrierThatStopsEarlyTheRestAndMoreTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var sent []string
+		err := new(Pipeline).Carry(parcelBatch("a", "b", "c"), func(ctx context.Context, parcels []Parcel) error {
+			time.Sleep(answerTime * 2 / 3)
+			sent, parcels[0].Taken = append(sent, parcels[0].Topic), true
+			return ctx.Err()
+		})(t.Context())
+		if err != nil || !slices.Equal(sent, []string{"a", "b", "c"}) {
+			t.Errorf("sent %q; error %v", sent, err)
+		}
+	})
+}
+
 func TestPipelineTriesEachMissingTopicInTurn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var p Pipeline

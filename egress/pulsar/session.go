@@ -168,18 +168,10 @@ func (s *session) publish(ctx context.Context, parcels []egress.Parcel) error {
 	defer context.AfterFunc(s.watch.broken, func() { fail(context.Cause(s.watch.broken)) })()
 
 	taken, owed := make(chan int, len(parcels)), 0
-	collect := func() {
-		for ; owed > 0; owed-- {
-			select {
-			case i := <-taken:
-				parcels[i].Taken = true
-			case <-ctx.Done():
-				return
-			}
-		}
-	}
+	var trial *egress.Parcel // has a delay that is not proven, and so is the last to go
+	var least int64          // what the broker can take that delay to be
 	missing, open := map[string]error{}, map[pulsar.Producer]bool{}
-	for i := 0; i < len(parcels) && ctx.Err() == nil; i++ {
+	for i := 0; i < len(parcels) && trial == nil && ctx.Err() == nil; i++ {
 		parcel := &parcels[i]
 		if parcel.Missing = missing[parcel.Topic]; parcel.Missing != nil {
 			continue
@@ -207,17 +199,24 @@ func (s *session) publish(ctx context.Context, parcels []egress.Parcel) error {
 				}
 			})
 			if !s.cfg.Batch && most > (*s.delays)[o.topic] {
-				least := out.DeliverAt.UnixMilli() - time.Now().UnixMilli()
-				if collect(); parcel.Taken {
-					s.delays.note(o.topic, least)
-				}
+				trial, least = parcel, out.DeliverAt.UnixMilli()-time.Now().UnixMilli()
 			}
 		}
 	}
 	for p := range open {
 		s.calls.Go(func() { _ = p.FlushWithCtx(ctx) }) // each message's callback has the outcome
 	}
-	collect()
+	for ; owed > 0; owed-- {
+		select {
+		case i := <-taken:
+			parcels[i].Taken = true
+		case <-ctx.Done():
+			owed = 0
+		}
+	}
+	if trial != nil && trial.Taken {
+		s.delays.note(trial.Topic, least)
+	}
 	return s.classify(context.Cause(ctx))
 }
 
