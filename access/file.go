@@ -23,7 +23,7 @@ type file struct {
 
 	mu   sync.Mutex
 	seen fs.FileInfo // nil while it cannot be read
-	lost bool        // that it cannot has been reported
+	told string      // why it cannot, as last reported
 }
 
 // watch has the realm keep the parsed content of a file, if one is named, in into.
@@ -54,13 +54,13 @@ func (f *file) refresh() (changed bool, err error) {
 		text, err = readText(string(f.path))
 	}
 	if err != nil && !errors.Is(err, errNotText) { // which can pass with no change to the file
-		if f.lost {
-			err = nil
+		if f.seen = nil; f.told == err.Error() {
+			return false, nil
 		}
-		f.seen, f.lost = nil, true
+		f.told = err.Error()
 		return false, err
 	}
-	if f.seen, f.lost = info, false; err != nil && !f.binary {
+	if f.seen, f.told = info, ""; err != nil && !f.binary {
 		return false, err
 	}
 	err = f.load(text)

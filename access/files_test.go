@@ -64,6 +64,8 @@ func TestAChangeThatCouldNotBeReadIsTriedAgain(t *testing.T) {
 	var log strings.Builder
 	r, err := Open(Options{Config: &Config{Tokens: config.Path(path)}, Log: slog.New(slog.NewTextHandler(&log, nil))})
 	must(err)
+	must(os.Remove(path))
+	r.Refresh()
 	must(os.WriteFile(path, nil, 0o600))
 
 	var descriptors syscall.Rlimit
@@ -74,7 +76,7 @@ func TestAChangeThatCouldNotBeReadIsTriedAgain(t *testing.T) {
 	must(syscall.Setrlimit(syscall.RLIMIT_NOFILE, &descriptors))
 
 	r.Refresh()
-	if _, err := r.Identify(t.Context(), Credentials{Token: token}); !errors.Is(err, ErrCredentials) || strings.Count(log.String(), "ERROR") != 1 {
+	if _, err := r.Identify(t.Context(), Credentials{Token: token}); !errors.Is(err, ErrCredentials) || strings.Count(log.String(), "ERROR") != 2 {
 		t.Errorf("the token that was taken out gives %v; the log has:\n%s", err, &log)
 	}
 }
