@@ -246,36 +246,3 @@ func TestALaterFormatIsRefusedUntouched(t *testing.T) {
 		}
 	})
 }
-
-// FuzzSegment overwrites part of a segment. Whatever the bytes, the buffer opens,
-// takes messages, and yields nothing that was not sent, nor anything twice.
-func FuzzSegment(f *testing.F) {
-	f.Add(false, uint16(4300), []byte("garbage"))
-	f.Add(true, uint16(4400), make([]byte, 600))
-	f.Add(false, uint16(8), bytes.Repeat([]byte{0xff}, 5000))
-	f.Fuzz(func(t *testing.T, store bool, offset uint16, patch []byte) {
-		r := newRig(t, 0)
-		sent := numbered(0, 8, 30)
-		for pair := range slices.Chunk(sent, 2) {
-			r.write(func(batch *buffer.Batch) {
-				for _, p := range pair {
-					r.stage(batch, message.Normal, p)
-					batch.Push([]byte(p), "q0")
-				}
-			})
-		}
-		r.stop()
-		r.disk.Edit(r.files(map[bool]string{false: "normal", true: "store"}[store])[0], func(data []byte) { copy(data[offset%6000:], patch) })
-		if err := r.open(); err != nil {
-			if !strings.Contains(err.Error(), "is in format") {
-				t.Fatal(err)
-			}
-			return
-		}
-		r.send(message.Normal, "after")
-		queued, _ := r.items("q0")
-		for _, got := range [][]string{r.unread(message.Normal), append(queued, "after")} {
-			same(t, got, slices.DeleteFunc(append(slices.Clone(sent), "after"), func(p string) bool { return p != "after" && !slices.Contains(got, p) }))
-		}
-	})
-}

@@ -210,7 +210,11 @@ func (b *Buffer) loadStore() (err error) {
 			r.segment.file, err = b.folder.fs.Open(r.segment.path, os.O_RDONLY)
 			return err
 		},
-		func(r *segmentReader, f frame) { b.store.apply(r.segment, run, f.seq, f.end, f.body) },
+		func(r *segmentReader, f frame) {
+			if !b.store.apply(r.segment, run, f.seq, f.end, f.body) {
+				b.damage.report(r.damage(storeLog, f.offset, f.end, f.seq, f.seq+1))
+			}
+		},
 		b.damage.report)
 	return err
 }

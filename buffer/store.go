@@ -118,8 +118,9 @@ func (s *store) applyCommit(seg *segment, run, seq uint64, frames []byte) (watch
 	return watchers
 }
 
-// apply indexes one op, whose frame ends at end.
-func (s *store) apply(seg *segment, run, seq uint64, end int64, body []byte) {
+// apply indexes one op, whose frame ends at end. One that is cut short, or of no
+// known kind, changes nothing and is not ok.
+func (s *store) apply(seg *segment, run, seq uint64, end int64, body []byte) (ok bool) {
 	f := message.Fields{Rest: body}
 	newBlob := func() *blob {
 		return &blob{segment: seg, run: run, offset: uint32(end - int64(len(f.Rest))), size: uint32(len(f.Rest)), check: checksum(f.Rest)}
@@ -127,13 +128,18 @@ func (s *store) apply(seg *segment, run, seq uint64, end int64, body []byte) {
 	switch f.Uvarint() {
 	case opPut:
 		key := string(f.Bytes())
+		if f.Short {
+			return false
+		}
 		value := newBlob()
 		s.ref(value, key, len(key), 1)
 		if old, ok := s.keys.Set(key, value); ok {
 			s.ref(old, key, len(key), -1)
 		}
 	case opDelete:
-		s.deleteKey(f.Text())
+		if key := f.Text(); !f.Short {
+			s.deleteKey(key)
+		}
 	case opPush:
 		copied := false
 		if origin, number := f.Uvarint(), f.Uvarint(); number != 0 {
@@ -144,20 +150,28 @@ func (s *store) apply(seg *segment, run, seq uint64, end int64, body []byte) {
 		for range count {
 			f.Bytes()
 		}
+		if f.Short {
+			return false
+		}
 		data := newBlob()
 		for range count {
 			s.push(names.Text(), seq, data, copied)
 		}
 	case opRemove:
-		s.remove(f.Text(), f.Uvarint())
+		if name, number := f.Text(), f.Uvarint(); !f.Short {
+			s.remove(name, number)
+		}
 	case opDrop:
 		name := f.Text()
-		if q, ok := s.queues.Get(name); ok {
+		if q, ok := s.queues.Get(name); ok && !f.Short {
 			for _, number := range q.items.Keys() {
 				s.remove(name, number)
 			}
 		}
+	default:
+		return false
 	}
+	return !f.Short
 }
 
 // ref accounts for a name that starts (+1) or ceases (-1) to refer to a blob.
@@ -186,10 +200,10 @@ func (s *store) push(name string, number uint64, data *blob, copied bool) {
 		s.indexBytes.Add(int64(queueMemory + len(name)))
 	}
 	s.ref(data, name, 0, 1)
+	q.bytes += int64(data.size)
 	if old, ok := q.items.Load(number, data); ok {
 		s.ref(old, name, 0, -1)
-	} else {
-		q.bytes += int64(data.size)
+		q.bytes -= int64(old.size)
 	}
 	if _, seen := s.pushed[name]; !seen && !copied && len(s.watchers[name]) > 0 {
 		s.pushed[name] = struct{}{}
