@@ -3,6 +3,7 @@ package broker
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,11 +14,29 @@ import (
 )
 
 // A loader rebuilds a broker from the buffer, under Broker.mu.
+//
+// Damage that takes a deletion brings back a session or a subscription beside the one
+// that replaced it. So both are put in force newest first, and an older one is an orphan.
 type loader struct {
 	*Broker
-	left    map[*session]int64
+	records []storedSession
 	parts   []storedPart
+	subs    []storedSubscription
 	waiting []*will
+	orphans []string // keys to delete
+	left    map[*session]int64
+}
+
+type storedSession struct {
+	key, name, tenant string
+	serial            uint64
+	expiry            time.Duration
+	left              int64
+}
+
+type storedSubscription struct {
+	*subscription
+	share uint64 // its group's serial
 }
 
 // A storedPart is a key under a session's name.
@@ -40,16 +59,20 @@ func (b *Broker) load() error {
 	if err != nil {
 		return err
 	}
-	var orphans []string
+	l.restoreSessions()
 	for _, p := range l.parts {
 		if s := b.sessions[p.session]; s == nil {
-			orphans = append(orphans, p.key)
+			l.orphans = append(l.orphans, p.key)
 		} else if err := l.readPart(s, p); err != nil {
 			return fmt.Errorf("%q: %w", p.key, err)
 		}
 	}
+	if l.serial.Load() > math.MaxInt64 { // new ones would wrap round to those in use
+		return fmt.Errorf("a serial number is %w", errFormat)
+	}
+	l.restoreSubscriptions()
 	if _, err = b.write(func(batch *buffer.Batch) {
-		for _, key := range orphans {
+		for _, key := range l.orphans {
 			batch.Delete(key)
 		}
 		l.readQueues(batch)
@@ -89,13 +112,35 @@ func (l *loader) read(key string, value []byte) error {
 		l.parts = append(l.parts, storedPart{key, part, l.parseSerial(serial), value})
 		return nil
 	}
-	name, expiry, left := f.Text(), time.Duration(f.Varint()), f.Varint()
-	if f.Short {
+	r := storedSession{key: key, serial: l.parseSerial(serial), name: f.Text(), expiry: time.Duration(f.Varint()), left: f.Varint()}
+	if r.tenant = string(f.Rest); f.Short || r.name == "" {
 		return errFormat
 	}
-	s := l.newSession(l.parseSerial(serial), name, string(f.Rest))
-	s.stored, s.expiry, l.left[s] = true, expiry, left
+	l.records = append(l.records, r)
 	return nil
+}
+
+func (l *loader) restoreSessions() {
+	slices.SortFunc(l.records, func(x, y storedSession) int { return cmp.Compare(y.serial, x.serial) })
+	for _, r := range l.records {
+		if l.named[r.name] != nil {
+			l.orphans = append(l.orphans, r.key)
+			continue
+		}
+		s := l.newSession(r.serial, r.name, r.tenant)
+		s.stored, s.expiry, l.left[s] = true, r.expiry, r.left
+	}
+}
+
+func (l *loader) restoreSubscriptions() {
+	slices.SortFunc(l.subs, func(x, y storedSubscription) int { return cmp.Compare(y.serial, x.serial) })
+	for _, sub := range l.subs {
+		if sub.session.subs[sub.Filter] != nil {
+			l.orphans = append(l.orphans, sub.key())
+		} else {
+			l.list(sub.subscription, sub.share)
+		}
+	}
 }
 
 func (l *loader) readPart(s *session, p storedPart) error {
@@ -105,15 +150,15 @@ func (l *loader) readPart(s *session, p storedPart) error {
 		if f.Short {
 			return errFormat
 		}
-		l.list(&subscription{
+		l.subs = append(l.subs, storedSubscription{&subscription{
 			Subscription: Subscription{
 				Filter: filter, QoS: byte(options & 3), NoLocal: options&4 != 0, RetainAsPublished: options&8 != 0, ID: uint32(id),
 			},
 			serial: l.parseSerial(serial), holder: s.serial, session: s,
-		}, l.seen(share))
+		}, l.seen(share)})
 	} else if id, ok := strings.CutPrefix(p.part, flightPart); ok {
 		out := flight{id: uint16(l.parseSerial(id)), order: l.seen(f.Uvarint()), received: len(f.Rest) == 0}
-		if out.qos = 2; f.Short {
+		if out.qos = 2; f.Short || out.order == 0 {
 			return errFormat
 		}
 		if !out.received {
@@ -121,6 +166,9 @@ func (l *loader) readPart(s *session, p storedPart) error {
 			out.m, out.dup = new(message.Message), true
 			if out.terms, err = decodeParcel(f.Rest, out.m); err != nil {
 				return err
+			}
+			if out.qos != 2 {
+				return errFormat
 			}
 			s.bytes += len(out.m.Payload)
 		}

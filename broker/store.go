@@ -101,6 +101,14 @@ func decodeParcel(data []byte, m *message.Message) (terms, error) {
 	f := fields(data)
 	flags := f.Uvarint()
 	t := terms{qos: byte(flags & 3), retain: flags&4 != 0, ids: f.Text()}
+	for ids := (message.Fields{Rest: []byte(t.ids)}); len(ids.Rest) > 0; {
+		if uint32(ids.Uvarint()) == 0 {
+			return t, errFormat
+		}
+	}
+	if t.qos > 2 {
+		return t, errFormat
+	}
 	return t, decodeRest(&f, m)
 }
 
