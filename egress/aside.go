@@ -23,11 +23,25 @@ func (ln *lane) loadAside() (map[message.Mark]bool, error) {
 	if err != nil {
 		return nil, err
 	}
+	return parseAside(value), nil
+}
+
+// parseAside leaves out a mark that is cut short: at worst its item is set aside twice.
+func parseAside(value []byte) map[message.Mark]bool {
 	aside := map[message.Mark]bool{}
 	for f := (message.Fields{Rest: value}); len(f.Rest) > 0; {
-		aside[message.Mark{Run: f.Uint64(), Place: f.Uvarint()}] = true
+		if m := (message.Mark{Run: f.Uint64(), Place: f.Uvarint()}); !f.Short {
+			aside[m] = true
+		}
 	}
-	return aside, nil
+	return aside
+}
+
+func appendAside(value []byte, aside map[message.Mark]bool) []byte {
+	for m := range aside {
+		value = binary.AppendUvarint(binary.LittleEndian.AppendUint64(value, m.Run), m.Place)
+	}
+	return value
 }
 
 // sortOut returns the entries' items that are to be sent, once the rest are safe.
@@ -86,11 +100,7 @@ func (d *delivery) setAside(ctx context.Context, buried, parked []*entry) error 
 		aside[e.Mark] = true
 		batch.Push(d.letterOf(e).append(nil), d.parkedQueue(e.Topic))
 	}
-	var value []byte
-	for m := range aside {
-		value = binary.AppendUvarint(binary.LittleEndian.AppendUint64(value, m.Run), m.Place)
-	}
-	batch.Put(d.asideKey(), value)
+	batch.Put(d.asideKey(), appendAside(nil, aside))
 	if err := d.write(ctx, &batch); err != nil {
 		return err
 	}

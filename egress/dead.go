@@ -40,7 +40,7 @@ func (l Letter) append(b []byte) []byte {
 func parseLetter(data []byte) (Letter, error) {
 	f := message.Fields{Rest: data}
 	l := Letter{
-		Lane: message.Lane(f.Uvarint()), part: int(f.Varint()), Time: time.Unix(0, f.Varint()),
+		Lane: message.Lane(min(f.Uvarint(), uint64(message.Lanes))), part: int(f.Varint()), Time: time.Unix(0, f.Varint()),
 		Route: f.Text(), Reason: f.Text(), Message: new(message.Message),
 	}
 	if err := l.Message.Decode(f.Rest); err != nil || l.Lane >= message.Lanes || l.part < everyPart {

@@ -1,0 +1,56 @@
+package egress
+
+import (
+	"bytes"
+	"encoding/binary"
+	"maps"
+	"reflect"
+	"testing"
+	"time"
+
+	"sluice/message"
+)
+
+// FuzzWhatIsSetAside reads the same bytes as a letter and as the marks of what is set
+// aside. Each reads as what was written, and bytes that are cut short add no mark.
+func FuzzWhatIsSetAside(f *testing.F) {
+	sound := Letter{
+		Time: time.Unix(0, 1e18), Lane: message.Bulk, Route: "r", Reason: "too large", part: 3,
+		Message: &message.Message{ID: message.ID{Run: 3, Seq: 9}, Topic: "a/b", Headers: []message.Header{{Name: "h", Value: "v"}}, Payload: []byte("p")},
+	}
+	stored := sound.append(nil)
+	if got, err := parseLetter(stored); err != nil || !reflect.DeepEqual(got, sound) {
+		f.Fatalf("%+v came back as %+v, %v", sound, got, err)
+	}
+	for _, data := range [][]byte{
+		nil, stored, stored[:12], stored[:len(stored)-4],
+		append([]byte{byte(message.Lanes)}, stored[1:]...),
+		append(binary.AppendUvarint(nil, 256), stored[1:]...),
+		append(binary.AppendVarint([]byte{0}, everyPart-1), stored[2:]...),
+		appendAside(nil, map[message.Mark]bool{{Run: 1 << 63, Place: 5 << partBits}: true, {Run: 2, Place: 1}: true}),
+		bytes.Repeat([]byte{0xff}, 40),
+	} {
+		f.Add(data)
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if l, err := parseLetter(data); err == nil {
+			if lane, _ := binary.Uvarint(data); lane != uint64(l.Lane) || l.Lane >= message.Lanes || l.part < everyPart {
+				t.Errorf("a letter of lane %d is taken for one of lane %d, part %d", lane, l.Lane, l.part)
+			}
+			written := l.append(nil)
+			if again, err := parseLetter(written); err != nil || !bytes.Equal(again.append(nil), written) {
+				t.Errorf("%+v came back as %+v, %v", l, again, err)
+			}
+		}
+
+		aside := parseAside(data)
+		if written := appendAside(nil, aside); len(written) > len(data) || !maps.Equal(parseAside(written), aside) {
+			t.Errorf("%x holds %v, which is written as %x", data, aside, written)
+		}
+		for m := range parseAside(data[:len(data)*3/4]) {
+			if !aside[m] {
+				t.Errorf("%v is only in what is cut short", m)
+			}
+		}
+	})
+}
