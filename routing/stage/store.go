@@ -3,6 +3,7 @@ package stage
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/url"
 	"slices"
@@ -68,14 +69,29 @@ func (e *Engine) load(key string, value []byte) (bool, error) {
 	s := e.steps[i]
 	n := &entry{id: strings.TrimPrefix(key, e.prefix(s)), from: unknownPlaces}
 	err := json.Unmarshal(value, n)
-	if err == nil && s.Holds() {
-		err = new(message.Message).Decode(n.Message)
+	if err == nil {
+		err = n.check(s)
 	}
 	if err == nil {
 		e.order = max(e.order, n.Order)
 		e.insert(s, n)
 	}
 	return true, err
+}
+
+// check refuses an entry that the step could not have made, and could not go on with.
+func (n *entry) check(s *step) error {
+	switch {
+	case n.Count < 0 || s.Holds() && n.Due == Never:
+		return errors.New("an entry's count or time is out of range")
+	case (n.Window != nil) != (s.Aggregate != nil):
+		return errors.New("an entry is of another kind of rule")
+	case n.Window != nil && slices.ContainsFunc(n.Window.Fields, (*tally).malformed):
+		return errors.New("a window's numbers are malformed")
+	case s.Holds():
+		return new(message.Message).Decode(n.Message)
+	}
+	return nil
 }
 
 // parseKey returns the route and the step that a state key names.

@@ -34,6 +34,15 @@ type tally struct {
 	min, max *big.Rat
 }
 
+// maxSumBits is twice what a sum of the numbers that routing.Number takes can need.
+const maxSumBits = 1 << 14
+
+func (t *tally) malformed() bool {
+	notNumber := func(text string) bool { return !json.Valid([]byte(text)) || routing.Number(text) == nil }
+	return t == nil || t.Count < 1 || t.Sum == nil || max(t.Sum.Num().BitLen(), t.Sum.Denom().BitLen()) > maxSumBits ||
+		notNumber(t.Min) || notNumber(t.Max) || notNumber(t.Last)
+}
+
 func (e *Engine) aggregate(s *step, key string, m *message.Message, lane message.Lane) error {
 	values, err := s.Values(m)
 	if err != nil {
