@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
+	"math"
 	"net/http"
 	"net/url"
 	"slices"
@@ -92,10 +93,11 @@ func loadKeys(door *ingress.Door, limits Idempotency) (*keys, error) {
 		var key []byte
 		_, err := fmt.Sscanf(name[len(k.prefix):], "%16x%x", &u.at, &key)
 		version, content, messages := f.Uvarint(), f.Bytes(), f.Uvarint()
-		if err != nil || version != keyVersion || f.Short || copy(u.key[:], key) != len(key) || copy(u.content[:], content) != len(content) {
+		copy(u.key[:], key)
+		if err != nil || name != k.name(u) || version != keyVersion || f.Short || len(content) != len(u.content) || messages > math.MaxInt32 {
 			return fmt.Errorf("the idempotency key %s is not in a format that this version of Sluice reads; run the version that wrote it", name)
 		}
-		u.messages = int(messages)
+		u.content, u.messages = digest(content), int(messages)
 		k.held[u.key], k.order = u, append(k.order, u)
 		return nil
 	})

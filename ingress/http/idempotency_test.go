@@ -2,10 +2,15 @@ package http
 
 import (
 	"fmt"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"sluice/broker"
+	"sluice/buffer"
+	"sluice/ingress/ingresstest"
 )
 
 func (s *site) post(key, body string) (replayed bool) {
@@ -93,5 +98,39 @@ func TestAKeyIsInItsMessagesCommit(t *testing.T) {
 			s.post("a", "1")
 			s.expectStored("1")
 		})
+	}
+}
+
+func TestAShortOrOddStoredKeyIsRefused(t *testing.T) {
+	name, content := "00000000000000ff"+strings.Repeat("ab", 16), strings.Repeat("c", 16)
+	sound := "\x01\x10" + content + "\x02"
+	for _, c := range []struct{ name, value string }{
+		{name, sound},
+		{name, ""},
+		{name, sound[:10]},
+		{name, sound[:len(sound)-1]},
+		{name, "\x02" + sound[1:]},
+		{name, "\x01\x00\x02"},
+		{name, "\x01\x11" + content + "c\x02"},
+		{name, "\x01\x10" + content + strings.Repeat("\xff", 9) + "\x01"},
+		{"", sound},
+		{name[:20], sound},
+		{name + "ab", sound},
+		{name + "/", sound},
+	} {
+		door := ingresstest.New(t, buffer.Config{MaxSize: buffer.MinSize}, broker.Config{}).Door
+		p := door.Publisher("")
+		p.Put("http/devices/keys/"+c.name, []byte(c.value))
+		receipt, err := p.Submit(t.Context())
+		must(t, err)
+		must(t, receipt.Wait(t.Context()))
+		k, err := loadKeys(door, Idempotency{})
+		if c.name != name || c.value != sound {
+			if err == nil || !strings.Contains(err.Error(), "is not in a format") {
+				t.Errorf("%q, %q: got %v", c.name, c.value, err)
+			}
+		} else if must(t, err); len(k.order) != 1 || k.order[0].at != 0xff || k.order[0].messages != 2 || string(k.order[0].content[:]) != content {
+			t.Errorf("a sound key is read as %+v", k.order)
+		}
 	}
 }

@@ -38,6 +38,7 @@ type memory struct {
 	seen   map[uint64]struct{}
 	order  []uint64 // oldest first, from the start of a page
 	first  uint64   // that page's number
+	stale  []uint64 // earlier pages that are still on disk
 }
 
 // NewInbox returns the inbox of a link egress, whose name the door has.
@@ -47,7 +48,7 @@ func NewInbox(door *ingress.Door) (*Inbox, error) {
 		m := &in.lanes[id]
 		m.turn, m.seen = make(chan struct{}, 1), map[uint64]struct{}{}
 		m.prefix = fmt.Sprintf("link/%s/seen/%s/", door.Name, id)
-		if err := door.Scan(m.prefix, m.load); err != nil {
+		if err := m.load(door); err != nil {
 			return nil, err
 		}
 	}
@@ -56,20 +57,32 @@ func NewInbox(door *ingress.Door) (*Inbox, error) {
 
 func (m *memory) key(page uint64) string { return fmt.Sprintf("%s%016x", m.prefix, page) }
 
-func (m *memory) load(key string, value []byte) error {
-	page, err := strconv.ParseUint(strings.TrimPrefix(key, m.prefix), 16, 64)
-	if err != nil || len(value) == 0 || value[0] != pageVersion {
-		return fmt.Errorf("%s was written by a newer Sluice; run that version", key)
+// load allows for damage, which can take a page, or take a deletion and so bring
+// back a page of any age.
+func (m *memory) load(door *ingress.Door) error {
+	var pages []uint64
+	marks := map[uint64][]byte{}
+	err := door.Scan(m.prefix, func(key string, value []byte) error {
+		page, err := strconv.ParseUint(strings.TrimPrefix(key, m.prefix), 16, 63)
+		if err != nil || key != m.key(page) || len(value)%8 != 1 || len(value)/8 > pageSize || value[0] != pageVersion {
+			return fmt.Errorf("%s was written by a newer Sluice; run that version", key)
+		}
+		pages, marks[page] = append(pages, page), value[1:]
+		return nil
+	})
+	if err != nil || len(pages) == 0 {
+		return err
 	}
-	if len(m.order) == 0 {
-		m.first = page
-	}
-	for uint64(len(m.order)) < (page-m.first)*pageSize { // a page was lost to damage
-		m.order = append(m.order, 0)
-	}
-	for f := (message.Fields{Rest: value[1:]}); len(f.Rest) > 0; {
-		known := f.Uint64()
-		m.order, m.seen[known] = append(m.order, known), struct{}{}
+	kept := slices.IndexFunc(pages, func(page uint64) bool { return pages[len(pages)-1]-page < pagesKept })
+	m.stale, m.first = pages[:kept], pages[kept]
+	for _, page := range pages[kept:] {
+		for uint64(len(m.order)) < (page-m.first)*pageSize {
+			m.order = append(m.order, 0)
+		}
+		for mark := range slices.Chunk(marks[page], 8) {
+			known := binary.LittleEndian.Uint64(mark)
+			m.order, m.seen[known] = append(m.order, known), struct{}{}
+		}
 	}
 	return nil
 }
@@ -103,7 +116,7 @@ func (in *Inbox) Receive(ctx context.Context, id message.Lane, b *link.Batch) (f
 		surplus := m.save(p, before)
 		if receipt, err = p.Submit(ctx); err == nil {
 			m.forget(0, surplus*pageSize)
-			m.first += uint64(surplus)
+			m.first, m.stale = m.first+uint64(surplus), nil
 			return receipt.Wait, nil
 		}
 	}
@@ -136,6 +149,9 @@ func (m *memory) save(p *ingress.Publisher, before int) (surplus int) {
 			value = binary.LittleEndian.AppendUint64(value, known)
 		}
 		p.Put(m.key(m.first+uint64(page)), value)
+	}
+	for _, page := range m.stale {
+		p.Delete(m.key(page))
 	}
 	for ; pages-surplus > pagesKept; surplus++ {
 		p.Delete(m.key(m.first + uint64(surplus)))
