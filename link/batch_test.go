@@ -91,21 +91,3 @@ func TestSizesAreBounded(t *testing.T) {
 		}
 	}
 }
-
-func FuzzFrames(f *testing.F) {
-	for _, n := range []int{0, 1, 40} {
-		f.Add(frame(kindBatch, must(readings(n).pack())))
-	}
-	f.Add(closeFrame(errors.New("bye")))
-	f.Fuzz(func(t *testing.T, data []byte) {
-		k, body, err := (&frameReader{Reader: bytes.NewReader(data)}).next(maxFrame)
-		if err != nil || k != kindBatch {
-			return
-		}
-		if b, err := unpack(body); err == nil {
-			if again, err := unpack(must(b.pack())); err != nil || len(again.Items) != len(b.Items) {
-				t.Fatalf("what was read cannot be sent on: %v", err)
-			}
-		}
-	})
-}

@@ -126,7 +126,11 @@ func (s *stream) handle(k kind, body []byte) error {
 	case kindBatch:
 		return s.receive(body)
 	case kindStored:
-		return s.confirm(f.Uvarint())
+		count := f.Uvarint()
+		if f.Short {
+			return violation("a stored frame is malformed")
+		}
+		return s.confirm(count)
 	case kindDelivered:
 		lane := f.Uvarint()
 		cursor, err := message.ParseCursor(f.Rest)
@@ -139,7 +143,11 @@ func (s *stream) handle(k kind, body []byte) error {
 		close(about.redelivered)
 		about.delivered, about.redelivered = cursor, make(chan struct{})
 	case kindPing:
-		s.conn.reported.Store(&Report{int64(f.Uint64()), time.Duration(f.Uint64())})
+		report := &Report{int64(f.Uint64()), time.Duration(f.Uint64())}
+		if f.Short {
+			return violation("a ping is malformed")
+		}
+		s.conn.reported.Store(report)
 		s.post(slotPong, frame(kindPong, nil))
 	case kindPong:
 	default:
