@@ -58,18 +58,22 @@ func (p *Peer) Dial(ctx context.Context, socket string, limit int) (*Conn, error
 	if err != nil {
 		return nil, err
 	}
+	c, err := p.open(ctx, raw, socket, limit)
+	if err != nil {
+		_ = raw.Close()
+		return nil, fmt.Errorf("%s: %w", p.Address, err)
+	}
+	return c, nil
+}
+
+func (p *Peer) open(ctx context.Context, raw net.Conn, socket string, limit int) (*Conn, error) {
 	mechanism, login := "NULL", (*Conn).null
 	if p.Curve != nil {
 		mechanism, login = "CURVE", p.Curve.handshake
 	} else if p.Username != "" {
 		mechanism, login = "PLAIN", p.plain
 	}
-	c, err := handshake(ctx, raw, socket, limit, mechanism, false, login)
-	if err != nil {
-		_ = raw.Close()
-		return nil, fmt.Errorf("%s: %w", p.Address, err)
-	}
-	return c, nil
+	return handshake(ctx, raw, socket, limit, mechanism, false, login)
 }
 
 // Accept is Dial for a connection that came in. The peer chooses NULL or PLAIN, and
