@@ -207,19 +207,30 @@ func (s socket) add(p *ingress.Publisher, frames [][]byte) int {
 		s.door.Refused(err)
 		return 0
 	}
-	return len(m.Payload) + len(m.Topic)
+	size := len(m.Payload) + len(m.Topic)
+	if len(frames) == 3 {
+		size += len(frames[1])
+	}
+	return size
 }
 
 func readHeaders(frame []byte, m *message.Message) error {
-	object := gjson.ParseBytes(frame)
-	if len(frame) > maxHeaderBytes || !utf8.Valid(frame) || !gjson.ValidBytes(frame) || !object.IsObject() {
+	var object gjson.Result
+	if len(frame) <= maxHeaderBytes && utf8.Valid(frame) && gjson.ValidBytes(frame) {
+		object = gjson.ParseBytes(frame)
+	}
+	if !object.IsObject() {
 		return fmt.Errorf("the second of three frames must be a JSON object of headers, of at most %d bytes", maxHeaderBytes)
 	}
 	for name, value := range object.ForEach {
+		text := value.Raw // a number stays as it was written: spelled out, 1e308 has 309 digits
+		if value.Type != gjson.Number {
+			text = value.String()
+		}
 		if name.Str == message.HeaderKey {
-			m.Recall(name.Str, value.String())
+			m.Recall(name.Str, text)
 		} else {
-			m.AddHeader(name.Str, value.String())
+			m.AddHeader(name.Str, text)
 		}
 	}
 	if m.ReplyTo != "" {

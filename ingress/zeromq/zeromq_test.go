@@ -1,11 +1,15 @@
 package zeromq
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"net"
 	"slices"
+	"strings"
 	"testing"
 	"time"
+	"unicode/utf8"
 
 	"sluice/broker"
 	"sluice/buffer"
@@ -45,4 +49,49 @@ func TestAPingIsAnsweredOnlyOnceAllBeforeItIsOnDisk(t *testing.T) {
 	if stored := site.DrainPayloads(); answer.Command != zmtp.Pong || !slices.Equal(stored, []string{"x"}) {
 		t.Errorf("after a %q, the disk has %q", answer.Command, stored)
 	}
+}
+
+// The frames are given as one text, with a NUL between each two.
+func FuzzMessage(f *testing.F) {
+	for _, headers := range []string{
+		`{"content-type":"text/plain","Reply-To":"a/b","correlation-id":"7","sluice-key":"base64:AP8=","\u00e9":"\ud800"}`,
+		`{"sluice-site":"elsewhere","sluice-via":"a,b","Sluice-Id":"1"}`, `{"reply-to":"a/#"}`, `["a"]`, "{\"a\":\"\xff\"}",
+		`{"n":1e308,"v":1.10,"t":true,"z":null,"o":{"a":[1]}}`, `{"long":"` + strings.Repeat("x", 300) + `"}`,
+	} {
+		f.Add([]byte("up/a\x00" + headers + "\x00payload"))
+	}
+	for _, frames := range []string{"payload", "up/a\x00payload", "up/+\x00payload", "up/a\x00{}\x00payload\x00more"} {
+		f.Add([]byte(frames))
+	}
+	s := socket{cfg: Config{Topic: "up/default"}, door: ingresstest.New(f, buffer.Config{MaxSize: buffer.MinSize}, broker.Config{}).Door}
+	f.Fuzz(func(t *testing.T, text []byte) {
+		frames, p := bytes.Split(text, []byte{0}), s.door.Publisher("")
+		defer p.Discard()
+		size := s.add(p, frames)
+		// Commits are cut by this size, so it bounds memory.
+		p.Stage(func(b *buffer.Batch) {
+			if size == 0 && b.Size() > 0 || b.Size() > size+128 {
+				t.Fatalf("%d bytes are staged, and counted as %d", b.Size(), size)
+			}
+		})
+		if size > 0 && (len(frames) > 3 || len(frames) > 1 && message.CheckTopic(string(frames[0])) != nil) {
+			t.Fatalf("%q was taken", frames)
+		}
+		var m message.Message
+		if size == 0 || len(frames) < 3 {
+			return
+		}
+		if err := readHeaders(frames[1], &m); err != nil || !json.Valid(frames[1]) || bytes.TrimSpace(frames[1])[0] != '{' {
+			t.Fatalf("%q was taken for headers: %v", frames[1], err)
+		}
+		if !m.ID.IsZero() || m.Site != "" || m.Via != nil || m.ReplyTo != "" && message.CheckTopic(m.ReplyTo) != nil {
+			t.Fatalf("the sender has set a history, or a reply address that is no topic: %+v", m)
+		}
+		room := len(frames[1]) - len(m.Key)
+		for name, value := range m.AllHeaders() {
+			if room -= len(name) + len(value); room < 0 || !utf8.ValidString(name) || !utf8.ValidString(value) {
+				t.Fatalf("the header %q is %q, which is not UTF-8, or more than was sent", name, value)
+			}
+		}
+	})
 }
