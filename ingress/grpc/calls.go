@@ -22,14 +22,15 @@ const (
 )
 
 // stage adds a request's messages. After an error, those that it has added must be discarded.
-func (s *Server) stage(ctx context.Context, p *ingress.Publisher, req *wire.PublishRequest) (*wire.PublishResponse, error) {
-	if len(req.Messages) > maxMessages {
-		return nil, status.Errorf(codes.InvalidArgument, "a request has at most %d messages; send several", maxMessages)
-	}
+func (s *Server) stage(ctx context.Context, p *ingress.Publisher, req *request) (*wire.PublishResponse, error) {
 	var m message.Message
 	trace := traceOf(ctx)
-	for i, published := range req.Messages {
-		err := published.Published(&m)
+	for published := range req.messages {
+		i := req.response.Stored
+		if req.response.Stored++; i == maxMessages {
+			return nil, status.Errorf(codes.InvalidArgument, "a request has at most %d messages; send several", maxMessages)
+		}
+		err := wire.ReadPublished(published, &m)
 		if err == nil {
 			m.Inherit(trace)
 			err = p.Add(&m)
@@ -43,7 +44,7 @@ func (s *Server) stage(ctx context.Context, p *ingress.Publisher, req *wire.Publ
 		s.door.Refused(err)
 		return nil, status.Error(codes.ResourceExhausted, err.Error())
 	}
-	return &wire.PublishResponse{Stored: uint32(len(req.Messages)), Tag: req.Tag}, nil
+	return req.response, nil
 }
 
 // traceOf returns the trace context in a call's metadata.
@@ -90,7 +91,7 @@ func (s *Server) publish(_ any, stream grpc.ServerStream) error {
 func (s *Server) submit(ctx context.Context, p *ingress.Publisher, req *request, store func(context.Context) (ingress.Receipt, error)) (ack owed, err error) {
 	defer req.memory.Release()
 	defer p.Discard()
-	if ack.response, err = s.stage(ctx, p, &req.PublishRequest); err == nil {
+	if ack.response, err = s.stage(ctx, p, req); err == nil {
 		ack.receipt, err = store(ctx)
 	}
 	return ack, err

@@ -7,13 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/encoding"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/proto"
 
 	"sluice/ingress"
 	wire "sluice/wire/grpc"
@@ -30,8 +30,9 @@ type transportStream interface {
 
 // A request holds its part of the budget until whoever takes it has submitted it.
 type request struct {
-	wire.PublishRequest
-	memory ingress.Reservation
+	messages iter.Seq[[]byte]
+	response *wire.PublishResponse
+	memory   ingress.Reservation
 }
 
 // receive gives a call's requests, and closes the channel after the last. Only the
@@ -57,7 +58,8 @@ func (s *Server) receive(ctx context.Context, fail context.CancelCauseFunc) <-ch
 			reserve := func(size int64) error { return s.door.Reserve(ctx, &req.memory, size, fail) }
 			data, err := s.readBody(stream, header[0] != 0, int64(binary.BigEndian.Uint32(header[1:])), reserve)
 			if err == nil {
-				err = s.malformed(proto.Unmarshal(data, &req.PublishRequest))
+				req.response, req.messages, err = wire.ReadRequest(data)
+				err = s.malformed(err)
 			}
 			if err != nil {
 				fail(err)
@@ -107,6 +109,9 @@ func (s *Server) expand(method string, data []byte, reserve func(int64) error) (
 	from, err := compressor.Decompress(bytes.NewReader(data))
 	if err != nil {
 		return nil, s.malformed(err)
+	}
+	if pooled, ok := from.(io.Closer); ok {
+		defer pooled.Close()
 	}
 	var out bytes.Buffer
 	for _, limit := range [...]int64{min(ingress.SmallPacket, s.maxRequest), s.maxRequest} {

@@ -11,6 +11,8 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -21,6 +23,12 @@ import (
 const (
 	maxHeaders     = 128
 	maxHeaderBytes = 1<<16 - 1
+)
+
+// Numbers of fields in sluice.proto.
+const (
+	messagesField = 1 // of a PublishRequest
+	headersField  = 4 // of a Message
 )
 
 // NewMessage points into m. A ttl of zero is for ever.
@@ -58,14 +66,50 @@ func text(s string) string {
 	return message.CorrelationText(s)
 }
 
-// Published replaces m with what a publisher may set of x. m points into x.
-func (x *Message) Published(m *message.Message) error {
+// ReadRequest checks a PublishRequest's outline. It returns the response, with only the
+// tag set, and the messages, still encoded: decoded all at once, small ones would
+// take a hundred times their size.
+func ReadRequest(data []byte) (*PublishResponse, iter.Seq[[]byte], error) {
+	response := new(PublishResponse) // has the tag under the same number, and passes over the messages
+	err := proto.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(data, response)
+	response.Stored = 0
+	return response, repeated(data, messagesField), err
+}
+
+// repeated yields the values of a repeated field of messages, up to any fault in data.
+func repeated(data []byte, field protowire.Number) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		for rest := data; len(rest) > 0; {
+			number, kind, size := protowire.ConsumeField(rest)
+			if size < 0 {
+				return
+			}
+			if number == field && kind == protowire.BytesType {
+				_, _, tag := protowire.ConsumeTag(rest)
+				if value, _ := protowire.ConsumeBytes(rest[tag:]); !yield(value) {
+					return
+				}
+			}
+			rest = rest[size:]
+		}
+	}
+}
+
+// ReadPublished replaces m with what a publisher may set of an encoded Message.
+func ReadPublished(data []byte, m *message.Message) error {
+	headers := 0
+	for range repeated(data, headersField) { // counted first, as each takes memory to decode
+		if headers++; headers > maxHeaders {
+			return fmt.Errorf("it has more than %d headers", maxHeaders)
+		}
+	}
+	var x Message
+	if err := proto.Unmarshal(data, &x); err != nil {
+		return fmt.Errorf("it is not a Message: %w", err)
+	}
 	*m = message.Message{
 		Topic: x.Topic, Payload: x.Payload, Key: x.Key, Headers: m.Headers[:0], ContentType: x.ContentType, ReplyTo: x.ReplyTo,
 		Correlation: string(x.CorrelationId), Retain: x.Retain, Tombstone: x.Tombstone, TTL: x.Expire.AsDuration(), QoS: 1,
-	}
-	if len(x.Headers) > maxHeaders {
-		return fmt.Errorf("it has more than %d headers", maxHeaders)
 	}
 	size := len(x.ContentType) + len(x.CorrelationId) + len(x.Key)
 	for _, h := range x.Headers {
