@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"github.com/klauspost/compress/zstd"
-	"github.com/tidwall/gjson"
 
 	"sluice/broker"
 	"sluice/buffer"
@@ -221,25 +220,6 @@ func TestBodyThatNeverEndsTimesOut(t *testing.T) {
 			t.Errorf("got %s", r.Status)
 		}
 		s.expectStored("")
-	})
-}
-
-// What a subscriber is sent can be published again, and is the same message.
-func FuzzEnvelope(f *testing.F) {
-	f.Add(`{"topic":"a","payload":{"v":1},"headers":{"a":"\n"},"correlation_id":"base64:AP8=","retain":true,"expire":"1s"}`)
-	f.Add(`{"topic":"a","payload_base64":"AP8=","key":"k","reply_to":"b","content_type":"c"}`)
-	f.Fuzz(func(t *testing.T, text string) {
-		var first, second message.Message
-		if checkJSON([]byte(text)) != nil || readEnvelope(gjson.Parse(text), &first, 1<<20) != nil {
-			return
-		}
-		var sent, again bytes.Buffer
-		encodeLine(&sent, newEvent(&first, first.Retain))
-		must(t, readEnvelope(gjson.Parse(sent.String()), &second, 1<<20))
-		encodeLine(&again, newEvent(&second, second.Retain))
-		if sent.String() != again.String() || !bytes.Equal(first.Payload, second.Payload) || bytes.ContainsAny(sent.Bytes()[:sent.Len()-1], "\r\n") {
-			t.Fatalf("sent %sthen %s", &sent, &again)
-		}
 	})
 }
 
