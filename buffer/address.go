@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 // An Address is a consumer, and the route by which a record goes to it.

@@ -3,7 +3,7 @@ package buffer
 import (
 	"time"
 
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 const ballastFile = "ballast"

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 // A Batch is writes that become durable together or not at all. Its methods copy

@@ -30,7 +30,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 // The errors of Submit and TrySubmit, besides a failed disk's.

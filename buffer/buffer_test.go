@@ -15,7 +15,7 @@ import (
 
 	"sluice/buffer"
 	"sluice/buffer/simdisk"
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 func TestManyWritersOnTheRealDisk(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 // In an encrypted segment the header and the frames' heads are as ever, so tears

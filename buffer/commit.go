@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 const (

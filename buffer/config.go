@@ -5,8 +5,8 @@ import (
 	"strings"
 	"time"
 
-	"sluice/config"
-	"sluice/message"
+	"sluice/internal/config"
+	"sluice/internal/message"
 )
 
 // Config is the `buffer` section.

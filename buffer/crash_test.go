@@ -12,7 +12,7 @@ import (
 
 	"sluice/buffer"
 	"sluice/buffer/simdisk"
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 // A model is all that a buffer should hold.

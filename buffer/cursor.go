@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 // A Position is a place between two records of a lane, as one consumer sees it.

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"sync"
 
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 const (

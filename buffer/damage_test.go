@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"sluice/buffer"
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 // spoil flips a bit in the stored text, in whichever of a log's segments holds it.

@@ -11,8 +11,8 @@ import (
 
 	"sluice/buffer"
 	"sluice/buffer/simdisk"
-	"sluice/config"
-	"sluice/message"
+	"sluice/internal/config"
+	"sluice/internal/message"
 )
 
 var keyA, keyB = config.Secret(strings.Repeat("a1", 32)), config.Secret(strings.Repeat("B", 43) + "=")

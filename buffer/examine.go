@@ -8,8 +8,8 @@ import (
 	"slices"
 	"time"
 
-	"sluice/checkup"
-	"sluice/config"
+	"sluice/internal/config"
+	"sluice/internal/diagnosis"
 )
 
 const (
@@ -20,7 +20,7 @@ const (
 
 // Examine checks the disk that a buffer in dir is on, or would be. It writes only a file
 // that has no name, so it is safe beside a gateway and as another user.
-func (c *Config) Examine(dir string, r *checkup.Report) {
+func (c *Config) Examine(dir string, r *diagnosis.Report) {
 	var used int64
 	sizes, _ := disk{}.List(dir) // none before the first start
 	for _, size := range sizes {
@@ -34,7 +34,7 @@ func (c *Config) Examine(dir string, r *checkup.Report) {
 	if whole, err := filepath.Abs(dir); err == nil {
 		dir = whole
 	}
-	if checkup.InMemory(dir) {
+	if diagnosis.InMemory(dir) {
 		r.Warnf("%s is in memory, so a power cut loses what was acknowledged; set `data` to a folder on a disk", dir)
 	}
 	switch free, err := (disk{}).Free(dir); {

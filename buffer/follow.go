@@ -8,7 +8,7 @@ import (
 	"os"
 	"time"
 
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 const followPoll = 50 * time.Millisecond

@@ -12,7 +12,7 @@ import (
 	"slices"
 	"strings"
 
-	"sluice/config"
+	"sluice/internal/config"
 )
 
 const keySize = 32

@@ -7,7 +7,7 @@ import (
 	"os"
 	"sort"
 
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 // A Record says where a message was in its lane, and why.

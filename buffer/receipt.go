@@ -5,7 +5,7 @@ import (
 	"slices"
 	"sync"
 
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 // A commit is the batches that share one sync. err and ends are set before done

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 // archiveConsumer never reads, and so keeps an archive's records until they are dropped.

@@ -6,7 +6,7 @@ import (
 	"math/rand/v2"
 	"os"
 
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 // A tail is how a log's last segment ends.

@@ -11,7 +11,7 @@ import (
 
 	"sluice/buffer"
 	"sluice/buffer/simdisk"
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 const dir = "/data"

@@ -12,7 +12,7 @@ import (
 	"slices"
 	"strings"
 
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 // A segment file is named LOG-COMMIT-SEQUENCE-SALT.seg, for the commit that made

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"sluice/buffer"
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 // How FuzzSegment's bytes get into a segment.

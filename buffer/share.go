@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 // A Share bounds the part of the lanes that some batches may take. A record counts

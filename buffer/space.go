@@ -3,7 +3,7 @@ package buffer
 import (
 	"slices"
 
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 func (b *Buffer) bytesOnDisk() (total int64) {

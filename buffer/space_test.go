@@ -9,7 +9,7 @@ import (
 
 	"sluice/buffer"
 	"sluice/buffer/simdisk"
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 // fill sends to a lane until it pushes back, and returns what was taken.

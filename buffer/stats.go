@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 // Stats is a snapshot of a buffer, for status and metrics. Counters start at zero

@@ -10,7 +10,7 @@ import (
 
 	"github.com/tidwall/btree"
 
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 // An op is the body of a frame in the store's log: a kind, and then

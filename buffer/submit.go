@@ -3,7 +3,7 @@ package buffer
 import (
 	"context"
 
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 // Submit adds the batch to the next commit, behind all submitted before it, and

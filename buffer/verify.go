@@ -3,7 +3,7 @@ package buffer
 import (
 	"fmt"
 
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 // A Report is what Verify found.

@@ -7,7 +7,7 @@ import (
 	"maps"
 
 	"sluice/buffer"
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 // A cursor cannot have holes, so an item that cannot be sent is set aside before

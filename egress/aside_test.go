@@ -11,7 +11,7 @@ import (
 	"sluice/buffer"
 	"sluice/buffer/simdisk"
 	"sluice/egress"
-	"sluice/message"
+	"sluice/internal/message"
 	"sluice/routing"
 )
 

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"sluice/buffer"
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 // A flight is a stretch of the lane whose items, if it had any, have been sent.

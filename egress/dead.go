@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"sluice/buffer"
-	"sluice/message"
+	"sluice/internal/message"
 	"sluice/routing"
 )
 

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 // FuzzWhatIsSetAside reads the same bytes as a letter and as the marks of what is set

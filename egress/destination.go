@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 // A Destination is an adapter for one kind of receiver. It translates messages

@@ -9,7 +9,7 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 // The headers by which a publisher asks for what some brokers offer.

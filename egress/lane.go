@@ -8,9 +8,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"sluice/backoff"
 	"sluice/buffer"
-	"sluice/message"
+	"sluice/internal/backoff"
+	"sluice/internal/message"
 )
 
 const (

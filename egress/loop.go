@@ -22,7 +22,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"sluice/buffer"
-	"sluice/message"
+	"sluice/internal/message"
 	"sluice/routing"
 )
 

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"sluice/buffer/simdisk"
-	"sluice/message"
+	"sluice/internal/message"
 	"sluice/routing"
 )
 

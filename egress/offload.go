@@ -6,7 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 // PointerType is the content type of a message whose payload was offloaded.

@@ -3,7 +3,7 @@ package egress
 import (
 	"time"
 
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 // Oldest returns how long the oldest message that is still to be delivered has waited at

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"sluice/buffer"
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 const (

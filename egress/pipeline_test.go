@@ -9,7 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 // parcelBatch makes an item of each topic. One named "big" has a large payload.

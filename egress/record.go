@@ -9,7 +9,7 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 const inBase64 = "base64"

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"sluice/egress"
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 func FuzzRecordComesBackAsItWent(f *testing.F) {

@@ -13,9 +13,9 @@ import (
 
 	"sluice/buffer"
 	"sluice/buffer/simdisk"
-	"sluice/config"
 	"sluice/egress"
-	"sluice/message"
+	"sluice/internal/config"
+	"sluice/internal/message"
 	"sluice/routing"
 )
 

@@ -6,10 +6,10 @@ import (
 	"path/filepath"
 	"slices"
 
-	"sluice/access"
-	"sluice/broker"
-	"sluice/config"
 	"sluice/ingress"
+	"sluice/internal/access"
+	"sluice/internal/broker"
+	"sluice/internal/config"
 )
 
 // endpoint returns the settings that a section has as a listener, or nil.

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"sluice/config"
 	"sluice/egress"
+	"sluice/internal/config"
 )
 
 // An Archive is an egress's bucket, apart from its delivery.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"sluice/config"
+	"sluice/internal/config"
 	"sluice/routing"
 )
 

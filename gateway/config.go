@@ -10,13 +10,13 @@ import (
 	"slices"
 	"strings"
 
-	"sluice/access"
-	"sluice/broker"
 	"sluice/buffer"
-	"sluice/config"
 	"sluice/egress/subscribers"
 	"sluice/gateway/admin"
 	"sluice/ingress"
+	"sluice/internal/access"
+	"sluice/internal/broker"
+	"sluice/internal/config"
 	"sluice/routing"
 )
 

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"sluice/config"
+	"sluice/internal/config"
 )
 
 func write(t *testing.T, name, text string) {

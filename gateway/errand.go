@@ -11,11 +11,11 @@ import (
 	"time"
 
 	"sluice/buffer"
-	"sluice/config"
 	"sluice/egress"
-	"sluice/message"
+	"sluice/internal/config"
+	"sluice/internal/message"
+	mqttwire "sluice/internal/wire/mqtt"
 	"sluice/routing"
-	mqttwire "sluice/wire/mqtt"
 )
 
 const (

@@ -13,20 +13,20 @@ import (
 	"syscall"
 	"time"
 
-	"sluice/checkup"
 	"sluice/gateway/admin"
 	"sluice/ingress/mqtt"
-	"sluice/link"
+	"sluice/internal/diagnosis"
+	"sluice/internal/link"
 )
 
 // Examine checks the machine, and all that the config names, without disturbing a gateway
 // that is running on it. No peer gets longer than patience to answer.
-func (c *Config) Examine(ctx context.Context, patience time.Duration) (findings []checkup.Finding) {
+func (c *Config) Examine(ctx context.Context, patience time.Duration) (findings []diagnosis.Finding) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	var reports []*checkup.Report
-	about := func(subject string) *checkup.Report {
-		reports = append(reports, &checkup.Report{Subject: subject})
+	var reports []*diagnosis.Report
+	about := func(subject string) *diagnosis.Report {
+		reports = append(reports, &diagnosis.Report{Subject: subject})
 		return reports[len(reports)-1]
 	}
 	for _, warning := range c.Warnings {
@@ -36,8 +36,8 @@ func (c *Config) Examine(ctx context.Context, patience time.Duration) (findings 
 	var examining sync.WaitGroup
 	data := about("data")
 	examining.Go(func() { c.Buffer.Examine(c.bufferDir(), data) })
-	checkup.Clock(about("clock"), time.Now())
-	checkup.Descriptors(about("open files"))
+	diagnosis.Clock(about("clock"), time.Now())
+	diagnosis.Descriptors(about("open files"))
 
 	r := about("admin")
 	examinePort(r, c.Admin.Listen, []string{"tcp"}, running)
@@ -57,7 +57,7 @@ func (c *Config) Examine(ctx context.Context, patience time.Duration) (findings 
 			examinePort(r, listen, s.networks(), running)
 		}
 		s.files().Examine(r)
-		if examiner, ok := s.settings.(checkup.Examiner); ok {
+		if examiner, ok := s.settings.(diagnosis.Examiner); ok {
 			examining.Go(func() { examiner.Examine(ctx, r) })
 		}
 	}
@@ -70,7 +70,7 @@ func (c *Config) Examine(ctx context.Context, patience time.Duration) (findings 
 
 // findRunning returns the status of this data folder's gateway, or an empty one. It is
 // unsure if there may be a gateway that cannot be asked, which must then be spared too.
-func (c *Config) findRunning(ctx context.Context, r *checkup.Report) (status *admin.Status, unsure bool) {
+func (c *Config) findRunning(ctx context.Context, r *diagnosis.Report) (status *admin.Status, unsure bool) {
 	_, unread := os.ReadFile(c.adminFile())
 	if errors.Is(unread, fs.ErrNotExist) || errors.Is(unread, syscall.ENOTDIR) {
 		r.Passf("none is running on %s", c.Data)
@@ -98,7 +98,7 @@ func (c *Config) findRunning(ctx context.Context, r *checkup.Report) (status *ad
 	return status, false
 }
 
-func examinePort(r *checkup.Report, address string, networks []string, running *admin.Status) {
+func examinePort(r *diagnosis.Report, address string, networks []string, running *admin.Status) {
 	held := port(running.Admin) == port(address)
 	for _, in := range running.Ingress {
 		held = held || port(in.Listen) == port(address)

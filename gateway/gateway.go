@@ -18,12 +18,12 @@ import (
 	"sync/atomic"
 	"time"
 
-	"sluice/broker"
 	"sluice/buffer"
 	"sluice/egress"
 	"sluice/gateway/admin"
 	"sluice/ingress"
-	"sluice/message"
+	"sluice/internal/broker"
+	"sluice/internal/message"
 	"sluice/tls"
 )
 

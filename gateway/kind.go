@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"sluice/config"
+	"sluice/internal/config"
 )
 
 // A kind is one value of `type`: its settings, and how to make a part of them.

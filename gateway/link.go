@@ -1,10 +1,10 @@
 package gateway
 
 import (
-	"sluice/config"
 	linkout "sluice/egress/link"
 	linkin "sluice/ingress/link"
-	"sluice/link"
+	"sluice/internal/config"
+	"sluice/internal/link"
 )
 
 // hubConfig is an ingress of type link, which is also the destination of commands.

@@ -5,7 +5,7 @@ import (
 	"log/slog"
 	"strings"
 
-	"sluice/config"
+	"sluice/internal/config"
 )
 
 // LogConfig says what is logged, and how.

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"sluice/message"
+	"sluice/internal/message"
 	"sluice/tests/harness"
 )
 

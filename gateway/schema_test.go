@@ -15,7 +15,7 @@ import (
 	"github.com/goccy/go-yaml"
 	"github.com/santhosh-tekuri/jsonschema/v6"
 
-	"sluice/config/schema"
+	"sluice/internal/config/schema"
 )
 
 var update = flag.Bool("update", false, "write schema.json again")

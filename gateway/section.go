@@ -7,8 +7,8 @@ import (
 	"reflect"
 	"slices"
 
-	"sluice/config"
 	"sluice/egress/subscribers"
+	"sluice/internal/config"
 	"sluice/routing"
 	"sluice/tls"
 )

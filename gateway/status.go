@@ -6,7 +6,7 @@ import (
 	"sluice/buffer"
 	"sluice/egress/log"
 	"sluice/gateway/admin"
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 // Status returns a snapshot of every part.

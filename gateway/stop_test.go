@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"sluice/message"
-	"sluice/wire/mqtt"
+	"sluice/internal/message"
+	"sluice/internal/wire/mqtt"
 )
 
 func TestStopSendsTheAcksThatWaitForTheSyncInterval(t *testing.T) {

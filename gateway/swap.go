@@ -9,7 +9,7 @@ import (
 	"sluice/buffer"
 	"sluice/egress"
 	"sluice/gateway/admin"
-	"sluice/message"
+	"sluice/internal/message"
 	"sluice/routing"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"sluice/buffer"
 	"sluice/gateway/admin"
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 const (

@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"sluice/config"
 	webhook "sluice/egress/http"
 	tokafka "sluice/egress/kafka"
 	"sluice/egress/log"
@@ -18,7 +17,8 @@ import (
 	"sluice/ingress/stomp"
 	"sluice/ingress/syslog"
 	"sluice/ingress/zeromq"
-	mqttwire "sluice/wire/mqtt"
+	"sluice/internal/config"
+	mqttwire "sluice/internal/wire/mqtt"
 )
 
 // ingressTypes and egressTypes are every value of `type`. An adapter joins Sluice

@@ -5,10 +5,10 @@ package gateway
 import (
 	"strings"
 
-	"sluice/config"
 	togrpc "sluice/egress/grpc"
 	"sluice/egress/s3"
 	"sluice/ingress/grpc"
+	"sluice/internal/config"
 )
 
 // The build tag `small` leaves these out too.

@@ -4,7 +4,7 @@ import (
 	"net"
 	"testing"
 
-	"sluice/wire/socket"
+	"sluice/internal/wire/socket"
 )
 
 // Otherwise each idle connection would hold a buffer, and need a writer of its own.

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 
 	"sluice/buffer"
-	"sluice/message"
+	"sluice/internal/message"
 	"sluice/routing"
 )
 

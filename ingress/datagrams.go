@@ -9,7 +9,7 @@ import (
 	"os"
 	"time"
 
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 // Datagrams is a collector's UDP port. UDP cannot push back, so what the kernel or

@@ -10,8 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"sluice/access"
-	"sluice/config"
+	"sluice/internal/access"
+	"sluice/internal/config"
 	"sluice/tls"
 )
 

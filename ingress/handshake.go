@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"sluice/access"
+	"sluice/internal/access"
 )
 
 // handshakes is the process's, as the processors are.

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"sluice/access"
+	"sluice/internal/access"
 )
 
 // Credentials are all that a client says of itself. Login borrows them.

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"sluice/config"
+	"sluice/internal/config"
 )
 
 // Limits is the `limits` key.

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"sluice/access"
-	"sluice/message"
+	"sluice/internal/access"
+	"sluice/internal/message"
 )
 
 // The kinds of refusal by the gate. An error that is one of them has been counted,

@@ -10,11 +10,11 @@ import (
 	"testing/synctest"
 	"time"
 
-	"sluice/access"
 	"sluice/buffer"
-	"sluice/config"
 	"sluice/ingress"
-	"sluice/message"
+	"sluice/internal/access"
+	"sluice/internal/config"
+	"sluice/internal/message"
 	"sluice/routing"
 )
 

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"sluice/config"
 	"sluice/ingress"
+	"sluice/internal/config"
 )
 
 func TestOnlyNamedLoadBalancersGiveAClientsAddress(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"sluice/buffer"
-	"sluice/message"
+	"sluice/internal/message"
 	"sluice/routing"
 )
 

@@ -10,9 +10,9 @@ import (
 
 	"sluice/buffer"
 	"sluice/buffer/simdisk"
-	"sluice/config"
 	"sluice/ingress"
-	"sluice/message"
+	"sluice/internal/config"
+	"sluice/internal/message"
 	"sluice/routing"
 )
 

@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"syscall"
 
-	"sluice/wire/socket"
+	"sluice/internal/wire/socket"
 )
 
 // Replies writes a connection's acknowledgements: each only once its receipt is

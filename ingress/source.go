@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"sluice/message"
+	"sluice/internal/message"
 	"sluice/routing"
 )
 

@@ -1,7 +1,7 @@
 package ingress
 
 import (
-	"sluice/message"
+	"sluice/internal/message"
 	"sluice/routing"
 )
 

@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 // What a tap can cost is bounded by these.

@@ -13,10 +13,10 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"sluice/access"
 	"sluice/buffer"
-	"sluice/config"
-	"sluice/message"
+	"sluice/internal/access"
+	"sluice/internal/config"
+	"sluice/internal/message"
 )
 
 // TenantConfig is one entry under `tenants`. A quota is for all of the tenant's

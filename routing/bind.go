@@ -10,7 +10,7 @@ import (
 	"github.com/expr-lang/expr/ast"
 	"github.com/expr-lang/expr/builtin"
 
-	"sluice/config"
+	"sluice/internal/config"
 )
 
 // A binder rewrites a parsed condition so that it reads the message through a

@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"sluice/config"
-	"sluice/message"
+	"sluice/internal/config"
+	"sluice/internal/message"
 )
 
 func compile(t testing.TB, routes ...Config) *Table {

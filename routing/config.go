@@ -7,9 +7,9 @@ import (
 	"time"
 	"unicode"
 
-	"sluice/config"
-	"sluice/message"
-	"sluice/seal"
+	"sluice/internal/config"
+	"sluice/internal/message"
+	"sluice/internal/seal"
 )
 
 // Config is one route.

@@ -8,8 +8,8 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"sluice/config"
-	"sluice/message"
+	"sluice/internal/config"
+	"sluice/internal/message"
 )
 
 // errMissing is a field that a message does not have.

@@ -8,7 +8,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 // maxJSONDepth is how deeply a value that a rule reads may nest. What a rule only

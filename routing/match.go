@@ -8,8 +8,8 @@ import (
 	"github.com/expr-lang/expr/ast"
 	"github.com/expr-lang/expr/parser"
 
-	"sluice/config"
-	"sluice/message"
+	"sluice/internal/config"
+	"sluice/internal/message"
 )
 
 // parseMatch turns a route's match into a plain filter and the levels it names.

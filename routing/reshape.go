@@ -10,8 +10,8 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"sluice/config"
-	"sluice/message"
+	"sluice/internal/config"
+	"sluice/internal/message"
 )
 
 // maxResult bounds what one rule makes of one message.

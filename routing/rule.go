@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"sluice/config"
-	"sluice/message"
+	"sluice/internal/config"
+	"sluice/internal/message"
 )
 
 // A Rule is one item of a route's rules. Exactly one of its fields is set.

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"sluice/config"
-	"sluice/message"
+	"sluice/internal/config"
+	"sluice/internal/message"
 )
 
 type oneRoute struct {

@@ -14,8 +14,8 @@ import (
 	"golang.org/x/text/language"
 	words "golang.org/x/text/message"
 
-	"sluice/config"
-	"sluice/message"
+	"sluice/internal/config"
+	"sluice/internal/message"
 )
 
 // maxValidated bounds a payload that is checked against a schema, which decodes all of it.

@@ -10,7 +10,7 @@ import (
 	"github.com/expr-lang/expr/file"
 	"github.com/expr-lang/expr/vm"
 
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 // maxSteps bounds one condition's work on one message. A step is a JSON value

@@ -11,8 +11,8 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"sluice/config"
-	"sluice/message"
+	"sluice/internal/config"
+	"sluice/internal/message"
 )
 
 // Split makes a message of each item of an array.

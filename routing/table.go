@@ -15,8 +15,8 @@ import (
 	"time"
 	"unsafe"
 
-	"sluice/message"
-	"sluice/seal"
+	"sluice/internal/message"
+	"sluice/internal/seal"
 )
 
 // A Table is the compiled routes of one config. It never changes.

@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"sluice/config"
-	"sluice/message"
+	"sluice/internal/config"
+	"sluice/internal/message"
 )
 
 var toCore = []Destination{{Egress: "core"}}

@@ -18,10 +18,10 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"sluice/config"
 	"sluice/egress"
 	"sluice/egress/s3"
-	"sluice/message"
+	"sluice/internal/config"
+	"sluice/internal/message"
 	"sluice/tests/harness"
 )
 

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"sluice/load"
+	"sluice/internal/load"
 	"sluice/tests/harness"
 )
 

@@ -13,7 +13,7 @@ import (
 )
 
 // leaves may be imported by every package.
-var leaves = []string{"backoff", "checkup", "config", "message", "seal", "tls"}
+var leaves = []string{"internal/backoff", "internal/diagnosis", "internal/config", "internal/message", "internal/seal", "tls"}
 
 // rooms says what else each package may import of Sluice. The first pattern that
 // matches a package applies, and a package may always import its parent folder.
@@ -21,39 +21,39 @@ var rooms = []struct {
 	pattern string
 	imports []string
 }{
-	{"cmd/sluice", []string{"*", "*/*"}},
-	{"gateway", []string{"*", "*/*"}},
-	{"gateway/admin", []string{"ingress", "egress", "routing", "routing/*", "broker", "link", "buffer"}},
-	{"gateway/*", []string{"*", "*/*"}},
-	{"ingress", []string{"access", "routing", "buffer", "wire/socket"}},
+	{"cmd/sluice", []string{"*", "*/*", "*/*/*"}},
+	{"gateway", []string{"*", "*/*", "*/*/*"}},
+	{"gateway/admin", []string{"ingress", "egress", "routing", "routing/*", "internal/broker", "internal/link", "buffer"}},
+	{"gateway/*", []string{"*", "*/*", "*/*/*"}},
+	{"ingress", []string{"internal/access", "routing", "buffer", "internal/wire/socket"}},
 	{"egress", []string{"routing", "buffer"}},
-	{"ingress/ingresstest", []string{"routing", "broker", "buffer", "buffer/simdisk"}},
-	{"ingress/kafka", []string{"routing", "wire/*"}},    // its topic is a template
-	{"ingress/rabbitmq", []string{"routing", "wire/*"}}, // its topic is a template
-	{"ingress/snmp", []string{"access"}},                // its auth has only some of the keys
-	{"ingress/*", []string{"broker", "link", "wire/*"}},
-	{"egress/log", []string{"buffer"}},                   // it is a buffer of its own
-	{"egress/link", []string{"link", "buffer"}},          // a hub's queues of commands
-	{"egress/subscribers", []string{"broker", "buffer"}}, // its cursor is in the commit that queues
-	{"egress/*", []string{"broker", "link", "wire/*"}},
+	{"ingress/ingresstest", []string{"routing", "internal/broker", "buffer", "buffer/simdisk"}},
+	{"ingress/kafka", []string{"routing", "internal/wire/*"}},    // its topic is a template
+	{"ingress/rabbitmq", []string{"routing", "internal/wire/*"}}, // its topic is a template
+	{"ingress/snmp", []string{"internal/access"}},                // its auth has only some of the keys
+	{"ingress/*", []string{"internal/broker", "internal/link", "internal/wire/*"}},
+	{"egress/log", []string{"buffer"}},                            // it is a buffer of its own
+	{"egress/link", []string{"internal/link", "buffer"}},          // a hub's queues of commands
+	{"egress/subscribers", []string{"internal/broker", "buffer"}}, // its cursor is in the commit that queues
+	{"egress/*", []string{"internal/broker", "internal/link", "internal/wire/*"}},
 	{"routing", nil},
 	{"routing/rehearsal", []string{"routing/stage"}},
 	{"routing/stage", []string{"buffer"}},
-	{"broker", []string{"buffer"}},
-	{"link", nil},
-	{"load", []string{"wire/*"}},
-	{"access", nil},
+	{"internal/broker", []string{"buffer"}},
+	{"internal/link", nil},
+	{"internal/load", []string{"internal/wire/*"}},
+	{"internal/access", nil},
 	{"buffer", nil},
 	{"buffer/*", nil},
-	{"wire/*", []string{"wire/socket"}},
-	{"seal", nil},
+	{"internal/wire/*", []string{"internal/wire/socket"}},
+	{"internal/seal", nil},
 	{"tls", nil},
 	{"tls/*", nil},
-	{"message", nil},
-	{"config", nil},
-	{"config/schema", nil},
-	{"checkup", nil},
-	{"backoff", nil},
+	{"internal/message", nil},
+	{"internal/config", nil},
+	{"internal/config/schema", nil},
+	{"internal/diagnosis", nil},
+	{"internal/backoff", nil},
 }
 
 func matches(pkg string) func(pattern string) bool {
@@ -102,9 +102,9 @@ func TestPackagesImportOnlyWhatTheirRoomAllows(t *testing.T) {
 
 // confined names the one package that may import each library.
 var confined = map[string]string{
-	"github.com/mochi-mqtt/":   "wire/mqtt",
+	"github.com/mochi-mqtt/":   "internal/wire/mqtt",
 	"github.com/prometheus/":   "gateway/admin",
-	"github.com/goccy/go-yaml": "config",
+	"github.com/goccy/go-yaml": "internal/config",
 	"github.com/spf13/":        "cmd/sluice",
 }
 

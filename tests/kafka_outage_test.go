@@ -12,7 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"sluice/load"
+	"sluice/internal/load"
 	"sluice/tests/harness"
 )
 

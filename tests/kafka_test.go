@@ -14,8 +14,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"sluice/config"
-	"sluice/load"
+	"sluice/internal/config"
+	"sluice/internal/load"
 	"sluice/tests/harness"
 	"sluice/tls/tlstest"
 )

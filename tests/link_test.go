@@ -13,8 +13,8 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"sluice/load"
-	"sluice/message"
+	"sluice/internal/load"
+	"sluice/internal/message"
 	"sluice/tests/harness"
 	"sluice/tls"
 	"sluice/tls/tlstest"

@@ -14,7 +14,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"sluice/load"
+	"sluice/internal/load"
 	"sluice/tests/harness"
 )
 

@@ -14,11 +14,11 @@ import (
 	"github.com/eclipse/paho.golang/paho"
 	paho3 "github.com/eclipse/paho.mqtt.golang"
 
-	"sluice/load"
-	"sluice/message"
+	"sluice/internal/load"
+	"sluice/internal/message"
+	"sluice/internal/wire/mqtt"
 	"sluice/tests/harness"
 	"sluice/tls/tlstest"
-	"sluice/wire/mqtt"
 )
 
 // mqttSite is a gateway with one MQTT listener, which logs telemetry/#.

@@ -18,7 +18,7 @@ import (
 	paho "github.com/eclipse/paho.mqtt.golang"
 	"github.com/tidwall/gjson"
 
-	"sluice/load"
+	"sluice/internal/load"
 	"sluice/tests/harness"
 )
 

@@ -11,7 +11,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"sluice/load"
+	"sluice/internal/load"
 	"sluice/tests/harness"
 	"sluice/tls/tlstest"
 )

@@ -13,7 +13,7 @@ import (
 	"github.com/tidwall/gjson"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"sluice/load"
+	"sluice/internal/load"
 	"sluice/tests/harness"
 	"sluice/tls/tlstest"
 )

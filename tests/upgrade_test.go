@@ -16,11 +16,11 @@ import (
 	"github.com/tidwall/gjson"
 
 	"sluice/buffer"
-	"sluice/config"
-	"sluice/message"
+	"sluice/internal/config"
+	"sluice/internal/message"
+	"sluice/internal/wire/mqtt"
 	"sluice/tests/harness"
 	"sluice/tls/tlstest"
-	"sluice/wire/mqtt"
 )
 
 // Each file in fixtures is a zip of what an earlier version wrote, and is never changed:

@@ -14,7 +14,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"sluice/config"
+	"sluice/internal/config"
 )
 
 // backdate lets a machine whose clock is behind, or is set to local time, accept

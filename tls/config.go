@@ -13,7 +13,7 @@ import (
 	"os"
 	"time"
 
-	"sluice/config"
+	"sluice/internal/config"
 )
 
 // Config names the PEM files of one end of a connection. A nil Config is no TLS.

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"sluice/config"
+	"sluice/internal/config"
 	"sluice/tls"
 	"sluice/tls/tlstest"
 )

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"sluice/config"
+	"sluice/internal/config"
 )
 
 // clock is the process's, as the machine's own clock is.

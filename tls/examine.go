@@ -5,14 +5,14 @@ import (
 	"errors"
 	"time"
 
-	"sluice/checkup"
+	"sluice/internal/diagnosis"
 )
 
 const renewalNotice = 30 // days
 
 // Examine checks the dates and the chain of files that have passed CheckClient, which
 // has matched the key to the certificate.
-func (c *Config) Examine(r *checkup.Report) {
+func (c *Config) Examine(r *diagnosis.Report) {
 	sound := true
 	for _, e := range c.Expiries() {
 		switch date := e.Expires.Format(time.DateOnly); {

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"sync"
 
-	"sluice/config"
+	"sluice/internal/config"
 )
 
 // A renewable is what some files now hold. It compares their content at each

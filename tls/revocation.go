@@ -13,7 +13,7 @@ import (
 	"math/big"
 	"time"
 
-	"sluice/config"
+	"sluice/internal/config"
 )
 
 const crlBlock = "X509 CRL"

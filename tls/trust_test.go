@@ -12,7 +12,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"sluice/config"
+	"sluice/internal/config"
 	"sluice/tls"
 	"sluice/tls/tlstest"
 )

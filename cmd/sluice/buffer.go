@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"sluice/config"
+	"sluice/internal/config"
 )
 
 func bufferCommand() *cobra.Command {

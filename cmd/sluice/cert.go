@@ -13,8 +13,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"sluice/config"
 	"sluice/gateway"
+	"sluice/internal/config"
 	"sluice/tls"
 )
 

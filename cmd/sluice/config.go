@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"sluice/config"
 	"sluice/gateway"
 	"sluice/gateway/admin"
+	"sluice/internal/config"
 	"sluice/tls"
 )
 

@@ -12,9 +12,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/tidwall/gjson"
 
-	"sluice/config"
 	"sluice/egress"
-	"sluice/seal"
+	"sluice/internal/config"
+	"sluice/internal/seal"
 )
 
 const maxDecryptLine = 512 << 20 // holds the largest MQTT payload, sealed

@@ -13,10 +13,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"sluice/config"
 	mqttin "sluice/ingress/mqtt"
+	"sluice/internal/config"
+	"sluice/internal/wire/mqtt"
 	"sluice/tls"
-	"sluice/wire/mqtt"
 )
 
 // brokerFlags are how pub and sub find a broker and log in.

@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"sluice/checkup"
 	"sluice/gateway"
+	"sluice/internal/diagnosis"
 )
 
 func doctorCommand() *cobra.Command {
@@ -41,11 +41,11 @@ user, and with the gateway's environment.`,
 			if stop(); cmd.Context().Err() != nil {
 				return errInterrupted
 			}
-			grades := map[checkup.Grade]int{}
+			grades := map[diagnosis.Grade]int{}
 			for _, f := range findings {
 				grades[f.Grade]++
 			}
-			failures, warnings := count(grades[checkup.Failed], "failure"), count(grades[checkup.Warning], "warning")
+			failures, warnings := count(grades[diagnosis.Failed], "failure"), count(grades[diagnosis.Warning], "warning")
 			if w := cmd.OutOrStdout(); asJSON {
 				err = printJSON(w, findings)
 			} else {
@@ -54,11 +54,11 @@ user, and with the gateway's environment.`,
 					t.row(f.Grade, f.Subject, f.Text)
 				}
 				t.end()
-				fmt.Fprintf(w, "\n%d passed, %s, %s.\n", grades[checkup.Passed], warnings, failures)
+				fmt.Fprintf(w, "\n%d passed, %s, %s.\n", grades[diagnosis.Passed], warnings, failures)
 			}
-			if grades[checkup.Failed] > 0 {
+			if grades[diagnosis.Failed] > 0 {
 				return errors.New("mend what failed, and run this again")
-			} else if strict && grades[checkup.Warning] > 0 {
+			} else if strict && grades[diagnosis.Warning] > 0 {
 				return errors.New("--strict allows no warning")
 			}
 			return err

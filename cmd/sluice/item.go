@@ -11,7 +11,7 @@ import (
 	"unicode/utf8"
 
 	"sluice/egress"
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 // An itemPrinter writes messages a line each. A pipe gets their very bytes, and a

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"sluice/egress"
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 func printItem(t *testing.T, format string, terminal bool, item egress.Item) string {

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"sluice/buffer"
-	"sluice/seal"
+	"sluice/internal/seal"
 )
 
 func keyCommand() *cobra.Command {

@@ -13,7 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"sluice/config"
+	"sluice/internal/config"
 )
 
 func main() {

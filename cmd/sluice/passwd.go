@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"sluice/access"
+	"sluice/internal/access"
 )
 
 func passwdCommand() *cobra.Command {

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"sluice/config"
+	"sluice/internal/config"
 )
 
 const (

@@ -14,7 +14,7 @@ import (
 	"sluice/egress"
 	"sluice/egress/log"
 	"sluice/gateway"
-	"sluice/message"
+	"sluice/internal/message"
 	"sluice/routing"
 )
 

@@ -14,8 +14,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"sluice/buffer"
-	"sluice/config"
 	"sluice/gateway/admin"
+	"sluice/internal/config"
 )
 
 func statusCommand() *cobra.Command {

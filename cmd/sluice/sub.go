@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"sluice/egress"
-	"sluice/message"
-	"sluice/wire/mqtt"
+	"sluice/internal/message"
+	"sluice/internal/wire/mqtt"
 )
 
 func subCommand() *cobra.Command {

@@ -14,10 +14,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"sluice/buffer"
-	"sluice/config"
 	"sluice/egress/log"
 	"sluice/gateway"
-	"sluice/message"
+	"sluice/internal/config"
+	"sluice/internal/message"
 )
 
 func tailCommand() *cobra.Command {

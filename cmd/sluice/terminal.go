@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/term"
 
-	"sluice/config"
+	"sluice/internal/config"
 )
 
 func isTerminal(w io.Writer) bool {

@@ -15,9 +15,9 @@ import (
 
 	"github.com/Azure/go-amqp"
 
-	"sluice/config"
 	"sluice/egress"
-	"sluice/message"
+	"sluice/internal/config"
+	"sluice/internal/message"
 	"sluice/tls"
 )
 

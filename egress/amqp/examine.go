@@ -3,11 +3,11 @@ package amqp
 import (
 	"context"
 
-	"sluice/checkup"
 	"sluice/egress"
+	"sluice/internal/diagnosis"
 )
 
 // Examine logs in.
-func (c *Config) Examine(ctx context.Context, r *checkup.Report) {
+func (c *Config) Examine(ctx context.Context, r *diagnosis.Report) {
 	egress.Reach(ctx, New(*c), r, "the broker takes the login; rights to an address show only when it is sent to")
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/Azure/go-amqp"
 
 	"sluice/egress"
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 const (

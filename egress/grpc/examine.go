@@ -3,11 +3,11 @@ package grpc
 import (
 	"context"
 
-	"sluice/checkup"
 	"sluice/egress"
+	"sluice/internal/diagnosis"
 )
 
 // Examine makes a health check, and no other call.
-func (c *Config) Examine(ctx context.Context, r *checkup.Report) {
+func (c *Config) Examine(ctx context.Context, r *diagnosis.Report) {
 	egress.Reach(ctx, New(*c), r, "the service answers; whether it takes the token shows only when it is sent to")
 }

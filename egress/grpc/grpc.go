@@ -17,11 +17,11 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
-	"sluice/config"
 	"sluice/egress"
-	"sluice/message"
+	"sluice/internal/config"
+	"sluice/internal/message"
+	wire "sluice/internal/wire/grpc"
 	"sluice/tls"
-	wire "sluice/wire/grpc"
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"sluice/egress"
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 func TestOnlyAnAnswerThatBlamesTheMessageRefusesIt(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
-	"sluice/config"
+	"sluice/internal/config"
 	"sluice/tls"
 )
 

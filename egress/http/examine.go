@@ -6,12 +6,12 @@ import (
 	"net/http"
 	"net/url"
 
-	"sluice/checkup"
 	"sluice/egress"
+	"sluice/internal/diagnosis"
 )
 
 // Examine connects and makes no request, since a hook may act on any method.
-func (c *Config) Examine(ctx context.Context, r *checkup.Report) {
+func (c *Config) Examine(ctx context.Context, r *diagnosis.Report) {
 	d, err := New(*c)
 	if !r.OK(err) {
 		return

@@ -19,7 +19,7 @@ import (
 	"time"
 
 	"sluice/egress"
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 const (

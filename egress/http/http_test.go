@@ -11,9 +11,9 @@ import (
 	"testing"
 	"time"
 
-	"sluice/config"
 	"sluice/egress"
-	"sluice/message"
+	"sluice/internal/config"
+	"sluice/internal/message"
 )
 
 func item(headers ...message.Header) egress.Item {

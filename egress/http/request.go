@@ -15,7 +15,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"sluice/egress"
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 const (

@@ -10,8 +10,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"sluice/config"
-	wire "sluice/wire/kafka"
+	"sluice/internal/config"
+	wire "sluice/internal/wire/kafka"
 )
 
 const (

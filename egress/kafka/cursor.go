@@ -14,7 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 // The cursor topic holds, under each lane's transactional id, its message.Cursor.

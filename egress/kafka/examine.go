@@ -10,15 +10,15 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"sluice/checkup"
-	"sluice/message"
-	wire "sluice/wire/kafka"
+	"sluice/internal/diagnosis"
+	"sluice/internal/message"
+	wire "sluice/internal/wire/kafka"
 )
 
 // Examine checks the login, the topics and the rights. Kafka tells the rights to a
 // transactional id only by starting a producer, which fences any other with that id. So it
 // starts one whose id has a word in the place of a buffer's, and begins no transaction.
-func (c *Config) Examine(ctx context.Context, r *checkup.Report) {
+func (c *Config) Examine(ctx context.Context, r *diagnosis.Report) {
 	d := New(*c, Options{Name: r.Name, Site: r.Site, Buffer: "doctor"})
 	s := &session{Destination: d, lane: &d.lanes[message.Normal]}
 	var err error
@@ -46,7 +46,7 @@ func (c *Config) Examine(ctx context.Context, r *checkup.Report) {
 	}
 }
 
-func (s *session) examineTopic(ctx context.Context, r *checkup.Report, name string, create bool, needed ...kmsg.ACLOperation) {
+func (s *session) examineTopic(ctx context.Context, r *diagnosis.Report, name string, create bool, needed ...kmsg.ACLOperation) {
 	switch topic := wire.ExamineTopic(ctx, s.client, r, name, needed...); {
 	case topic == nil:
 	case len(topic.Partitions) > 0:

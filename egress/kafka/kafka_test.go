@@ -8,9 +8,9 @@ import (
 	"testing/synctest"
 	"time"
 
-	"sluice/config"
 	"sluice/egress"
-	"sluice/message"
+	"sluice/internal/config"
+	"sluice/internal/message"
 )
 
 func TestConfigFaults(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"sluice/egress"
-	wire "sluice/wire/kafka"
+	wire "sluice/internal/wire/kafka"
 )
 
 // byKey, as a record's partition, leaves the choice to its key.

@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"sluice/egress"
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 // A commit costs the same whatever it holds, so a backlog wants large transactions.

@@ -15,9 +15,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"sluice/config"
 	"sluice/egress"
-	wire "sluice/wire/kafka"
+	"sluice/internal/config"
+	wire "sluice/internal/wire/kafka"
 )
 
 // reserved are the topics that no message may be written to, whatever its publisher

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"time"
 
-	"sluice/config"
-	"sluice/link"
+	"sluice/internal/config"
+	"sluice/internal/link"
 	"sluice/tls"
 )
 

@@ -6,8 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"sluice/link"
-	"sluice/message"
+	"sluice/internal/link"
+	"sluice/internal/message"
 )
 
 // Serve sends a site its commands, now and as they come, until its link ends.

@@ -4,12 +4,12 @@ import (
 	"context"
 	"sync"
 
-	"sluice/checkup"
-	"sluice/link"
+	"sluice/internal/diagnosis"
+	"sluice/internal/link"
 )
 
 // Examine knocks at each hub.
-func (c *Config) Examine(ctx context.Context, r *checkup.Report) {
+func (c *Config) Examine(ctx context.Context, r *diagnosis.Report) {
 	secure, err := c.TLS.Client()
 	if !r.OK(err) {
 		return

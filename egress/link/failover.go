@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"sluice/link"
-	"sluice/message"
+	"sluice/internal/link"
+	"sluice/internal/message"
 )
 
 const (

@@ -12,10 +12,10 @@ import (
 	"time"
 
 	"sluice/buffer"
-	"sluice/config"
 	"sluice/egress"
-	"sluice/link"
-	"sluice/message"
+	"sluice/internal/config"
+	"sluice/internal/link"
+	"sluice/internal/message"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"sluice/buffer"
 	"sluice/buffer/simdisk"
 	"sluice/egress"
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 func TestOfflineSitesLeaveRoomForOneThatIsConnected(t *testing.T) {

@@ -16,8 +16,8 @@ import (
 	"time"
 
 	"sluice/egress"
-	"sluice/link"
-	"sluice/message"
+	"sluice/internal/link"
+	"sluice/internal/message"
 )
 
 // Options are what an Uplink needs of its site.

@@ -16,9 +16,9 @@ import (
 	"time"
 
 	"sluice/buffer"
-	"sluice/config"
 	"sluice/egress"
-	"sluice/message"
+	"sluice/internal/config"
+	"sluice/internal/message"
 )
 
 // Config is an egress of `type: log`.

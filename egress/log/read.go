@@ -7,7 +7,7 @@ import (
 
 	"sluice/buffer"
 	"sluice/egress"
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 // A Reader replays a log, whether or not a gateway is writing to it. It takes no

@@ -11,8 +11,8 @@ import (
 	"strings"
 
 	"sluice/egress"
-	"sluice/message"
-	wire "sluice/wire/mqtt"
+	"sluice/internal/message"
+	wire "sluice/internal/wire/mqtt"
 )
 
 // A Destination is one broker.

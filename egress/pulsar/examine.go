@@ -3,11 +3,11 @@ package pulsar
 import (
 	"context"
 
-	"sluice/checkup"
 	"sluice/egress"
+	"sluice/internal/diagnosis"
 )
 
 // Examine makes a lookup, and no producer.
-func (c *Config) Examine(ctx context.Context, r *checkup.Report) {
+func (c *Config) Examine(ctx context.Context, r *diagnosis.Report) {
 	egress.Reach(ctx, New(*c, "sluice.doctor"), r, "a broker takes the login; rights to a topic show only when it is sent to")
 }

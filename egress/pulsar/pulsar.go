@@ -17,9 +17,9 @@ import (
 
 	"github.com/apache/pulsar-client-go/pulsar"
 
-	"sluice/config"
 	"sluice/egress"
-	"sluice/message"
+	"sluice/internal/config"
+	"sluice/internal/message"
 	"sluice/tls"
 )
 

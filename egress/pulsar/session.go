@@ -12,7 +12,7 @@ import (
 	"github.com/apache/pulsar-client-go/pulsar"
 
 	"sluice/egress"
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 const (

@@ -12,10 +12,10 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"sluice/config"
 	"sluice/egress"
-	"sluice/message"
-	wire "sluice/wire/rabbitmq"
+	"sluice/internal/config"
+	"sluice/internal/message"
+	wire "sluice/internal/wire/rabbitmq"
 )
 
 // Config is an egress of type rabbitmq.

@@ -12,8 +12,8 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"sluice/egress"
-	"sluice/message"
-	wire "sluice/wire/rabbitmq"
+	"sluice/internal/message"
+	wire "sluice/internal/wire/rabbitmq"
 )
 
 const (

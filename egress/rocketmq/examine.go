@@ -3,11 +3,11 @@ package rocketmq
 import (
 	"context"
 
-	"sluice/checkup"
 	"sluice/egress"
+	"sluice/internal/diagnosis"
 )
 
 // Examine asks a name server for its brokers.
-func (c *Config) Examine(ctx context.Context, r *checkup.Report) {
+func (c *Config) Examine(ctx context.Context, r *diagnosis.Report) {
 	egress.Reach(ctx, New(*c), r, "a name server answers and knows of a broker; rights to a topic show only when it is sent to")
 }

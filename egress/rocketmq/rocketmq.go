@@ -15,11 +15,11 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"sluice/config"
 	"sluice/egress"
-	"sluice/message"
+	"sluice/internal/config"
+	"sluice/internal/message"
+	wire "sluice/internal/wire/rocketmq"
 	"sluice/tls"
-	wire "sluice/wire/rocketmq"
 )
 
 const requestTimeout = 10 * time.Second

@@ -11,7 +11,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	wire "sluice/wire/rocketmq"
+	wire "sluice/internal/wire/rocketmq"
 )
 
 const (

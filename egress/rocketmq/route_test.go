@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"sluice/egress"
-	"sluice/message"
-	wire "sluice/wire/rocketmq"
+	"sluice/internal/message"
+	wire "sluice/internal/wire/rocketmq"
 )
 
 // One broker cannot show this: a name server lists several in any order.

@@ -16,8 +16,8 @@ import (
 	"time"
 
 	"sluice/egress"
-	"sluice/message"
-	wire "sluice/wire/rocketmq"
+	"sluice/internal/message"
+	wire "sluice/internal/wire/rocketmq"
 )
 
 const (

@@ -26,7 +26,7 @@ import (
 	"github.com/minio/minio-go/v7/pkg/credentials"
 	"github.com/minio/minio-go/v7/pkg/s3utils"
 
-	"sluice/config"
+	"sluice/internal/config"
 	"sluice/tls"
 )
 

@@ -5,11 +5,11 @@ import (
 
 	"github.com/minio/minio-go/v7"
 
-	"sluice/checkup"
+	"sluice/internal/diagnosis"
 )
 
 // Examine lists the bucket, and writes nothing.
-func (c *Config) Examine(ctx context.Context, r *checkup.Report) {
+func (c *Config) Examine(ctx context.Context, r *diagnosis.Report) {
 	b, err := New(*c, "")
 	if !r.OK(err) {
 		return

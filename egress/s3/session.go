@@ -18,7 +18,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"sluice/egress"
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 const (

@@ -8,10 +8,10 @@ import (
 	"fmt"
 	"strings"
 
-	"sluice/broker"
 	"sluice/buffer"
 	"sluice/egress"
-	"sluice/message"
+	"sluice/internal/broker"
+	"sluice/internal/message"
 )
 
 // Name is what routes call this egress.

@@ -9,14 +9,14 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"sluice/broker"
 	"sluice/buffer"
 	"sluice/buffer/simdisk"
-	"sluice/config"
 	"sluice/egress"
 	"sluice/egress/subscribers"
 	"sluice/ingress"
-	"sluice/message"
+	"sluice/internal/broker"
+	"sluice/internal/config"
+	"sluice/internal/message"
 	"sluice/routing"
 )
 

@@ -3,12 +3,12 @@ package zeromq
 import (
 	"context"
 
-	"sluice/checkup"
 	"sluice/egress"
+	"sluice/internal/diagnosis"
 )
 
 // Examine greets the peer that the egress dials, if it dials one.
-func (c *Config) Examine(ctx context.Context, r *checkup.Report) {
+func (c *Config) Examine(ctx context.Context, r *diagnosis.Report) {
 	if c.Address == "" {
 		return
 	}

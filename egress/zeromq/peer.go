@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"slices"
 
-	"sluice/wire/zmtp"
+	"sluice/internal/wire/zmtp"
 )
 
 // These bound one subscriber's subscriptions.

@@ -17,10 +17,10 @@ import (
 	"sync"
 	"time"
 
-	"sluice/config"
 	"sluice/egress"
-	"sluice/message"
-	"sluice/wire/zmtp"
+	"sluice/internal/config"
+	"sluice/internal/message"
+	"sluice/internal/wire/zmtp"
 )
 
 const (

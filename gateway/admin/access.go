@@ -13,8 +13,8 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"sluice/config"
 	"sluice/ingress"
+	"sluice/internal/config"
 	"sluice/tls"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"sluice/link"
+	"sluice/internal/link"
 )
 
 // A Level is how grave a Finding is.

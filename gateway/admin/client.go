@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"sluice/config"
+	"sluice/internal/config"
 )
 
 // A Client calls the API of a running gateway.

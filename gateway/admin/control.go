@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"sluice/config"
+	"sluice/internal/config"
 )
 
 // paused is the answer to a pause or a resumption.

@@ -12,9 +12,9 @@ import (
 	"strconv"
 	"time"
 
-	"sluice/config"
 	"sluice/egress"
-	"sluice/message"
+	"sluice/internal/config"
+	"sluice/internal/message"
 )
 
 const (

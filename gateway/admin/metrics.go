@@ -11,10 +11,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"sluice/broker"
 	"sluice/buffer"
 	"sluice/ingress"
-	"sluice/link"
+	"sluice/internal/broker"
+	"sluice/internal/link"
 	"sluice/routing/stage"
 )
 

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"sluice/egress"
-	"sluice/message"
+	"sluice/internal/message"
 	"sluice/routing/rehearsal"
 )
 

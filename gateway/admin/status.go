@@ -3,12 +3,12 @@ package admin
 import (
 	"time"
 
-	"sluice/broker"
 	"sluice/buffer"
 	"sluice/egress"
 	"sluice/ingress"
-	"sluice/link"
-	"sluice/message"
+	"sluice/internal/broker"
+	"sluice/internal/link"
+	"sluice/internal/message"
 	"sluice/routing"
 	"sluice/routing/stage"
 	"sluice/tls"

@@ -17,7 +17,7 @@ import (
 	"sluice/egress"
 	"sluice/egress/log"
 	"sluice/gateway"
-	"sluice/load"
+	"sluice/internal/load"
 	"sluice/tls"
 )
 

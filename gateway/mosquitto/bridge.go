@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 // A flow is one direction of a bridge's topic line, as a route has it.

@@ -6,9 +6,9 @@ import (
 	"testing"
 	"testing/fstest"
 
-	"sluice/config"
 	"sluice/gateway"
 	"sluice/gateway/mosquitto"
+	"sluice/internal/config"
 	"sluice/routing"
 )
 

@@ -9,10 +9,10 @@ import (
 	"sync"
 	"time"
 
-	"sluice/backoff"
 	"sluice/ingress"
-	"sluice/message"
-	"sluice/wire/mqtt"
+	"sluice/internal/backoff"
+	"sluice/internal/message"
+	"sluice/internal/wire/mqtt"
 )
 
 const (

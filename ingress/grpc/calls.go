@@ -11,8 +11,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"sluice/ingress"
-	"sluice/message"
-	wire "sluice/wire/grpc"
+	"sluice/internal/message"
+	wire "sluice/internal/wire/grpc"
 )
 
 const (

@@ -16,7 +16,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"sluice/ingress"
-	wire "sluice/wire/grpc"
+	wire "sluice/internal/wire/grpc"
 )
 
 // A transportStream is what the library's RecvMsg reads from. RecvMsg takes in a whole

@@ -21,14 +21,14 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
-	"sluice/access"
-	"sluice/broker"
 	"sluice/buffer"
-	"sluice/config"
 	"sluice/ingress"
 	"sluice/ingress/ingresstest"
-	"sluice/message"
-	wire "sluice/wire/grpc"
+	"sluice/internal/access"
+	"sluice/internal/broker"
+	"sluice/internal/config"
+	"sluice/internal/message"
+	wire "sluice/internal/wire/grpc"
 )
 
 func TestLargeRequestsWaitForTheirLoginAndForMemory(t *testing.T) {

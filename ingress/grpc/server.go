@@ -27,10 +27,10 @@ import (
 	"google.golang.org/grpc/reflection"
 	"google.golang.org/grpc/status"
 
-	"sluice/broker"
-	"sluice/config"
 	"sluice/ingress"
-	wire "sluice/wire/grpc"
+	"sluice/internal/broker"
+	"sluice/internal/config"
+	wire "sluice/internal/wire/grpc"
 )
 
 const (

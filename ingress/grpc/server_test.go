@@ -15,11 +15,11 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/grpc/test/bufconn"
 
-	"sluice/broker"
 	"sluice/buffer"
 	"sluice/ingress"
 	"sluice/ingress/ingresstest"
-	wire "sluice/wire/grpc"
+	"sluice/internal/broker"
+	wire "sluice/internal/wire/grpc"
 )
 
 func must(t *testing.T, err error) {

@@ -3,8 +3,8 @@ package http
 import (
 	"time"
 
-	"sluice/config"
 	"sluice/ingress"
+	"sluice/internal/config"
 )
 
 // Config is an ingress of type http.

@@ -13,8 +13,8 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"sluice/config"
-	"sluice/message"
+	"sluice/internal/config"
+	"sluice/internal/message"
 )
 
 // maxDepth is how deep encoding/json lets a value nest.

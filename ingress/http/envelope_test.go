@@ -11,7 +11,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 func TestAnEventKeepsBytesThatAreNotText(t *testing.T) {

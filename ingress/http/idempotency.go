@@ -14,7 +14,7 @@ import (
 	"sync"
 
 	"sluice/ingress"
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 // Each Idempotency-Key is one state entry, written in its messages' commit:

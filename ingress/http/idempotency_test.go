@@ -8,9 +8,9 @@ import (
 	"testing/synctest"
 	"time"
 
-	"sluice/broker"
 	"sluice/buffer"
 	"sluice/ingress/ingresstest"
+	"sluice/internal/broker"
 )
 
 func (s *site) post(key, body string) (replayed bool) {

@@ -7,8 +7,8 @@ import (
 	"net/http"
 	"strings"
 
-	"sluice/broker"
 	"sluice/ingress"
+	"sluice/internal/broker"
 )
 
 // A problem is a refusal in the form of RFC 9457.

@@ -17,7 +17,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"sluice/ingress"
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 // headerPrefix marks the request headers that are the message's. Taking all the

@@ -16,11 +16,11 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 
-	"sluice/broker"
 	"sluice/buffer"
 	"sluice/buffer/simdisk"
 	"sluice/ingress/ingresstest"
-	"sluice/message"
+	"sluice/internal/broker"
+	"sluice/internal/message"
 )
 
 const ndjson = "Content-Type: application/x-ndjson"

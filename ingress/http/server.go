@@ -17,8 +17,8 @@ import (
 	"strings"
 	"sync"
 
-	"sluice/broker"
 	"sluice/ingress"
+	"sluice/internal/broker"
 )
 
 // Tunnels serve other protocols over this listener's WebSockets. Each returns

@@ -14,11 +14,11 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"sluice/broker"
 	"sluice/buffer"
-	"sluice/config"
 	"sluice/ingress"
 	"sluice/ingress/ingresstest"
+	"sluice/internal/broker"
+	"sluice/internal/config"
 	"sluice/tls/tlstest"
 )
 

@@ -15,10 +15,10 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"sluice/broker"
 	"sluice/buffer"
 	"sluice/ingress/ingresstest"
-	"sluice/message"
+	"sluice/internal/broker"
+	"sluice/internal/message"
 )
 
 type site struct {

@@ -15,7 +15,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"sluice/ingress"
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 // maxOwed is how many bytes of acks may wait before a socket is read no further.

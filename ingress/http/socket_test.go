@@ -10,7 +10,7 @@ import (
 
 	"github.com/coder/websocket"
 
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 type socketClient struct {

@@ -14,9 +14,9 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
-	"sluice/broker"
 	"sluice/ingress"
-	"sluice/message"
+	"sluice/internal/broker"
+	"sluice/internal/message"
 )
 
 // replyPrefix begins the topic that the reply to a request is expected on.

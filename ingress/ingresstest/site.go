@@ -10,12 +10,12 @@ import (
 	"sync"
 	"testing"
 
-	"sluice/broker"
 	"sluice/buffer"
 	"sluice/buffer/simdisk"
-	"sluice/config"
 	"sluice/ingress"
-	"sluice/message"
+	"sluice/internal/broker"
+	"sluice/internal/config"
+	"sluice/internal/message"
 	"sluice/routing"
 )
 

@@ -4,9 +4,9 @@ import (
 	"slices"
 	"strings"
 
-	"sluice/config"
+	"sluice/internal/config"
+	wire "sluice/internal/wire/kafka"
 	"sluice/routing"
-	wire "sluice/wire/kafka"
 )
 
 // Config is an ingress of type kafka.

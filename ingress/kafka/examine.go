@@ -9,15 +9,15 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"sluice/checkup"
-	wire "sluice/wire/kafka"
+	"sluice/internal/diagnosis"
+	wire "sluice/internal/wire/kafka"
 )
 
 func (c *Config) group(site, name string) string { return cmp.Or(c.Group, "sluice."+site+"."+name) }
 
 // Examine checks the login, and the rights to the topics and the group. It reads no record
 // and commits no offset.
-func (c *Config) Examine(ctx context.Context, r *checkup.Report) {
+func (c *Config) Examine(ctx context.Context, r *diagnosis.Report) {
 	client, err := c.Connect(ctx)
 	if !r.OK(err) {
 		return

@@ -17,9 +17,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"sluice/backoff"
-	"sluice/config"
 	"sluice/ingress"
+	"sluice/internal/backoff"
+	"sluice/internal/config"
 	"sluice/routing"
 )
 

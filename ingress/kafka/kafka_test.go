@@ -11,10 +11,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"sluice/broker"
 	"sluice/buffer"
-	"sluice/config"
 	"sluice/ingress/ingresstest"
+	"sluice/internal/broker"
+	"sluice/internal/config"
 )
 
 func TestConfigFaults(t *testing.T) {

@@ -14,8 +14,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"sluice/message"
-	wire "sluice/wire/kafka"
+	"sluice/internal/message"
+	wire "sluice/internal/wire/kafka"
 )
 
 // A layout is the topics that Sluice may know of, by name. A missing one has no partitions.

@@ -11,8 +11,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"sluice/ingress"
-	"sluice/message"
-	wire "sluice/wire/kafka"
+	"sluice/internal/message"
+	wire "sluice/internal/wire/kafka"
 )
 
 func newPartition(topicKey string, id partitionID, topicID [16]byte) *partition {

@@ -10,8 +10,8 @@ import (
 	"sync/atomic"
 
 	"sluice/ingress"
-	"sluice/link"
-	"sluice/message"
+	"sluice/internal/link"
+	"sluice/internal/message"
 )
 
 // A guest is one link of one site, as the hub receives it.

@@ -10,8 +10,8 @@ import (
 	"strings"
 
 	"sluice/ingress"
-	"sluice/link"
-	"sluice/message"
+	"sluice/internal/link"
+	"sluice/internal/message"
 )
 
 // A page on disk is pageVersion and up to pageSize fingerprints of 8 bytes each.

@@ -6,10 +6,10 @@ import (
 	"strings"
 	"testing"
 
-	"sluice/broker"
 	"sluice/buffer"
 	"sluice/ingress/ingresstest"
-	"sluice/message"
+	"sluice/internal/broker"
+	"sluice/internal/message"
 )
 
 const normalPages = "link/devices/seen/normal/"

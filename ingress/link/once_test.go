@@ -5,12 +5,12 @@ import (
 	"slices"
 	"testing"
 
-	"sluice/broker"
 	"sluice/buffer"
 	"sluice/ingress"
 	"sluice/ingress/ingresstest"
-	"sluice/link"
-	"sluice/message"
+	"sluice/internal/broker"
+	"sluice/internal/link"
+	"sluice/internal/message"
 )
 
 func batch(site string, seqs ...int) *link.Batch {

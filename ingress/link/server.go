@@ -19,9 +19,9 @@ import (
 	"slices"
 	"sync"
 
-	"sluice/config"
 	"sluice/ingress"
-	"sluice/link"
+	"sluice/internal/config"
+	"sluice/internal/link"
 	"sluice/tls"
 )
 

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"sluice/ingress"
-	"sluice/link"
-	"sluice/message"
+	"sluice/internal/link"
+	"sluice/internal/message"
 )
 
 // A site has at most one link. Server.mu guards its fields.

@@ -5,10 +5,10 @@ import (
 	"math"
 	"time"
 
-	"sluice/config"
 	"sluice/ingress"
-	"sluice/message"
-	"sluice/wire/mqtt"
+	"sluice/internal/config"
+	"sluice/internal/message"
+	"sluice/internal/wire/mqtt"
 )
 
 // Config is the settings of an ingress of type mqtt.

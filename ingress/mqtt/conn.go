@@ -9,9 +9,9 @@ import (
 	"sync"
 	"time"
 
-	"sluice/broker"
 	"sluice/ingress"
-	"sluice/wire/mqtt"
+	"sluice/internal/broker"
+	"sluice/internal/wire/mqtt"
 )
 
 const (

@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"sluice/buffer"
-	"sluice/config"
-	"sluice/message"
-	"sluice/wire/mqtt"
+	"sluice/internal/config"
+	"sluice/internal/message"
+	"sluice/internal/wire/mqtt"
 )
 
 type raw string

@@ -7,9 +7,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"sluice/broker"
 	"sluice/ingress"
-	"sluice/wire/mqtt"
+	"sluice/internal/broker"
+	"sluice/internal/wire/mqtt"
 )
 
 // writeSize is how many bytes of deliveries are gathered for one write.

@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
-	"sluice/message"
-	"sluice/wire/mqtt"
+	"sluice/internal/message"
+	"sluice/internal/wire/mqtt"
 )
 
 func TestPropertiesReachTheSubscriber(t *testing.T) {

@@ -10,10 +10,10 @@ import (
 	"syscall"
 	"time"
 
-	"sluice/broker"
 	"sluice/ingress"
-	"sluice/message"
-	"sluice/wire/mqtt"
+	"sluice/internal/broker"
+	"sluice/internal/message"
+	"sluice/internal/wire/mqtt"
 )
 
 const (

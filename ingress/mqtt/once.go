@@ -6,8 +6,8 @@ import (
 	"hash/crc64"
 	"strconv"
 
-	"sluice/message"
-	"sluice/wire/mqtt"
+	"sluice/internal/message"
+	"sluice/internal/wire/mqtt"
 )
 
 // From a QoS 2 message's PUBLISH to its PUBREL, a session that outlives its

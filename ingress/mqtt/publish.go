@@ -6,9 +6,9 @@ import (
 	"strings"
 	"sync"
 
-	"sluice/broker"
 	"sluice/ingress"
-	"sluice/wire/mqtt"
+	"sluice/internal/broker"
+	"sluice/internal/wire/mqtt"
 )
 
 // inbound is what a connection knows of the messages that its client publishes.

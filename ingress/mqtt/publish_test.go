@@ -12,7 +12,7 @@ import (
 
 	"sluice/buffer"
 	"sluice/buffer/simdisk"
-	"sluice/wire/mqtt"
+	"sluice/internal/wire/mqtt"
 )
 
 var versions = []mqtt.Version{mqtt.V31, mqtt.V311, mqtt.V5}

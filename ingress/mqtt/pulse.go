@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"sluice/wire/mqtt"
+	"sluice/internal/wire/mqtt"
 )
 
 const longestBeat = 15 * time.Second

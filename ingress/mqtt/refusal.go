@@ -2,7 +2,7 @@ package mqtt
 
 import (
 	"sluice/ingress"
-	"sluice/wire/mqtt"
+	"sluice/internal/wire/mqtt"
 )
 
 // reasons are MQTT's terms for the gate's refusals.

@@ -16,8 +16,8 @@ import (
 	"net"
 	"sync"
 
-	"sluice/broker"
 	"sluice/ingress"
+	"sluice/internal/broker"
 )
 
 // A Server serves the MQTT clients of one ingress.

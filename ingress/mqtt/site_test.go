@@ -9,11 +9,11 @@ import (
 	"testing/synctest"
 	"time"
 
-	"sluice/broker"
 	"sluice/buffer"
 	"sluice/ingress/ingresstest"
-	"sluice/message"
-	"sluice/wire/mqtt"
+	"sluice/internal/broker"
+	"sluice/internal/message"
+	"sluice/internal/wire/mqtt"
 )
 
 // A site makes servers in front of an ingresstest.Site.

@@ -3,7 +3,7 @@ package mqtt
 import (
 	"sync"
 
-	"sluice/wire/mqtt"
+	"sluice/internal/wire/mqtt"
 )
 
 // maxHeld is how many bytes of packets a stall holds before reading stops.

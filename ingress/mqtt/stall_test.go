@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
-	"sluice/message"
-	"sluice/wire/mqtt"
+	"sluice/internal/message"
+	"sluice/internal/wire/mqtt"
 )
 
 // fill publishes until the lane pushes back, and returns the id that is not acknowledged.

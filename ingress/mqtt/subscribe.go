@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"slices"
 
-	"sluice/broker"
 	"sluice/ingress"
-	"sluice/wire/mqtt"
+	"sluice/internal/broker"
+	"sluice/internal/wire/mqtt"
 )
 
 // changeSubscriptions answers a SUBSCRIBE or an UNSUBSCRIBE. Deliveries wait

@@ -9,8 +9,8 @@ import (
 	"github.com/quic-go/quic-go"
 
 	"sluice/buffer"
+	"sluice/internal/wire/mqtt"
 	"sluice/tls/tlstest"
-	"sluice/wire/mqtt"
 )
 
 func TestTLSAndQUICShareAPortAndABroker(t *testing.T) {

@@ -12,8 +12,8 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"sluice/message"
-	wire "sluice/wire/rabbitmq"
+	"sluice/internal/message"
+	wire "sluice/internal/wire/rabbitmq"
 )
 
 func (c *Consumer) translate(d *amqp.Delivery) message.Message {

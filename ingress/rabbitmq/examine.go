@@ -3,11 +3,11 @@ package rabbitmq
 import (
 	"context"
 
-	"sluice/checkup"
+	"sluice/internal/diagnosis"
 )
 
 // Examine logs in, and neither declares nor consumes.
-func (c *Config) Examine(ctx context.Context, r *checkup.Report) {
+func (c *Config) Examine(ctx context.Context, r *diagnosis.Report) {
 	if conn, err := c.Dial(ctx, r.Site+"/doctor"); r.OK(err) {
 		conn.Close()
 		r.Passf("the broker takes the login; the right to read shows only when the gateway runs")

@@ -15,11 +15,11 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"sluice/backoff"
-	"sluice/config"
 	"sluice/ingress"
+	"sluice/internal/backoff"
+	"sluice/internal/config"
+	wire "sluice/internal/wire/rabbitmq"
 	"sluice/routing"
-	wire "sluice/wire/rabbitmq"
 )
 
 const (

@@ -7,9 +7,9 @@ import (
 
 	"github.com/gosnmp/gosnmp"
 
-	"sluice/access"
-	"sluice/config"
 	"sluice/ingress"
+	"sluice/internal/access"
+	"sluice/internal/config"
 )
 
 // Config is an ingress of type snmp.

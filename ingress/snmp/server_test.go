@@ -12,11 +12,11 @@ import (
 
 	"github.com/gosnmp/gosnmp"
 
-	"sluice/broker"
 	"sluice/buffer"
 	"sluice/buffer/simdisk"
-	"sluice/config"
 	"sluice/ingress/ingresstest"
+	"sluice/internal/broker"
+	"sluice/internal/config"
 	"sluice/tests/harness"
 )
 

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	wire "sluice/wire/stomp"
+	wire "sluice/internal/wire/stomp"
 )
 
 // A verdict is an ACK or a NACK.

@@ -9,11 +9,11 @@ import (
 	"testing/synctest"
 	"time"
 
-	"sluice/broker"
 	"sluice/buffer"
 	"sluice/ingress/ingresstest"
-	"sluice/message"
-	wire "sluice/wire/stomp"
+	"sluice/internal/broker"
+	"sluice/internal/message"
+	wire "sluice/internal/wire/stomp"
 )
 
 type site struct {

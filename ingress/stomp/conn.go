@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"sluice/ingress"
-	"sluice/message"
-	wire "sluice/wire/stomp"
+	"sluice/internal/message"
+	wire "sluice/internal/wire/stomp"
 )
 
 // A conn is one client. The goroutine that reads it owns every field; those that

@@ -12,7 +12,7 @@ import (
 	"unicode"
 
 	"sluice/ingress"
-	wire "sluice/wire/stomp"
+	wire "sluice/internal/wire/stomp"
 )
 
 var errVersion = errors.New("no version in accept-version is supported; use 1.0, 1.1 or 1.2")

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 func TestVersionsAndRefusals(t *testing.T) {

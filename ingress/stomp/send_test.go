@@ -11,13 +11,13 @@ import (
 	"testing/synctest"
 	"time"
 
-	"sluice/broker"
 	"sluice/buffer"
 	"sluice/buffer/simdisk"
 	"sluice/ingress"
 	"sluice/ingress/ingresstest"
+	"sluice/internal/broker"
+	wire "sluice/internal/wire/stomp"
 	"sluice/tls/tlstest"
-	wire "sluice/wire/stomp"
 )
 
 func TestReceiptsComeInOrderAndSurviveAPowerCut(t *testing.T) {

@@ -13,10 +13,10 @@ import (
 	"strings"
 	"time"
 
-	"sluice/broker"
-	"sluice/config"
 	"sluice/ingress"
-	"sluice/message"
+	"sluice/internal/broker"
+	"sluice/internal/config"
+	"sluice/internal/message"
 )
 
 // Config is an ingress of type stomp.

@@ -10,9 +10,9 @@ import (
 	"strings"
 	"sync"
 
-	"sluice/broker"
-	"sluice/message"
-	wire "sluice/wire/stomp"
+	"sluice/internal/broker"
+	"sluice/internal/message"
+	wire "sluice/internal/wire/stomp"
 )
 
 // The ack modes.

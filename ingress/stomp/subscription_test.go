@@ -6,7 +6,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 func (s *site) send(destination, bodies string) {

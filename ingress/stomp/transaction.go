@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"strings"
 
-	"sluice/message"
-	wire "sluice/wire/stomp"
+	"sluice/internal/message"
+	wire "sluice/internal/wire/stomp"
 )
 
 // A transaction is held in memory until COMMIT, so a crash or a lost connection

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"sluice/message"
-	wire "sluice/wire/stomp"
+	"sluice/internal/message"
+	wire "sluice/internal/wire/stomp"
 )
 
 const (

@@ -17,8 +17,8 @@ import (
 	"time"
 	_ "time/tzdata" // a small box may have no zone files
 
-	"sluice/config"
 	"sluice/ingress"
+	"sluice/internal/config"
 )
 
 const (

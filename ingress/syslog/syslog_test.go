@@ -13,11 +13,11 @@ import (
 	"testing/iotest"
 	"time"
 
-	"sluice/broker"
 	"sluice/buffer"
 	"sluice/ingress"
 	"sluice/ingress/ingresstest"
-	"sluice/message"
+	"sluice/internal/broker"
+	"sluice/internal/message"
 	"sluice/tests/harness"
 )
 

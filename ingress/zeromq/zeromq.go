@@ -16,11 +16,11 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"sluice/backoff"
-	"sluice/config"
 	"sluice/ingress"
-	"sluice/message"
-	"sluice/wire/zmtp"
+	"sluice/internal/backoff"
+	"sluice/internal/config"
+	"sluice/internal/message"
+	"sluice/internal/wire/zmtp"
 )
 
 const (

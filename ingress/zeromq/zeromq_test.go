@@ -11,13 +11,13 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"sluice/broker"
 	"sluice/buffer"
 	"sluice/ingress"
 	"sluice/ingress/ingresstest"
-	"sluice/message"
+	"sluice/internal/broker"
+	"sluice/internal/message"
+	"sluice/internal/wire/zmtp"
 	"sluice/tests/harness"
-	"sluice/wire/zmtp"
 )
 
 // The last message before the ping is one that no route takes, so it has no commit to wait for.

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"sluice/config"
-	"sluice/message"
+	"sluice/internal/config"
+	"sluice/internal/message"
 	"sluice/routing"
 )
 

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"sluice/message"
+	"sluice/internal/message"
 	"sluice/routing"
 	"sluice/routing/stage"
 )

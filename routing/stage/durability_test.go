@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"sluice/buffer/simdisk"
-	"sluice/message"
+	"sluice/internal/message"
 	"sluice/routing"
 )
 

@@ -10,7 +10,7 @@ import (
 	"math/bits"
 	"time"
 
-	"sluice/message"
+	"sluice/internal/message"
 	"sluice/routing"
 )
 

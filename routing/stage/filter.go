@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"sluice/message"
+	"sluice/internal/message"
 	"sluice/routing"
 )
 

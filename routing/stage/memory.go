@@ -6,7 +6,7 @@ import (
 
 	"github.com/tidwall/btree"
 
-	"sluice/message"
+	"sluice/internal/message"
 	"sluice/routing"
 )
 

@@ -12,10 +12,10 @@ import (
 
 	"sluice/buffer"
 	"sluice/buffer/simdisk"
-	"sluice/config"
 	"sluice/egress"
 	"sluice/ingress"
-	"sluice/message"
+	"sluice/internal/config"
+	"sluice/internal/message"
 	"sluice/routing"
 	"sluice/routing/stage"
 )

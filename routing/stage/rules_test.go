@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"sluice/message"
+	"sluice/internal/message"
 	"sluice/routing"
 )
 

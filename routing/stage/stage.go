@@ -19,7 +19,7 @@ import (
 	"time"
 
 	"sluice/buffer"
-	"sluice/message"
+	"sluice/internal/message"
 	"sluice/routing"
 )
 

@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"sluice/buffer"
-	"sluice/message"
+	"sluice/internal/message"
 	"sluice/routing"
 )
 

@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"sluice/config"
-	"sluice/message"
+	"sluice/internal/config"
+	"sluice/internal/message"
 	"sluice/routing"
 )
 

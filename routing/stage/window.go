@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"sluice/message"
+	"sluice/internal/message"
 	"sluice/routing"
 )
 

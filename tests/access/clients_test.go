@@ -19,8 +19,8 @@ import (
 	"github.com/quic-go/quic-go"
 	"github.com/tidwall/gjson"
 
-	"sluice/message"
-	"sluice/wire/mqtt"
+	"sluice/internal/message"
+	"sluice/internal/wire/mqtt"
 )
 
 const patience = time.Minute

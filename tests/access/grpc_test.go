@@ -11,7 +11,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/metadata"
 
-	wire "sluice/wire/grpc"
+	wire "sluice/internal/wire/grpc"
 )
 
 // A small build has no gRPC.

@@ -21,11 +21,11 @@ import (
 	"github.com/coder/websocket"
 	"github.com/golang-jwt/jwt/v5"
 
-	"sluice/access"
+	"sluice/internal/access"
+	"sluice/internal/wire/mqtt"
 	"sluice/tests/harness"
 	"sluice/tls"
 	"sluice/tls/tlstest"
-	"sluice/wire/mqtt"
 )
 
 // terms are a protocol's words for each refusal.

@@ -7,10 +7,10 @@ import (
 	"strings"
 	"testing"
 
-	"sluice/access"
-	"sluice/message"
+	"sluice/internal/access"
+	"sluice/internal/message"
+	"sluice/internal/wire/mqtt"
 	"sluice/tests/harness"
-	"sluice/wire/mqtt"
 )
 
 const rules = `

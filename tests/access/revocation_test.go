@@ -10,9 +10,9 @@ import (
 
 	"github.com/golang-jwt/jwt/v5"
 
-	"sluice/access"
-	"sluice/config"
 	"sluice/gateway"
+	"sluice/internal/access"
+	"sluice/internal/config"
 	"sluice/tests/harness"
 	"sluice/tls"
 )

@@ -12,12 +12,12 @@ import (
 	"strings"
 	"testing"
 
-	"sluice/access"
 	"sluice/gateway"
 	"sluice/ingress"
+	"sluice/internal/access"
+	"sluice/internal/wire/mqtt"
 	"sluice/tests/harness"
 	"sluice/tls/tlstest"
-	"sluice/wire/mqtt"
 )
 
 // Every user has this password.

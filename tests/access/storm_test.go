@@ -12,11 +12,11 @@ import (
 	"testing"
 	"time"
 
-	"sluice/load"
-	"sluice/message"
+	"sluice/internal/load"
+	"sluice/internal/message"
+	"sluice/internal/wire/mqtt"
 	"sluice/tests/harness"
 	"sluice/tls"
-	"sluice/wire/mqtt"
 )
 
 func TestTwoThousandTLSClientsReturnAfterARestart(t *testing.T) {

@@ -7,10 +7,10 @@ import (
 	"testing"
 	"time"
 
-	"sluice/load"
-	"sluice/message"
+	"sluice/internal/load"
+	"sluice/internal/message"
+	"sluice/internal/wire/mqtt"
 	"sluice/tests/harness"
-	"sluice/wire/mqtt"
 )
 
 func TestTenantsShareNoTopicQueueOrClientID(t *testing.T) {

@@ -6,8 +6,8 @@ import (
 	"path/filepath"
 	"strings"
 
-	"sluice/access"
-	"sluice/load"
+	"sluice/internal/access"
+	"sluice/internal/load"
 	"sluice/tests/harness"
 	"sluice/tls"
 )

@@ -11,8 +11,8 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"sluice/egress"
+	"sluice/internal/wire/rocketmq"
 	"sluice/tests/harness"
-	"sluice/wire/rocketmq"
 )
 
 var (

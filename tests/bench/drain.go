@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"sluice/egress"
-	"sluice/load"
-	"sluice/message"
+	"sluice/internal/load"
+	"sluice/internal/message"
 	"sluice/tests/harness"
 )
 

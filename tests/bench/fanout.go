@@ -6,8 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"sluice/load"
-	"sluice/message"
+	"sluice/internal/load"
+	"sluice/internal/message"
 	"sluice/tests/harness"
 )
 

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"sluice/load"
+	"sluice/internal/load"
 	"sluice/tests/harness"
 )
 

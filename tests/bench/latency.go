@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"sluice/load"
+	"sluice/internal/load"
 )
 
 var latency = scenario{"latency", "From a publish to its ack, at 5,000 messages a second of 256 B from 16 connections, with the egress down. " +

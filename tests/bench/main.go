@@ -19,7 +19,7 @@ import (
 	"syscall"
 	"time"
 
-	"sluice/config"
+	"sluice/internal/config"
 	"sluice/tests/harness"
 )
 

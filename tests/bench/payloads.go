@@ -5,7 +5,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"sluice/load"
+	"sluice/internal/load"
 )
 
 var payloads = scenario{"payloads", "Acknowledged payload bytes a second, by size, with the egress down. " +

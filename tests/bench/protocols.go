@@ -9,8 +9,8 @@ import (
 	"net/http"
 	"sync/atomic"
 
-	"sluice/load"
-	"sluice/wire/stomp"
+	"sluice/internal/load"
+	"sluice/internal/wire/stomp"
 )
 
 var protocols = scenario{"protocols", "STOMP with receipts and batched HTTP, beside MQTT. " +

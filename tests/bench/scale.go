@@ -10,7 +10,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"sluice/load"
+	"sluice/internal/load"
 	"sluice/tests/harness"
 )
 

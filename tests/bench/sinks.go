@@ -18,9 +18,9 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 
 	"sluice/egress"
+	wire "sluice/internal/wire/grpc"
+	"sluice/internal/wire/zmtp"
 	"sluice/tests/harness"
-	wire "sluice/wire/grpc"
-	"sluice/wire/zmtp"
 )
 
 var (

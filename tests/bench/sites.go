@@ -11,9 +11,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"sluice/link"
-	"sluice/load"
-	"sluice/message"
+	"sluice/internal/link"
+	"sluice/internal/load"
+	"sluice/internal/message"
 	"sluice/tests/harness"
 )
 

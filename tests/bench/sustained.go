@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"sluice/load"
+	"sluice/internal/load"
 	"sluice/tests/harness"
 )
 

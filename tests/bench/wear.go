@@ -4,7 +4,7 @@ import (
 	"os"
 	"time"
 
-	"sluice/load"
+	"sluice/internal/load"
 	"sluice/tests/harness"
 )
 

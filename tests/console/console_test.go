@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"sluice/load"
-	"sluice/message"
+	"sluice/internal/load"
+	"sluice/internal/message"
 	"sluice/tests/harness"
 )
 

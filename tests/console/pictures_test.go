@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"sluice/load"
+	"sluice/internal/load"
 )
 
 var pictures = flag.String("pictures", "", "take pictures of the console, into this `folder`")

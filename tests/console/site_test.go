@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"sluice/load"
+	"sluice/internal/load"
 	"sluice/tests/harness"
 	"sluice/tls"
 	"sluice/tls/tlstest"

@@ -13,8 +13,8 @@ import (
 	"syscall"
 	"testing"
 
-	"sluice/load"
-	"sluice/message"
+	"sluice/internal/load"
+	"sluice/internal/message"
 	"sluice/tests/harness"
 )
 

@@ -10,11 +10,11 @@ import (
 	"testing"
 	"time"
 
-	"sluice/config"
 	"sluice/egress"
 	"sluice/egress/pulsar"
-	"sluice/load"
-	"sluice/message"
+	"sluice/internal/config"
+	"sluice/internal/load"
+	"sluice/internal/message"
 	"sluice/tests/harness"
 )
 

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"sluice/load"
+	"sluice/internal/load"
 	"sluice/tests/harness"
 	"sluice/tls"
 	"sluice/tls/tlstest"

@@ -61,7 +61,7 @@ func Python(t T, modules ...string) string {
 func PythonStubs(t T) string {
 	t.Helper()
 	Python(t, "google.protobuf")
-	dir, source := t.TempDir(), strings.TrimSpace(Output(t, "", "go", "list", "-f", "{{.Dir}}", "sluice/wire/grpc"))
+	dir, source := t.TempDir(), strings.TrimSpace(Output(t, "", "go", "list", "-f", "{{.Dir}}", "sluice/internal/wire/grpc"))
 	Output(t, "", "protoc", "--proto_path", source, "--python_out", dir, "sluice.proto")
 	return dir
 }

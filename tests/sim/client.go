@@ -7,7 +7,7 @@ import (
 	"os"
 	"time"
 
-	"sluice/wire/mqtt"
+	"sluice/internal/wire/mqtt"
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 
 	"sluice/egress"
 	"sluice/ingress"
-	"sluice/message"
+	"sluice/internal/message"
 )
 
 // A coreFault is what is wrong at the core.

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"sluice/egress"
-	"sluice/message"
+	"sluice/internal/message"
 	"sluice/routing"
 )
 

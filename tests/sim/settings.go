@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"sluice/buffer"
-	"sluice/config"
 	linkout "sluice/egress/link"
 	"sluice/egress/subscribers"
+	"sluice/internal/config"
 	"sluice/routing"
 )
 

@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"sluice/message"
-	"sluice/wire/mqtt"
+	"sluice/internal/message"
+	"sluice/internal/wire/mqtt"
 )
 
 // startSubscribers returns once all have subscribed.

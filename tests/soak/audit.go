@@ -9,7 +9,7 @@ import (
 
 	"sluice/egress"
 	"sluice/egress/log"
-	"sluice/load"
+	"sluice/internal/load"
 	"sluice/tests/harness"
 )
 

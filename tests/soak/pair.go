@@ -10,8 +10,8 @@ import (
 	"syscall"
 	"time"
 
-	"sluice/load"
-	"sluice/message"
+	"sluice/internal/load"
+	"sluice/internal/message"
 	"sluice/tests/harness"
 	"sluice/tls"
 )

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"sluice/config"
+	"sluice/internal/config"
 	"sluice/tls"
 )
 

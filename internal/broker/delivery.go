@@ -1,0 +1,365 @@
+package broker
+
+import (
+	"context"
+	"math"
+	"slices"
+
+	"sluice/buffer"
+	"sluice/internal/message"
+)
+
+// One Fetch gives at most this much, and a session has at most windowBytes of
+// payloads in flight; both may go over by one message.
+const (
+	fetchMessages = 256
+	fetchBytes    = 256 << 10
+	windowBytes   = 4 << 20
+)
+
+// A Delivery is a message for the client, or the release of one.
+type Delivery struct {
+	// Message is shared with other subscribers: it may be kept, but not changed.
+	// Its own QoS and Retain are the publisher's. It is nil in a Release.
+	Message *message.Message
+	// ID settles the delivery, and is zero at QoS 0, which needs no settling. It is
+	// the same when a message is sent again; at QoS 2, after a crash too.
+	ID      uint16
+	QoS     byte
+	Retain  bool
+	Dup     bool // it may have been sent before
+	Release bool // the client has Received ID, and may now be told to forget it
+
+	SubscriptionIDs []uint32
+}
+
+// A flight is a delivery that is not settled.
+type flight struct {
+	parcel
+	id       uint16
+	sent     bool // on this connection
+	received bool // at QoS 2: only its release is left, and the parcel has no message
+	order    uint64
+}
+
+// A window is a session's flights.
+type window struct {
+	flights []flight // oldest first
+	unsent  int
+	bytes   int
+	lastID  uint16
+	freeIDs uint16         // how many after lastID are known to be unused
+	receipt buffer.Receipt // of the last change to a flight on disk
+	settled bool           // it has removed something from disk
+}
+
+func (w *window) open(limit int) bool { return len(w.flights) < limit && w.bytes < windowBytes }
+
+// newID takes ids in turn, so that one is reused as late as can be.
+func (w *window) newID() uint16 {
+	for w.freeIDs == 0 {
+		if w.lastID == math.MaxUint16 {
+			w.lastID = 0
+		}
+		w.freeIDs = math.MaxUint16 - w.lastID
+		for i := range w.flights {
+			if id := w.flights[i].id; id > w.lastID {
+				w.freeIDs = min(w.freeIDs, id-w.lastID-1)
+			}
+		}
+		if w.freeIDs == 0 {
+			w.lastID++
+		}
+	}
+	w.freeIDs--
+	w.lastID++
+	return w.lastID
+}
+
+func (w *window) find(id uint16) int {
+	for i := range w.flights {
+		if w.flights[i].id == id {
+			return i
+		}
+	}
+	return -1
+}
+
+func (w *window) remove(i int) flight {
+	f := w.flights[i]
+	if f.m != nil {
+		w.bytes -= len(f.m.Payload)
+	}
+	if !f.sent {
+		w.unsent--
+	}
+	switch {
+	case len(w.flights) == 1:
+		w.flights = nil
+	case i == 0:
+		w.flights[0] = flight{}
+		w.flights = w.flights[1:]
+	default:
+		w.flights = slices.Delete(w.flights, i, i+1)
+	}
+	return f
+}
+
+func (w *window) resend(f *flight) {
+	if f.sent {
+		f.sent, f.dup = false, true
+		w.unsent++
+	}
+}
+
+// land readies a session for its next connection, and returns what it has of groups.
+func (s *session) land() (dealt []parcel) {
+	kept := s.flights[:0]
+	for _, f := range s.flights {
+		if s.resend(&f); f.via == nil {
+			kept = append(kept, f)
+			continue
+		}
+		s.unsent--
+		s.bytes -= len(f.m.Payload)
+		dealt = append(dealt, f.parcel)
+	}
+	clear(s.flights[len(kept):])
+	s.flights = kept
+	s.sift(func(held *slot) bool {
+		if held.dealt != nil {
+			dealt = append(dealt, *held.dealt)
+		}
+		return held.dealt == nil && (held.post == nil || held.post.qos > 0) // QoS 0 does not wait for a client
+	})
+	return dealt
+}
+
+// Fetch appends to out what the client should be sent next. Call it after Attach
+// and after each Wake, until it adds nothing. It does not wait for messages, but
+// at QoS 2 in a persistent session it waits for their ids to be on disk. After
+// an error, close the Conn.
+func (c *Conn) Fetch(ctx context.Context, out []Delivery) ([]Delivery, error) {
+	for had := len(out); ; out = out[:had] {
+		var err error
+		if out, err = c.fetch(ctx, out); err != nil || len(out) == had {
+			return out, err
+		}
+		if shown := c.show(out[had:]); shown > 0 {
+			return out[:had+shown], nil
+		}
+	}
+}
+
+func (c *Conn) fetch(ctx context.Context, out []Delivery) ([]Delivery, error) {
+	s, had := c.s, len(out)
+	s.mu.Lock()
+	if members := s.members; len(members) > 0 {
+		s.mu.Unlock()
+		for _, sub := range members {
+			sub.group.notify()
+		}
+		s.mu.Lock()
+	}
+	if s.conn != c {
+		s.mu.Unlock()
+		return out, errLeft
+	}
+	c.armed = true
+	out = c.fetchAgain(out)
+	var err error
+	if s.unsent == 0 {
+		out, err = c.fetchNew(out)
+	}
+	receipt := s.receipt
+	s.mu.Unlock()
+	if err == nil && len(out) > had {
+		err = receipt.Wait(ctx)
+	}
+	if err != nil {
+		return out[:had], err
+	}
+	return out, nil
+}
+
+// fetchAgain gives releases, and what was in flight on an earlier connection or was refused.
+func (c *Conn) fetchAgain(out []Delivery) []Delivery {
+	s := c.s
+	for i := 0; s.unsent > 0 && i < len(s.flights); i++ {
+		if f := &s.flights[i]; !f.sent && (f.received || len(s.flights)-s.unsent < c.limit) {
+			f.sent = true
+			s.unsent--
+			d := f.deliver(f.id)
+			d.Release = f.received
+			out = append(out, d)
+		}
+	}
+	return out
+}
+
+func (c *Conn) fetchNew(out []Delivery) ([]Delivery, error) {
+	s, b := c.s, c.s.b
+	if s.waiting == 0 && len(s.ready) == 0 {
+		return out, nil
+	}
+	var readErr error
+	had, bytes, now, recorded := len(out), 0, b.buf.Now(), false
+	receipt, err := b.write(func(batch *buffer.Batch) {
+		for len(out)-had < fetchMessages && bytes < fetchBytes && s.open(c.limit) {
+			var p parcel
+			var ok bool
+			if p, ok, readErr = s.next(); !ok {
+				break
+			}
+			if p.m.Expired(now) {
+				b.drop(dropExpired, s.name)
+				c.settle(batch, &p)
+				continue
+			}
+			bytes += len(p.m.Payload)
+			d := p.deliver(0)
+			if d.QoS == 0 {
+				c.settle(batch, &p)
+			} else {
+				d.ID = s.newID()
+				recorded = c.launch(batch, p, d) || recorded
+			}
+			out = append(out, d)
+		}
+		batch.Lazy = !recorded
+	})
+	if recorded {
+		s.receipt = receipt
+	}
+	s.earn(len(out) - had)
+	b.delivered.Add(uint64(len(out) - had))
+	if err == nil {
+		err = readErr
+	}
+	return out, err
+}
+
+// launch starts a flight, and reports whether it must be on disk before it is sent.
+func (c *Conn) launch(batch *buffer.Batch, p parcel, d Delivery) (recorded bool) {
+	s := c.s
+	f := flight{parcel: p, id: d.ID, sent: true}
+	if d.QoS == 2 {
+		// From here the message is this session's alone. It moves from its queue to
+		// the flight's record, so that a crash cannot give it a second id.
+		c.settle(batch, &p)
+		f.parcel = parcel{terms: p.delivery(), m: p.m}
+		recorded = s.saveFlight(batch, &f)
+	}
+	if s.flights == nil {
+		s.flights = make([]flight, 0, min(1+s.waiting+len(s.ready), c.limit))
+	}
+	s.flights = append(s.flights, f)
+	s.bytes += len(p.m.Payload)
+	return recorded
+}
+
+func (p *parcel) deliver(id uint16) Delivery {
+	t := p.delivery()
+	d := Delivery{Message: p.m, ID: id, QoS: t.qos, Retain: t.retain, Dup: p.dup && t.qos > 0}
+	if t.ids != "" {
+		for f := (message.Fields{Rest: []byte(t.ids)}); len(f.Rest) > 0; {
+			d.SubscriptionIDs = append(d.SubscriptionIDs, uint32(f.Uvarint()))
+		}
+	}
+	return d
+}
+
+// settle lets go of a parcel where it came from.
+func (c *Conn) settle(batch *buffer.Batch, p *parcel) {
+	if p.queue != "" {
+		batch.Remove(p.queue, p.number)
+		c.s.settled = true
+	}
+	if p.via != nil {
+		p.count(-1)
+		c.rouse() // its group may have more, which only a Fetch asks for
+	}
+}
+
+// Ack settles deliveries for good, at any stage, and ignores ids that are not in
+// flight. It does not wait for the disk, so a crash can bring one again.
+func (c *Conn) Ack(ids ...uint16) {
+	s := c.s
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.conn != c {
+		return
+	}
+	s.b.writeBehind(func(batch *buffer.Batch) {
+		batch.Lazy = true
+		for _, id := range ids {
+			if i := s.find(id); i >= 0 {
+				f := s.remove(i)
+				c.settle(batch, &f.parcel)
+				s.eraseFlight(batch, &f)
+			}
+		}
+	})
+	s.wakeIfUseful()
+}
+
+// Nack has a delivery made again: to the next member in turn if it came from a
+// queue or a shared subscription, and otherwise to this client.
+func (c *Conn) Nack(id uint16) {
+	s := c.s
+	var dealt []parcel
+	s.mu.Lock()
+	if i := s.find(id); i >= 0 && s.conn == c {
+		if s.resend(&s.flights[i]); s.flights[i].via != nil {
+			dealt = append(dealt, s.remove(i).parcel)
+		}
+		s.wakeIfUseful()
+	}
+	s.mu.Unlock()
+	for _, g := range giveBack(dealt) {
+		g.notify()
+	}
+}
+
+// Received notes that the client has a delivery of QoS 2, and reports whether
+// there is one with that id. Fetch gives its Release, after which comes Ack.
+func (c *Conn) Received(id uint16) bool {
+	s := c.s
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	i := s.find(id)
+	if s.conn != c || i < 0 || s.flights[i].delivery().qos != 2 {
+		return false
+	}
+	f := &s.flights[i]
+	if !f.received {
+		s.bytes -= len(f.m.Payload)
+		f.m, f.received = nil, true
+		receipt, err := s.b.write(func(batch *buffer.Batch) { s.saveFlight(batch, f) })
+		if err != nil {
+			return true // the buffer has failed; a release that is not on disk must not be sent
+		}
+		s.receipt = receipt
+	}
+	s.resend(f)
+	f.dup = false
+	c.rouse()
+	return true
+}
+
+// Sync returns once what this client has settled is on disk.
+func (c *Conn) Sync(ctx context.Context) error {
+	s := c.s
+	s.mu.Lock()
+	settled := s.settled
+	s.mu.Unlock()
+	if !settled {
+		return nil
+	}
+	// Commits are in order, so any write that is synced has all earlier ones behind it.
+	receipt, err := s.b.write(func(batch *buffer.Batch) { batch.Delete(statePrefix) })
+	if err != nil {
+		return err
+	}
+	return receipt.Wait(ctx)
+}

@@ -1,0 +1,268 @@
+package broker
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"sluice/internal/message"
+)
+
+// How much a mailbox reads from its queue at a time.
+const (
+	readAhead      = 256
+	readAheadBytes = 256 << 10
+)
+
+// terms say how a message is delivered to one subscriber.
+type terms struct {
+	qos    byte
+	retain bool
+	ids    string // subscription ids, as uvarints
+}
+
+// A post is one copy of a message, for all the mailboxes that get it on the same terms.
+type post struct {
+	terms
+	slot   slot             // the one that all its mailboxes point to
+	m      *message.Message // nil if the copy is in the mailboxes' queues
+	size   int64            // to each mailbox
+	cost   int64            // in memory, for all of them
+	boxes  []*mailbox       // until dispatched
+	unread atomic.Int32     // mailboxes that still hold m
+}
+
+// A parcel is a message taken out of a mailbox.
+type parcel struct {
+	terms
+	dup    bool
+	m      *message.Message
+	queue  string // where it is stored, if it is
+	number uint64
+	via    *subscription // the membership by which a group dealt it, if one did
+}
+
+// A slot stands for one post in memory, for the next few items of the mailbox's
+// queue, for retained messages still to be read, or for what a group has dealt.
+type slot struct {
+	post     *post
+	stored   int
+	snapshot *snapshot
+	dealt    *parcel
+}
+
+// What Offer needs to know of a mailbox without its lock.
+const (
+	spilling = 1 << iota // it has its share of memory
+	full
+	behind
+)
+
+// A mailbox is what waits for a session or a group. Messages are in memory or
+// in a queue of the buffer, and the slots keep the order between the two: the
+// dispatcher adds them in commit order, which is also the queue's.
+type mailbox struct {
+	b     *Broker
+	name  string // its owner's, for the log
+	queue string
+	owner interface{ notify() }
+
+	pressure atomic.Uint32
+	earned   atomic.Int32 // deliveries for which a publisher may be slowed
+	touched  bool         // the dispatcher's: it owes the owner a notify
+
+	mu       sync.Mutex // guards all below, and the owner's delivery state
+	slots    fifo
+	ready    []parcel // go out before the slots
+	after    uint64   // the last number read from the queue
+	waiting  int      // messages in the slots
+	memory   int64    // bytes of those in memory
+	disk     int64    // bytes of those in the queue
+	hasQueue bool
+	closed   bool
+}
+
+func (x *mailbox) gauge() {
+	var p uint32
+	if x.memory >= int64(x.b.cfg.Memory)/8 {
+		p |= spilling
+	}
+	if x.waiting >= x.b.cfg.MaxQueued || x.memory+x.disk >= int64(x.b.cfg.MaxQueuedSize) {
+		p |= full
+	}
+	if x.waiting >= paceBehind {
+		p |= behind
+	}
+	if x.pressure.Load() != p {
+		x.pressure.Store(p)
+	}
+}
+
+func (x *mailbox) addPost(p *post) {
+	x.slots.push(&p.slot)
+	x.waiting++
+	x.memory += p.size
+	x.gauge()
+}
+
+func (x *mailbox) addStored(items int, bytes int64) {
+	if last := x.slots.last(); last != nil && last.stored > 0 {
+		last.stored += items
+	} else {
+		x.slots.push(&slot{stored: items})
+	}
+	x.hasQueue = true
+	x.waiting += items
+	x.disk += bytes
+	x.gauge()
+}
+
+// next takes out the oldest message, if there is one.
+func (x *mailbox) next() (p parcel, ok bool, err error) {
+	for len(x.ready) == 0 {
+		first := x.slots.first()
+		switch {
+		case first == nil:
+			return parcel{}, false, nil
+		case first.post != nil:
+			p = parcel{terms: first.post.terms, m: first.post.m}
+			x.forget(first)
+			x.slots.pop()
+			x.gauge()
+			return p, true, nil
+		case first.dealt != nil:
+			x.forget(first)
+			x.slots.pop()
+			x.gauge()
+			return *first.dealt, true, nil
+		case first.snapshot != nil:
+			err = x.readRetained(first.snapshot)
+		default:
+			err = x.readQueue(first)
+		}
+		x.gauge()
+		if err != nil {
+			return parcel{}, false, err
+		}
+	}
+	p, x.ready[0] = x.ready[0], parcel{}
+	if x.ready = x.ready[1:]; len(x.ready) == 0 {
+		x.ready = nil
+	}
+	return p, true, nil
+}
+
+// forget takes a slot out of the counts.
+func (x *mailbox) forget(s *slot) {
+	switch {
+	case s.post != nil:
+		x.waiting--
+		x.memory -= s.post.size
+		x.b.release(s.post)
+	case s.dealt != nil:
+		x.waiting--
+	case s.snapshot != nil:
+		x.waiting -= len(s.snapshot.values)
+	default:
+		x.waiting -= s.stored
+	}
+	if x.waiting == 0 {
+		x.disk = 0
+	}
+}
+
+func (b *Broker) release(p *post) {
+	if p.unread.Add(-1) == 0 {
+		b.inMemory.Add(-p.cost)
+	}
+}
+
+func (x *mailbox) readQueue(first *slot) error {
+	items, err := x.b.buf.Items(x.queue, x.after, min(first.stored, readAhead), readAheadBytes)
+	if err != nil {
+		return err
+	}
+	messages := make([]message.Message, len(items))
+	x.ready = make([]parcel, 0, len(items))
+	for i, item := range items {
+		x.after = item.Number
+		x.disk -= int64(len(item.Data))
+		p := parcel{m: &messages[i], queue: x.queue, number: item.Number}
+		if p.terms, err = decodeParcel(item.Data, p.m); err != nil {
+			x.b.drop(dropUnreadable, x.name)
+			x.b.discard(p)
+			continue
+		}
+		x.ready = append(x.ready, p)
+	}
+	x.waiting -= len(items)
+	// A damaged disk can leave a queue with fewer items than were counted.
+	if first.stored -= len(items); first.stored == 0 || len(items) == 0 {
+		x.forget(first)
+		x.slots.pop()
+	}
+	return nil
+}
+
+// putBack makes parcels the next to go out.
+func (x *mailbox) putBack(parcels ...parcel) { x.ready = slices.Insert(x.ready, 0, parcels...) }
+
+// sift keeps only the slots that keep accepts.
+func (x *mailbox) sift(keep func(*slot) bool) {
+	var kept fifo
+	for s := x.slots.first(); s != nil; s = x.slots.first() {
+		if keep(s) {
+			kept.push(s)
+		} else {
+			x.forget(s)
+		}
+		x.slots.pop()
+	}
+	x.slots = kept
+	x.gauge()
+}
+
+// close drops all that waits, and all that is still on its way.
+func (x *mailbox) close() {
+	x.closed, x.ready = true, nil
+	x.sift(func(*slot) bool { return false })
+	if x.hasQueue {
+		x.b.dropQueue(x.queue)
+	}
+}
+
+// A fifo holds next to no memory while it is empty.
+type fifo struct {
+	items []*slot
+	head  int
+}
+
+func (f *fifo) push(v *slot) {
+	if len(f.items) == cap(f.items) && f.head > len(f.items)/2 {
+		f.items, f.head = slices.Delete(f.items, 0, f.head), 0
+	}
+	f.items = append(f.items, v)
+}
+
+func (f *fifo) first() *slot {
+	if len(f.items) == 0 {
+		return nil
+	}
+	return f.items[f.head]
+}
+
+func (f *fifo) last() *slot {
+	if len(f.items) == 0 {
+		return nil
+	}
+	return f.items[len(f.items)-1]
+}
+
+func (f *fifo) pop() {
+	f.items[f.head] = nil
+	if f.head++; f.head == len(f.items) {
+		if f.items, f.head = f.items[:0], 0; cap(f.items) > 16 {
+			f.items = nil // a burst grew it
+		}
+	}
+}

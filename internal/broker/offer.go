@@ -1,0 +1,263 @@
+package broker
+
+import (
+	"cmp"
+	"encoding/binary"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"sluice/buffer"
+	"sluice/internal/message"
+)
+
+// messageOverhead is about what a message in memory costs beyond its bytes.
+const messageOverhead = 384
+
+// An offer is what one message changes once it is committed.
+type offer struct {
+	m       *message.Message // a copy, if anything in memory needs one
+	posts   []*post
+	queued  string // the $queue/ topic that it was pushed to, if any
+	size    int64
+	wrote   bool // it staged something, which can be read only once synced
+	durable bool // nobody may see it until it is synced
+	receipt buffer.Receipt
+
+	retain  bool
+	version uint64 // of the retained value
+	origin  uint64
+	newest  uint64 // the latest subscription that it was matched against
+}
+
+// scratch is what one Offer works in.
+type scratch struct {
+	matches []*subscription
+	posts   map[postKey]*post
+	last    *post
+	lastKey postKey
+	queues  []string
+	data    []byte
+}
+
+type postKey struct {
+	terms
+	stored bool
+}
+
+var scratches = sync.Pool{New: func() any { return &scratch{posts: map[postKey]*post{}} }}
+
+// Offer stages in batch what subscribers are owed of m, and reports whether
+// anyone wanted it. Nothing happens unless the batch is submitted. It borrows
+// m, and allocates nothing for a message that nobody wants. It fails, with
+// ErrLimit, only for a queue that cannot take the message.
+func (b *Broker) Offer(batch *buffer.Batch, m *message.Message) (taken bool, err error) {
+	if strings.HasPrefix(m.Topic, "$") {
+		if strings.HasPrefix(m.Topic, systemPrefix) {
+			return false, nil
+		}
+	} else if !m.Retain && b.listening.Load() == 0 {
+		return false, nil
+	}
+	b.makeRoom()
+	w := scratches.Get().(*scratch)
+	defer scratches.Put(w)
+	queued := strings.HasPrefix(m.Topic, queueRoot)
+
+	b.mu.RLock()
+	w.matches = b.index.Match(m.Topic, w.matches[:0])
+	if len(w.matches) == 0 && !m.Retain && !queued {
+		b.mu.RUnlock()
+		return false, nil
+	}
+	o := &offer{size: sizeOf(m), origin: m.Origin, newest: b.newest}
+	if queued {
+		err = b.stageQueued(batch, m, o, w)
+	} else {
+		b.stagePosts(batch, m, o, w)
+		if m.Retain {
+			b.stageRetained(batch, m, o, w)
+		}
+	}
+	b.mu.RUnlock()
+	clear(w.matches)
+	if err != nil {
+		return false, err
+	}
+
+	if o.wrote {
+		batch.Lazy = false
+	}
+	o.durable = o.wrote || m.QoS > 0
+	time.Sleep(o.pause())
+	b.awaitDispatcher()
+	batch.Then(func(r buffer.Receipt) {
+		o.receipt = r
+		b.dispatch(o)
+	})
+	return true, nil
+}
+
+func sizeOf(m *message.Message) int64 {
+	n := messageOverhead + len(m.Topic) + len(m.Key) + len(m.Payload) + len(m.ContentType) + len(m.ReplyTo) + len(m.Correlation)
+	for _, h := range m.Headers {
+		n += 32 + len(h.Name) + len(h.Value)
+	}
+	return int64(n)
+}
+
+func (o *offer) keep(m *message.Message) *message.Message {
+	if o.m == nil {
+		o.m = m.Clone()
+	}
+	return o.m
+}
+
+// A recipient is a mailbox that a message matched.
+type recipient struct {
+	terms
+	box     *mailbox
+	durable bool // it must be on disk before the publisher's ack
+}
+
+// recipients calls f once for each group, and once for each session however many
+// of its subscriptions match. It needs Broker.mu, and reorders matches.
+func recipients(matches []*subscription, m *message.Message, origin uint64, f func(recipient)) {
+	slices.SortFunc(matches, func(x, y *subscription) int { return cmp.Compare(x.holder, y.holder) })
+	for i := 0; i < len(matches); {
+		first := matches[i]
+		if g := first.group; g != nil {
+			i++
+			if g.wide && g.b.hasTenants() && amongTenants(m.Topic) {
+				continue
+			}
+			// The terms are the publisher's until the message is dealt to a member.
+			if durable := g.persistent > 0 && m.QoS > 0; durable || g.attached > 0 {
+				f(recipient{terms{qos: m.QoS, retain: m.Retain}, &g.mailbox, durable})
+			}
+			continue
+		}
+		s, wanted := first.session, false
+		var t terms
+		var ids []byte
+		for ; i < len(matches) && matches[i].holder == first.holder; i++ {
+			if sub := matches[i]; !sub.NoLocal || origin != s.serial {
+				wanted = true
+				t.qos = max(t.qos, min(sub.QoS, m.QoS))
+				t.retain = t.retain || m.Retain && sub.RetainAsPublished
+				ids = sub.appendID(ids)
+			}
+		}
+		t.ids = string(ids)
+		if durable := s.stored && t.qos > 0; wanted && (durable || s.conn != nil) {
+			f(recipient{t, &s.mailbox, durable})
+		}
+	}
+}
+
+func (sub *subscription) appendID(ids []byte) []byte {
+	if sub.ID == 0 {
+		return ids
+	}
+	return binary.AppendUvarint(ids, uint64(sub.ID))
+}
+
+// stagePosts decides for each recipient whether its copy is in memory or on disk.
+func (b *Broker) stagePosts(batch *buffer.Batch, m *message.Message, o *offer, w *scratch) {
+	// Subscribers share their copies, so each may go past its part while there is plenty.
+	used := b.inMemory.Load()
+	short, plenty := used >= int64(b.cfg.Memory), used < int64(b.cfg.Memory)/4*3
+	var asked, hasRoom bool
+	room := func() bool {
+		if !asked {
+			asked, hasRoom = true, b.buf.Room()
+		}
+		return hasRoom
+	}
+	recipients(w.matches, m, o.origin, func(r recipient) {
+		pressure := r.box.pressure.Load()
+		spill := short || !plenty && pressure&spilling != 0
+		switch {
+		case pressure&full != 0:
+			b.drop(dropQueueFull, r.box.name)
+		case (r.durable || spill) && room():
+			w.add(o, postKey{r.terms, true}, r.box)
+		case spill:
+			b.drop(dropDiskFull, r.box.name)
+		default:
+			if r.durable {
+				b.drop(dropNotStored, r.box.name)
+			}
+			w.add(o, postKey{r.terms, false}, r.box).m = o.keep(m)
+		}
+	})
+	for _, p := range o.posts {
+		if p.m != nil {
+			continue
+		}
+		w.queues = w.queues[:0]
+		for _, box := range p.boxes {
+			w.queues = append(w.queues, box.queue)
+		}
+		w.data = appendParcel(w.data[:0], p.terms, m)
+		batch.Push(w.data, w.queues...)
+		p.size, o.wrote = int64(len(w.data)), true
+	}
+	w.last = nil
+	clear(w.posts)
+}
+
+// add puts box among those that share a post. Most messages have just one post,
+// so the map is filled only when a second is needed.
+func (w *scratch) add(o *offer, key postKey, box *mailbox) *post {
+	if w.last == nil || w.lastKey != key {
+		if w.last != nil {
+			w.posts[w.lastKey] = w.last
+		}
+		if w.last, w.lastKey = w.posts[key], key; w.last == nil {
+			w.last = &post{terms: key.terms, size: o.size}
+			if len(o.posts) == 0 {
+				w.last.boxes = make([]*mailbox, 0, len(w.matches))
+			}
+			o.posts = append(o.posts, w.last)
+		}
+	}
+	w.last.boxes = append(w.last.boxes, box)
+	return w.last
+}
+
+// stageQueued refuses what it cannot keep: a queue is its message's one
+// destination, so the publisher can hold on to it and nobody else misses it.
+func (b *Broker) stageQueued(batch *buffer.Batch, m *message.Message, o *offer, w *scratch) error {
+	switch g, sp := b.queues[m.Topic], b.spaceOf(m.Topic); {
+	case g == nil && sp.allowQueue() != nil:
+		return sp.allowQueue()
+	case g != nil && g.pressure.Load()&full != 0:
+		return fmt.Errorf("%w: the queue is full; consume from it, or raise subscribers.max_queued or max_queued_size", ErrLimit)
+	case !b.roomFor(sp):
+		return fmt.Errorf("%w: the buffer has no room for queues; consume from them, or raise buffer.max_size", ErrLimit)
+	}
+	// A consumer may ask to acknowledge whatever it takes, however that was sent.
+	w.data = appendParcel(w.data[:0], terms{qos: max(m.QoS, 1)}, m)
+	batch.Push(w.data, queuePrefix+m.Topic)
+	o.queued, o.size, o.wrote = strings.Clone(m.Topic), int64(len(w.data)), true
+	return nil
+}
+
+// handTo gives matches a message that has no commit of its own to be stored in.
+// It needs Broker.mu.
+func (b *Broker) handTo(matches []*subscription, m *message.Message, retain bool) {
+	recipients(matches, m, m.Origin, func(r recipient) {
+		if pressure := r.box.pressure.Load(); pressure&full != 0 || pressure&spilling != 0 && b.inMemory.Load() >= int64(b.cfg.Memory) {
+			b.drop(dropQueueFull, r.box.name)
+			return
+		}
+		p := &post{terms: r.terms, m: m, size: sizeOf(m)}
+		p.retain = p.retain || retain
+		b.hold(p, 1)
+		b.place(p, r.box)
+		r.box.owner.notify()
+	})
+}

@@ -1,0 +1,127 @@
+package broker
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+	"time"
+
+	"sluice/internal/message"
+)
+
+type dropReason int
+
+const (
+	dropQueueFull dropReason = iota
+	dropDiskFull
+	dropNotStored
+	dropShed
+	dropExpired
+	dropNotRetained
+	dropWill
+	dropUnreadable
+	dropReasons
+)
+
+var drops = [dropReasons]struct{ name, warning string }{
+	dropQueueFull:   {"queue_full", "dropping messages for a slow or absent subscriber; raise subscribers.max_queued or max_queued_size to keep more"},
+	dropDiskFull:    {"disk_full", "dropping messages for a subscriber, as the buffer has no room for them; raise buffer.max_size"},
+	dropNotStored:   {"not_stored", "holding messages for a persistent session in memory only, as the buffer has no room; raise buffer.max_size"},
+	dropShed:        {"crowded_out", "dropping the oldest messages of the subscribers that have most waiting, as the buffer is short of room; raise buffer.max_size"},
+	dropExpired:     {"expired", ""},
+	dropNotRetained: {"not_retained", "a message was not retained; raise subscribers.max_retained, max_retained_size or buffer.max_size"},
+	dropWill:        {"will_refused", "a will could not be published"},
+	dropUnreadable:  {"unreadable", "a stored message for a subscriber cannot be read; check the disk"},
+}
+
+// drop counts a message that someone will not get, and says so once a minute for each reason.
+func (b *Broker) drop(why dropReason, whose string) {
+	b.dropped[why].Add(1)
+	now, next := b.buf.Now(), b.warned[why].Load()
+	if drops[why].warning != "" && now >= next && b.warned[why].CompareAndSwap(next, now+int64(time.Minute)) {
+		b.log.Warn(drops[why].warning, "for", whose, "so_far", b.dropped[why].Load())
+	}
+}
+
+// Stats is a snapshot. Its totals count from the last start.
+type Stats struct {
+	Sessions      int               `json:"sessions"`
+	Connected     int               `json:"connected"`
+	Subscriptions int               `json:"subscriptions"`
+	Queues        int               `json:"queues"`
+	Queued        int               `json:"queued"` // messages that wait, counted once for each who waits for them
+	InFlight      int               `json:"in_flight"`
+	Retained      int               `json:"retained"`
+	RetainedBytes int64             `json:"retained_bytes"`
+	Delivered     uint64            `json:"delivered"`
+	Dropped       map[string]uint64 `json:"dropped"` // by reason
+}
+
+// Stats takes time in proportion to the number of sessions.
+func (b *Broker) Stats() Stats {
+	b.mu.RLock()
+	st := Stats{
+		Sessions: len(b.sessions), Connected: b.connected, Subscriptions: int(b.listening.Load()), Queues: len(b.queues),
+		Retained: b.retained.byTopic.Len(), RetainedBytes: b.retained.bytes,
+		Delivered: b.delivered.Load(), Dropped: map[string]uint64{},
+	}
+	sessions := slices.Collect(maps.Values(b.sessions))
+	groups := slices.AppendSeq(slices.Collect(maps.Values(b.shares)), maps.Values(b.queues))
+	b.mu.RUnlock()
+	for _, s := range sessions {
+		s.mu.Lock()
+		st.Queued += s.waiting + len(s.ready)
+		st.InFlight += len(s.flights)
+		s.mu.Unlock()
+	}
+	for _, g := range groups {
+		g.mu.Lock()
+		st.Queued += g.waiting + len(g.ready)
+		g.mu.Unlock()
+	}
+	for why := range drops {
+		st.Dropped[drops[why].name] = b.dropped[why].Load()
+	}
+	return st
+}
+
+const (
+	systemPrefix   = "$SYS/"
+	systemInterval = 10 * time.Second
+)
+
+// systemMessages gives the $SYS topics, under their customary names.
+func (b *Broker) systemMessages() []*message.Message {
+	st := b.Stats()
+	var dropped uint64
+	for _, n := range st.Dropped {
+		dropped += n
+	}
+	now := b.buf.Now()
+	var all []*message.Message
+	for _, v := range [][2]string{
+		{"version", "sluice " + b.version},
+		{"uptime", strconv.FormatInt((now-b.opened)/int64(time.Second), 10) + " seconds"},
+		{"clients/connected", strconv.Itoa(st.Connected)},
+		{"clients/disconnected", strconv.Itoa(st.Sessions - st.Connected)},
+		{"clients/total", strconv.Itoa(st.Sessions)},
+		{"subscriptions/count", strconv.Itoa(st.Subscriptions)},
+		{"retained messages/count", strconv.Itoa(st.Retained)},
+		{"store/messages/count", strconv.Itoa(st.Queued)},
+		{"publish/messages/sent", strconv.FormatUint(st.Delivered, 10)},
+		{"publish/messages/dropped", strconv.FormatUint(dropped, 10)},
+	} {
+		all = append(all, &message.Message{
+			Topic: systemPrefix + "broker/" + v[0], Payload: []byte(v[1]), Time: time.Now().UnixNano(), Received: now,
+		})
+	}
+	return all
+}
+
+func (b *Broker) publishSystem() {
+	for _, m := range b.systemMessages() {
+		b.mu.RLock()
+		b.handTo(b.index.Match(m.Topic, nil), m, false)
+		b.mu.RUnlock()
+	}
+}

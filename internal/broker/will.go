@@ -1,0 +1,111 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"sluice/buffer"
+	"sluice/internal/message"
+)
+
+// willHeadStart is how long a returning client waits for its own will, which
+// must not overwrite what it says next. Only a full buffer makes a will so slow.
+const willHeadStart = 2 * time.Second
+
+// A will is on disk from its client's Attach until it is published or dropped.
+// Broker.mu guards it.
+type will struct {
+	serial uint64
+	name   string // of its session
+	m      *message.Message
+	delay  time.Duration
+	due    int64 // by the steady clock; zero while its client is connected
+
+	timer     *time.Timer
+	published chan struct{} // made when publishing begins, and closed when it ends
+}
+
+// DropWill withdraws the will, for a client that says goodbye.
+func (c *Conn) DropWill() {
+	b := c.s.b
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if c.will != nil {
+		b.writeBehind(c.will.erase)
+		c.will = nil
+	}
+}
+
+func (b *Broker) scheduleWill(w *will, delay time.Duration) {
+	if w.name != "" {
+		b.wills[w.name] = w
+	}
+	if delay <= 0 {
+		b.publishWill(w)
+		return
+	}
+	w.due = b.buf.Now() + int64(delay)
+	b.writeBehind(w.save)
+	w.timer = b.after(delay, func() {
+		if b.wills[w.name] == w {
+			b.publishWill(w)
+		}
+	})
+}
+
+// cancelWill withdraws the delayed will of a client that is back in time.
+func (b *Broker) cancelWill(batch *buffer.Batch, name string) {
+	if w := b.wills[name]; w != nil && w.published == nil {
+		w.timer.Stop()
+		w.erase(batch)
+		delete(b.wills, name)
+	}
+}
+
+// publishWill gives each will a goroutine, so that one which waits for room in
+// a lane does not hold up those that need none.
+func (b *Broker) publishWill(w *will) {
+	if w.published != nil {
+		return
+	}
+	if w.timer != nil {
+		w.timer.Stop()
+	}
+	w.published = make(chan struct{})
+	sp := b.spaceOf(w.m.Topic)
+	sp.wills++
+	tooMany := sp.wills > sp.Sessions
+	b.spawn(func() {
+		defer close(w.published)
+		err := errors.New("too many wills wait for room in the buffer")
+		if !tooMany {
+			select {
+			case <-b.started:
+				err = b.publish(b.ctx, w.m)
+			case <-b.ctx.Done():
+			}
+		}
+		if err != nil && b.ctx.Err() != nil {
+			return // it stays on disk for the next start
+		}
+		if err != nil {
+			b.drop(dropWill, w.name+": "+err.Error())
+		}
+		b.writeBehind(w.erase)
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		sp.wills--
+		if b.wills[w.name] == w {
+			delete(b.wills, w.name)
+		}
+	})
+}
+
+func (w *will) await(ctx context.Context) {
+	select {
+	case <-w.published:
+	case <-time.After(willHeadStart):
+	case <-ctx.Done():
+	}
+}

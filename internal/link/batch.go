@@ -1,0 +1,225 @@
+package link
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math/bits"
+	"runtime"
+	"sync"
+	"time"
+
+	"github.com/klauspost/compress/zstd"
+
+	"sluice/internal/message"
+)
+
+// A batch is laid out in columns, because like compresses best next to like:
+//
+//	section   run (8 bytes), end, count, then as fields: heads, and the six columns below
+//	section   the payloads, end to end
+//
+// A section is a byte (0: plain, 1: zstd) and a field. A head is a message's stored
+// form without what the columns and payloads hold. One device's messages have the
+// same head, which is sent once.
+const (
+	columnHead  = iota // uvarint: which head
+	columnSize         // uvarint: the payload's length
+	columnPlace        // this and the rest are varints: the change from the message before
+	columnSeq
+	columnTime
+	columnTTL // in milliseconds
+	columns
+)
+
+// The limits of a batch. MaxBytes counts each message's head and payload.
+const (
+	MaxMessages = 4096
+	MaxBytes    = 32 << 20
+
+	maxPlain = MaxBytes + MaxMessages*(columns+1)*binary.MaxVarintLen64
+	maxFrame = maxPlain + 64
+)
+
+// ErrTooLarge is the error for a batch that is over the limits.
+var ErrTooLarge = fmt.Errorf("a link carries at most %d MiB at once", MaxBytes>>20)
+
+const errBatch = violation("a batch is malformed, or over the limits of size")
+
+// All links share the coders. They are made at start, since their channels must
+// not belong to any one testing/synctest bubble.
+var encoder, decoder = newEncoder(), newDecoder()
+
+func coders() int { return min(runtime.GOMAXPROCS(0), 4) }
+
+// newEncoder takes the fastest level. On JSON readings that also packs smaller than the
+// default, and on logs and binary values it is within 6%.
+func newEncoder() *zstd.Encoder {
+	e, err := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(coders()),
+		zstd.WithWindowSize(512<<10), zstd.WithEncoderCRC(false), zstd.WithLowerEncoderMem(true))
+	if err != nil {
+		panic(err)
+	}
+	e.EncodeAll([]byte{0}, nil)
+	return e
+}
+
+func newDecoder() *zstd.Decoder {
+	d, err := zstd.NewReader(nil, zstd.WithDecoderConcurrency(coders()), zstd.WithDecoderMaxMemory(maxPlain))
+	if err != nil {
+		panic(err)
+	}
+	return d
+}
+
+// A Batch is messages of one run of one lane, in order.
+type Batch struct {
+	Run   uint64
+	End   uint64 // the last place that it accounts for, which need not be an item's
+	Items []Item
+}
+
+// An Item is a message and its place in the sender's run. The message's TTL is
+// what was left of it when it was sent. Its Ingress and Received do not cross.
+type Item struct {
+	Place   uint64
+	Message message.Message
+}
+
+type packer struct {
+	known                      map[string]uint64
+	head, heads, meta, payload []byte
+	column                     [columns][]byte
+}
+
+var packers = sync.Pool{New: func() any { return &packer{known: map[string]uint64{}} }}
+
+func (p *packer) release() {
+	if cap(p.payload)+cap(p.heads) > 4<<20 {
+		return
+	}
+	clear(p.known)
+	p.heads, p.payload = p.heads[:0], p.payload[:0]
+	for i := range p.column {
+		p.column[i] = p.column[i][:0]
+	}
+	packers.Put(p)
+}
+
+func (b *Batch) pack() ([]byte, error) {
+	p := packers.Get().(*packer)
+	defer p.release()
+	var before [columns]int64
+	total := 0
+	for i := range b.Items {
+		m := b.Items[i].Message
+		now := [columns]int64{
+			columnPlace: int64(b.Items[i].Place), columnSeq: int64(m.ID.Seq), columnTime: m.Time, columnTTL: m.TTL.Milliseconds(),
+		}
+		if m.TTL > 0 {
+			now[columnTTL] = max(now[columnTTL], 1)
+		}
+		payload := m.Payload
+		m.ID.Seq, m.Time, m.Received, m.TTL, m.Ingress, m.Payload = 0, 0, 0, 0, "", nil
+		p.head = m.Append(p.head[:0])
+		if total += len(p.head) + len(payload); total > MaxBytes || i >= MaxMessages {
+			return nil, ErrTooLarge
+		}
+		index, ok := p.known[string(p.head)]
+		if !ok {
+			index = uint64(len(p.known))
+			p.known[string(p.head)], p.heads = index, message.AppendField(p.heads, p.head)
+		}
+		p.column[columnHead] = binary.AppendUvarint(p.column[columnHead], index)
+		p.column[columnSize] = binary.AppendUvarint(p.column[columnSize], uint64(len(payload)))
+		for c := columnPlace; c < columns; c++ {
+			p.column[c] = binary.AppendVarint(p.column[c], now[c]-before[c])
+		}
+		before, p.payload = now, append(p.payload, payload...)
+	}
+	p.meta = binary.AppendUvarint(binary.LittleEndian.AppendUint64(p.meta[:0], b.Run), b.End)
+	p.meta = binary.AppendUvarint(p.meta, uint64(len(b.Items)))
+	p.meta = message.AppendField(p.meta, p.heads)
+	for _, column := range p.column {
+		p.meta = message.AppendField(p.meta, column)
+	}
+	return p.appendSection(p.appendSection(nil, p.meta), p.payload), nil
+}
+
+func (p *packer) appendSection(b, plain []byte) []byte {
+	if p.head = encoder.EncodeAll(plain, p.head[:0]); len(p.head) < len(plain) {
+		return message.AppendField(append(b, 1), p.head)
+	}
+	return message.AppendField(append(b, 0), plain)
+}
+
+func readSection(f *message.Fields) ([]byte, error) {
+	switch packed, data := f.Uvarint(), f.Bytes(); {
+	case f.Short || packed > 1:
+		return nil, errBatch
+	case packed == 0:
+		return data, nil
+	default:
+		plain, err := decoder.DecodeAll(data, nil)
+		if err != nil {
+			return nil, fmt.Errorf("%w: %w", errBatch, err)
+		}
+		return plain, nil
+	}
+}
+
+// unpack reads a batch. Its messages point into body, or into memory of their own.
+func unpack(body []byte) (*Batch, error) {
+	sections := message.Fields{Rest: body}
+	meta, err := readSection(&sections)
+	if err != nil {
+		return nil, err
+	}
+	payloads, err := readSection(&sections)
+	if err != nil {
+		return nil, err
+	}
+	f := message.Fields{Rest: meta}
+	run, end, count, heads := f.Uint64(), f.Uvarint(), f.Count(), message.Fields{Rest: f.Bytes()}
+	var column [columns]message.Fields
+	for c := range column {
+		column[c].Rest = f.Bytes()
+	}
+	if f.Short || count > MaxMessages || len(f.Rest)+len(sections.Rest) > 0 {
+		return nil, errBatch
+	}
+
+	type head struct{ first, size int } // the first item that has it, and its length
+	var known []head
+	var now [columns]int64
+	b, total := &Batch{Run: run, End: end, Items: make([]Item, count)}, len(payloads)
+	for i := range b.Items {
+		m := &b.Items[i].Message
+		index, size := column[columnHead].Uvarint(), column[columnSize].Uvarint()
+		if index > uint64(len(known)) || size > uint64(len(payloads)) {
+			return nil, errBatch
+		}
+		if index == uint64(len(known)) {
+			stored := heads.Bytes()
+			if m.Decode(stored) != nil {
+				return nil, errBatch
+			}
+			known = append(known, head{i, len(stored)})
+		}
+		for c := columnPlace; c < columns; c++ {
+			now[c] += column[c].Varint()
+		}
+		overflow, ttl := bits.Mul64(uint64(now[columnTTL]), uint64(time.Millisecond))
+		if total += known[index].size; total > MaxBytes || overflow != 0 || int64(ttl) < 0 {
+			return nil, errBatch
+		}
+		*m = b.Items[known[index].first].Message
+		b.Items[i].Place, m.ID.Seq, m.Time, m.TTL = uint64(now[columnPlace]), uint64(now[columnSeq]), now[columnTime], time.Duration(ttl)
+		m.Payload, payloads = payloads[:size:size], payloads[size:]
+	}
+	for _, c := range column {
+		if c.Short || len(c.Rest)+len(heads.Rest)+len(payloads) > 0 {
+			return nil, errBatch
+		}
+	}
+	return b, nil
+}

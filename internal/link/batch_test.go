@@ -1,0 +1,93 @@
+package link
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"sluice/internal/message"
+)
+
+func readings(n int) *Batch {
+	b := &Batch{Run: 7, End: uint64(n)}
+	for i := range n {
+		b.Items = append(b.Items, Item{Place: uint64(i + 1), Message: message.Message{
+			ID: message.ID{Run: 7, Seq: uint64(i)}, Site: "plant", Topic: fmt.Sprint("telemetry/pump-", i%20), Time: int64(i) * 1e9,
+			Payload: fmt.Appendf(nil, `{"temperature":%d,"state":"running"}`, i%50),
+		}})
+	}
+	return b
+}
+
+func TestABatchComesOutAsItWentIn(t *testing.T) {
+	text := rapid.SampledFrom([]string{"", "a", "b/c", "\xff"})
+	item := rapid.Custom(func(t *rapid.T) Item {
+		m := message.Message{
+			ID:   message.ID{Run: rapid.Uint64Range(1, 2).Draw(t, "run"), Lane: message.Bulk, Seq: rapid.Uint64().Draw(t, "seq")},
+			Site: text.Draw(t, "site"), Topic: text.Draw(t, "topic"), ReplyTo: text.Draw(t, "reply"), Retain: rapid.Bool().Draw(t, "retain"),
+			Time: rapid.Int64().Draw(t, "time"), TTL: time.Duration(rapid.Uint32().Draw(t, "ttl")) * time.Millisecond,
+			Payload: rapid.SliceOf(rapid.Byte()).Draw(t, "payload"),
+		}
+		if rapid.Bool().Draw(t, "more") {
+			m.Key, m.Via, m.Headers = []byte{}, []string{"north"}, []message.Header{{Name: "h", Value: text.Draw(t, "header")}}
+		}
+		return Item{rapid.Uint64().Draw(t, "place"), m}
+	})
+	rapid.Check(t, func(t *rapid.T) {
+		in := &Batch{rapid.Uint64().Draw(t, "run"), rapid.Uint64().Draw(t, "end"), rapid.SliceOf(item).Draw(t, "items")}
+		out, err := unpack(must(in.pack()))
+		if err != nil || out.Run != in.Run || out.End != in.End || len(out.Items) != len(in.Items) {
+			t.Fatalf("got %+v, %v", out, err)
+		}
+		for i, want := range in.Items {
+			if got := out.Items[i]; got.Place != want.Place || !bytes.Equal(got.Message.Append(nil), want.Message.Append(nil)) {
+				t.Fatalf("item %d is %+v, want %+v", i, got, want)
+			}
+		}
+	})
+}
+
+func TestTheLastOfATTLIsNotForEver(t *testing.T) {
+	b := readings(1)
+	b.Items[0].Message.TTL = time.Microsecond
+	if got := must(unpack(must(b.pack()))).Items[0].Message.TTL; got != time.Millisecond {
+		t.Errorf("the TTL is %v", got)
+	}
+}
+
+func TestSizesAreBounded(t *testing.T) {
+	large := readings(1)
+	large.Items[0].Message.Payload = make([]byte, MaxBytes)
+	for _, b := range []*Batch{large, readings(MaxMessages + 1)} {
+		if _, err := b.pack(); !errors.Is(err, ErrTooLarge) {
+			t.Errorf("packing gave %v", err)
+		}
+	}
+
+	// One large head, used by every message, is as much of a bomb as packed zeros are.
+	meta := binary.AppendUvarint(append(make([]byte, 8), 0), MaxMessages)
+	meta = message.AppendField(meta, message.AppendField(nil, (&message.Message{Key: make([]byte, 1<<20)}).Append(nil)))
+	for range columns {
+		meta = message.AppendField(meta, make([]byte, MaxMessages))
+	}
+	p := new(packer)
+	for name, body := range map[string][]byte{
+		"heads": p.appendSection(p.appendSection(nil, meta), nil),
+		"zeros": p.appendSection(p.appendSection(nil, nil), make([]byte, maxPlain+1)),
+	} {
+		if _, err := unpack(body); !errors.Is(err, errBatch) {
+			t.Errorf("%s gave %v", name, err)
+		}
+	}
+	for k, size := range map[kind]uint64{kindBatch: maxFrame + 1, kindPing: maxControl + 1} {
+		frames := frameReader{Reader: bytes.NewReader(binary.AppendUvarint([]byte{byte(k)}, size))}
+		if _, _, err := frames.next(maxFrame); !errors.As(err, new(violation)) {
+			t.Errorf("a frame of kind %d and %d bytes gave %v", k, size, err)
+		}
+	}
+}

@@ -1,0 +1,60 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"math"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"sluice/internal/diagnosis"
+)
+
+var rightNames = map[kmsg.ACLOperation]string{
+	kmsg.ACLOperationRead: "Read", kmsg.ACLOperationWrite: "Write", kmsg.ACLOperationDescribe: "Describe",
+}
+
+// ExamineRights records whether the authorized operations that a broker gave for a resource
+// have all that are needed.
+func ExamineRights(r *diagnosis.Report, resource string, authorized int32, needed ...kmsg.ACLOperation) {
+	var lacking []string
+	for _, op := range needed {
+		if authorized&(1<<op) == 0 {
+			lacking = append(lacking, rightNames[op])
+		}
+	}
+	switch {
+	case authorized == math.MinInt32:
+		r.Skipf("%s may be described, and the broker does not tell the other rights to it", resource)
+	case len(lacking) > 0:
+		r.Failf("%s lacks a right; grant %s on it", resource, strings.Join(lacking, " and "))
+	default:
+		r.Passf("%s has the rights that it needs", resource)
+	}
+}
+
+// ExamineTopic records the rights to a topic, and creates none. It returns the topic if the
+// broker described it, with no partitions if it does not exist.
+func ExamineTopic(ctx context.Context, client *kgo.Client, r *diagnosis.Report, name string, needed ...kmsg.ACLOperation) *kmsg.MetadataResponseTopic {
+	req := kmsg.NewPtrMetadataRequest()
+	req.Topics, req.IncludeTopicAuthorizedOperations = []kmsg.MetadataRequestTopic{{Topic: &name}}, true
+	resp, err := req.RequestWith(ctx, client)
+	if err == nil && len(resp.Topics) != 1 {
+		err = errors.New("the broker did not describe it")
+	} else if err == nil {
+		err = kerr.ErrorForCode(resp.Topics[0].ErrorCode)
+	}
+	switch {
+	case errors.Is(err, kerr.TopicAuthorizationFailed):
+		ExamineRights(r, "topic "+name, 0, append(needed, kmsg.ACLOperationDescribe)...)
+	case err != nil && !errors.Is(err, kerr.UnknownTopicOrPartition):
+		r.Failf("topic %s: %v; check that this machine can reach the brokers' advertised.listeners", name, err)
+	default:
+		ExamineRights(r, "topic "+name, resp.Topics[0].AuthorizedOperations, needed...)
+		return &resp.Topics[0]
+	}
+	return nil
+}
