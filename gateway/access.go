@@ -49,16 +49,16 @@ func (c *Config) auditLog(log *slog.Logger) *slog.Logger {
 	return slog.New(slog.NewJSONHandler(access.NewAuditFile(c.Audit, log), nil))
 }
 
-// seatTenants puts a wiring's tenants in force for new logins. A door's guard reviews the old.
+// seatTenants puts a wiring's tenants in force for new logins. An input's guard reviews the old.
 func (g *Gateway) seatTenants(w *wiring) {
 	g.broker.SetTenants(w.config.subscriberQuotas())
 	g.gate.SetTenants(w.tenants)
 }
 
-// guard gives a listener's door its `auth`, whatever the adapter.
+// guard gives a listener's input its `auth`, whatever the adapter.
 func (p *part) guard(s section) error {
-	if e := s.endpoint(); e != nil && p.door != nil {
-		return p.door.Guard(e)
+	if e := s.endpoint(); e != nil && p.input != nil {
+		return p.input.Guard(e)
 	}
 	return nil
 }

@@ -85,7 +85,7 @@ func (pl *plan) compareSections(w *wiring, next *Config) {
 	}
 }
 
-// guards reports whether a new guard, which a door takes while it serves, is all that a
+// guards reports whether a new guard, which an input takes while it serves, is all that a
 // change to this key needs. It is not if the adapter reads the key itself, as SNMP's does.
 func guards(before, after section, key string) bool {
 	was, is := before.endpoint(), after.endpoint()

@@ -47,8 +47,8 @@ type Gateway struct {
 	audit   *slog.Logger // for logins, refusals and admin actions
 	trends  trends
 
-	gate        *ingress.Gate
-	deviceDoors sync.Map // whether each ingress that has run is one for devices, by name
+	gate         *ingress.Gate
+	deviceInputs sync.Map // whether each ingress that has run is one for devices, by name
 
 	wired    atomic.Pointer[wiring]
 	changing chan struct{} // held to replace the wiring, to work its crews, or to reroute the gate
@@ -173,16 +173,16 @@ func (g *Gateway) run(c *crew, name string, task func(context.Context) error) {
 	})
 }
 
-// publishWill admits a will by the door that its client came through, even if
+// publishWill admits a will by the input that its client came through, even if
 // that has left the config since.
 func (g *Gateway) publishWill(ctx context.Context, m *message.Message) error {
-	door := g.gate.Door(m.Ingress)
+	input := g.gate.Input(m.Ingress)
 	for _, p := range g.current().parts {
-		if p.door != nil && p.name == m.Ingress {
-			door = p.door
+		if p.input != nil && p.name == m.Ingress {
+			input = p.input
 		}
 	}
-	return door.PublishWill(ctx, m)
+	return input.PublishWill(ctx, m)
 }
 
 // Addr returns the address that the named ingress has bound, or "" if it has none.

@@ -23,10 +23,10 @@ func (g *Gateway) Rehearsal() *rehearsal.Site {
 // Connections yields the clients of every ingress.
 func (g *Gateway) Connections(yield func(admin.Connection) bool) {
 	for _, p := range g.current().parts {
-		if p.door == nil {
+		if p.input == nil {
 			continue
 		}
-		for _, c := range p.door.Clients() {
+		for _, c := range p.input.Clients() {
 			if !yield(admin.Connection{Ingress: p.name, Type: p.typ, Client: c}) {
 				return
 			}
@@ -36,7 +36,7 @@ func (g *Gateway) Connections(yield func(admin.Connection) bool) {
 
 // Disconnect ends a client's connection, and reports whether it had one.
 func (g *Gateway) Disconnect(id uint64) bool {
-	return slices.ContainsFunc(g.current().parts, func(p *part) bool { return p.door != nil && p.door.Disconnect(id) })
+	return slices.ContainsFunc(g.current().parts, func(p *part) bool { return p.input != nil && p.input.Disconnect(id) })
 }
 
 // ConsoleURL returns where a browser on this machine finds the console.

@@ -40,7 +40,7 @@ func (c *Config) checkCommandRoutes(f config.Faults) {
 
 func openHub(c hubConfig, p *part) error {
 	outbox := linkout.NewOutbox(c.Queue, p.name, p.gateway.buffer, p.log)
-	server, err := linkin.Listen(c.Config, p.coreDoor(), outbox)
+	server, err := linkin.Listen(c.Config, p.coreInput(), outbox)
 	if err != nil {
 		_ = outbox.Close()
 		return err
@@ -52,7 +52,7 @@ func openHub(c hubConfig, p *part) error {
 // openUplink opens an egress of type link, which is also the source of commands.
 func openUplink(c linkout.Config, p *part) error {
 	g := p.gateway
-	inbox, err := linkin.NewInbox(p.coreDoor())
+	inbox, err := linkin.NewInbox(p.coreInput())
 	if err != nil {
 		return err
 	}

@@ -32,8 +32,8 @@ type part struct {
 	details     func() any         // for status
 	cause       func() string      // why a broker that it reads from gives nothing
 
-	door    *ingress.Door
-	devices bool // its door offers messages to subscribers
+	input   *ingress.Input
+	devices bool // its input offers messages to subscribers
 	offload egress.Offload
 	loop    *egress.Loop
 
@@ -44,16 +44,16 @@ type part struct {
 	accepted, delivered, backlog meter
 }
 
-// deviceDoor opens the part's way in for devices, whose messages subscribers are offered.
-func (p *part) deviceDoor() *ingress.Door {
-	p.door, p.devices = p.gateway.gate.Door(p.name), true
-	return p.door
+// deviceInput opens the part's way in for devices, whose messages subscribers are offered.
+func (p *part) deviceInput() *ingress.Input {
+	p.input, p.devices = p.gateway.gate.Input(p.name), true
+	return p.input
 }
 
-// coreDoor opens the part's way in for another site or broker.
-func (p *part) coreDoor() *ingress.Door {
-	p.door = p.gateway.gate.CoreDoor(p.name)
-	return p.door
+// coreInput opens the part's way in for another site or broker.
+func (p *part) coreInput() *ingress.Input {
+	p.input = p.gateway.gate.CoreInput(p.name)
+	return p.input
 }
 
 func (p *part) addr() string {
@@ -66,7 +66,7 @@ func (p *part) addr() string {
 // offersToSubscribers reports whether subscribers have been offered what came in by an
 // ingress, which a reload may have removed since.
 func (g *Gateway) offersToSubscribers(ingress string) bool {
-	devices, _ := g.deviceDoors.Load(ingress)
+	devices, _ := g.deviceInputs.Load(ingress)
 	return devices == true
 }
 
@@ -130,8 +130,8 @@ func (p *part) close() error {
 // enlist gives a destination its loop, which takes over its name's cursors.
 func (p *part) enlist(cfg *Config) {
 	g := p.gateway
-	if p.door != nil {
-		g.deviceDoors.Store(p.name, p.devices)
+	if p.input != nil {
+		g.deviceInputs.Store(p.name, p.devices)
 	}
 	if p.destination != nil {
 		p.loop = egress.New(egress.Options{

@@ -16,7 +16,7 @@ func TestWhatARuleHoldsIsBacklogAndCannotBeOrphaned(t *testing.T) {
 routes: [{name: a/b, match: "#", rules: [`+rules+`], to: [{egress: archive}]}]`)
 	}
 	g := start(t, with("{dedupe: {within: 1h}}, {delay: {for: 1h}}"))
-	publisher := g.gate.Door("test").Publisher("")
+	publisher := g.gate.Input("test").Publisher("")
 	for _, payload := range []string{"1", "1", "2"} {
 		if err := publisher.Add(&message.Message{Topic: "t", Payload: []byte(payload), QoS: 1}); err != nil {
 			t.Fatal(err)

@@ -40,9 +40,9 @@ func (g *Gateway) Status() *admin.Status {
 		if p.details != nil {
 			details = p.details()
 		}
-		if p.door != nil {
+		if p.input != nil {
 			in := admin.Ingress{
-				Type: p.typ, Listen: p.addr(), Stats: p.door.Stats(), Rate: p.accepted.rate(), Details: details, Sites: p.sites(),
+				Type: p.typ, Listen: p.addr(), Stats: p.input.Stats(), Rate: p.accepted.rate(), Details: details, Sites: p.sites(),
 			}
 			if p.cause != nil {
 				in.Cause = p.cause()

@@ -73,8 +73,8 @@ func (g *Gateway) look(now time.Time) {
 	w, t := g.current(), &g.trends
 	point, egresses := admin.Moment{Time: now.UnixMilli()}, map[*part]*admin.Egress{}
 	for _, p := range w.parts {
-		if p.door != nil {
-			p.accepted.add(now, p.door.Stats().Accepted)
+		if p.input != nil {
+			p.accepted.add(now, p.input.Stats().Accepted)
 			point.Rate += p.accepted.recent(historyStep)
 		}
 		if p.loop != nil {

@@ -25,44 +25,44 @@ import (
 // by an entry here, and a row in docs/configuration.md that links to its keys.
 var ingressTypes = map[string]kind{
 	"rabbitmq": kindOf(func(c fromrabbitmq.Config, p *part) error {
-		consumer := fromrabbitmq.New(c, p.coreDoor())
+		consumer := fromrabbitmq.New(c, p.coreInput())
 		p.server, p.details = consumer, func() any { return consumer.Status() }
 		p.cause = func() string { return consumer.Status().Cause }
 		return nil
 	}),
 	"link": twoWay(kindOf(openHub)),
 	"kafka": kindOf(func(c fromkafka.Config, p *part) error {
-		reader := fromkafka.New(c, p.coreDoor())
+		reader := fromkafka.New(c, p.coreInput())
 		p.server, p.details = reader, func() any { return reader.Status() }
 		p.cause = func() string { return reader.Status().Cause }
 		return nil
 	}),
 	"mqtt": kindOf(func(c mqtt.Config, p *part) (err error) {
-		p.server, err = mqtt.Listen(c, p.deviceDoor(), p.gateway.broker)
+		p.server, err = mqtt.Listen(c, p.deviceInput(), p.gateway.broker)
 		return err
 	}),
 	"grpc": grpcIngressKind,
 	"zeromq": kindOf(func(c zeromq.Config, p *part) (err error) {
-		p.server, err = zeromq.Listen(c, p.deviceDoor())
+		p.server, err = zeromq.Listen(c, p.deviceInput())
 		return err
 	}),
 	"syslog": kindOf(func(c syslog.Config, p *part) (err error) {
-		p.server, err = syslog.Listen(c, p.deviceDoor())
+		p.server, err = syslog.Listen(c, p.deviceInput())
 		return err
 	}),
 	"snmp": kindOf(func(c snmp.Config, p *part) (err error) {
-		p.server, err = snmp.Listen(c, p.deviceDoor())
+		p.server, err = snmp.Listen(c, p.deviceInput())
 		return err
 	}),
 	"stomp": kindOf(func(c stomp.Config, p *part) (err error) {
-		p.server, err = stomp.Listen(c, p.deviceDoor(), p.gateway.broker)
+		p.server, err = stomp.Listen(c, p.deviceInput(), p.gateway.broker)
 		return err
 	}),
 	"http": kindOf(func(c http.Config, p *part) (err error) {
-		door, b := p.deviceDoor(), p.gateway.broker
-		p.server, err = http.Listen(c, door, b, http.Tunnels{
-			MQTT:  mqtt.New(mqtt.Config{MaxPacket: c.MaxMessage}, door, b).ServeConn,
-			STOMP: stomp.New(stomp.Config{MaxMessage: c.MaxMessage}, door, b).ServeConn,
+		input, b := p.deviceInput(), p.gateway.broker
+		p.server, err = http.Listen(c, input, b, http.Tunnels{
+			MQTT:  mqtt.New(mqtt.Config{MaxPacket: c.MaxMessage}, input, b).ServeConn,
+			STOMP: stomp.New(stomp.Config{MaxMessage: c.MaxMessage}, input, b).ServeConn,
 		})
 		return err
 	}),
@@ -84,7 +84,7 @@ var egressTypes = map[string]kind{
 			return err
 		}
 		if p.destination = mqttout.New(b); len(c.Subscribe) > 0 {
-			p.server = bridge.New(b, p.coreDoor())
+			p.server = bridge.New(b, p.coreInput())
 		}
 		return nil
 	})),

@@ -14,7 +14,7 @@ import (
 // The build tag `small` leaves these out too.
 var (
 	grpcIngressKind = kindOf(func(c grpc.Config, p *part) (err error) {
-		p.server, err = grpc.Listen(c, p.deviceDoor(), p.gateway.broker)
+		p.server, err = grpc.Listen(c, p.deviceInput(), p.gateway.broker)
 		return err
 	})
 	grpcKind = kindOf(func(c togrpc.Config, p *part) error {

@@ -29,11 +29,11 @@ var (
 	logins        atomic.Uint64
 )
 
-// Clients lists those that have come through the door, oldest first.
-func (d *Door) Clients() []Client {
+// Clients lists those that have come through the input, oldest first.
+func (d *Input) Clients() []Client {
 	var all []Client
 	for _, w := range d.watched.all() {
-		p := w.pass
+		p := w.principal
 		all = append(all, Client{p.id.Load(), p.identity.User, p.identity.Method, p.Tenant(), p.client, p.address, w.since})
 	}
 	slices.SortFunc(all, func(x, y Client) int { return cmp.Compare(x.ID, y.ID) })
@@ -41,10 +41,10 @@ func (d *Door) Clients() []Client {
 }
 
 // Disconnect ends a client in its protocol's own terms, and reports whether the
-// door had it. Nothing keeps it from logging in again.
-func (d *Door) Disconnect(id uint64) bool { return d.watched.end(id, ErrDisconnected) }
+// input had it. Nothing keeps it from logging in again.
+func (d *Input) Disconnect(id uint64) bool { return d.watched.end(id, ErrDisconnected) }
 
-// A watchlist is a door's open logins. It ends those that stop being good, and
+// A watchlist is an input's open logins. It ends those that stop being good, and
 // while it has any that a file vouches for, it looks at the files every second.
 type watchlist struct {
 	mu      sync.Mutex
@@ -55,14 +55,14 @@ type watchlist struct {
 }
 
 type watch struct {
-	pass   *Pass
-	end    func(error)
-	since  time.Time
-	expiry *time.Timer // nil if the login has no end
+	principal *Principal
+	end       func(error)
+	since     time.Time
+	expiry    *time.Timer // nil if the login has no end
 }
 
-func (l *watchlist) add(p *Pass, end func(error)) {
-	w, id := &watch{pass: p, end: end, since: time.Now()}, firstClientID+logins.Add(1)
+func (l *watchlist) add(p *Principal, end func(error)) {
+	w, id := &watch{principal: p, end: end, since: time.Now()}, firstClientID+logins.Add(1)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.open == nil {
@@ -76,7 +76,7 @@ func (l *watchlist) add(p *Pass, end func(error)) {
 	if !p.holds() { // something changed while it logged in
 		go l.end(id, ErrRevoked)
 	}
-	l.keepLooking(p.door)
+	l.keepLooking(p.input)
 }
 
 func (l *watchlist) all() []*watch {
@@ -99,7 +99,7 @@ func (l *watchlist) remove(id uint64) *watch {
 func (l *watchlist) end(id uint64, cause error) bool {
 	w := l.remove(id)
 	if w != nil {
-		w.end(w.pass.refuse(cause))
+		w.end(w.principal.refuse(cause))
 	}
 	return w != nil
 }
@@ -107,14 +107,14 @@ func (l *watchlist) end(id uint64, cause error) bool {
 // review ends the logins that no longer hold.
 func (l *watchlist) review() {
 	for _, w := range l.all() {
-		if !w.pass.holds() {
-			l.end(w.pass.id.Load(), ErrRevoked)
+		if !w.principal.holds() {
+			l.end(w.principal.id.Load(), ErrRevoked)
 		}
 	}
 }
 
-// restart is for a door that has a new guard, whose changes count from zero.
-func (l *watchlist) restart(d *Door) {
+// restart is for an input that has a new guard, whose changes count from zero.
+func (l *watchlist) restart(d *Input) {
 	l.mu.Lock()
 	l.seen, l.applied = 0, 0
 	l.keepLooking(d)
@@ -123,13 +123,13 @@ func (l *watchlist) restart(d *Door) {
 }
 
 // keepLooking needs mu.
-func (l *watchlist) keepLooking(d *Door) {
+func (l *watchlist) keepLooking(d *Input) {
 	if l.timer == nil && len(l.open) > 0 && d.guard.Load().realm.MayChange() {
 		l.timer = time.AfterFunc(time.Second, func() { l.look(d) })
 	}
 }
 
-func (l *watchlist) look(d *Door) {
+func (l *watchlist) look(d *Input) {
 	g := d.guard.Load()
 	changes := g.realm.Refresh()
 	l.mu.Lock()

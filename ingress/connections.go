@@ -8,7 +8,7 @@ import (
 )
 
 // enter counts a connection toward limits.max_connections, or reports its refusal.
-func (d *Door) enter(from net.Addr) error {
+func (d *Input) enter(from net.Addr) error {
 	m := d.gate.opts.Memory
 	if m.connections.Add(1) <= m.maxConnections {
 		return nil
@@ -19,10 +19,10 @@ func (d *Door) enter(from net.Addr) error {
 	return err
 }
 
-func (d *Door) leave() { d.gate.opts.Memory.connections.Add(-1) }
+func (d *Input) leave() { d.gate.opts.Memory.connections.Add(-1) }
 
 // Enter is Limit for a QUIC connection, which counts until its context ends.
-func (d *Door) Enter(ctx context.Context, from net.Addr) error {
+func (d *Input) Enter(ctx context.Context, from net.Addr) error {
 	err := d.enter(from)
 	if err == nil {
 		context.AfterFunc(ctx, d.leave)
@@ -32,11 +32,11 @@ func (d *Door) Enter(ctx context.Context, from net.Addr) error {
 
 // Limit makes a plain TCP listener close, unread, each connection that is one too many
 // for the gateway. Any other counts until it is closed.
-func (d *Door) Limit(tcp net.Listener) net.Listener { return limitedListener{tcp, d} }
+func (d *Input) Limit(tcp net.Listener) net.Listener { return limitedListener{tcp, d} }
 
 type limitedListener struct {
 	net.Listener
-	door *Door
+	input *Input
 }
 
 func (l limitedListener) Accept() (net.Conn, error) {
@@ -45,8 +45,8 @@ func (l limitedListener) Accept() (net.Conn, error) {
 		if err != nil {
 			return nil, err
 		}
-		if l.door.enter(conn.RemoteAddr()) == nil {
-			return &countedConn{TCPConn: conn.(*net.TCPConn), door: l.door}, nil
+		if l.input.enter(conn.RemoteAddr()) == nil {
+			return &countedConn{TCPConn: conn.(*net.TCPConn), input: l.input}, nil
 		}
 		_ = conn.Close()
 	}
@@ -55,13 +55,13 @@ func (l limitedListener) Accept() (net.Conn, error) {
 // A countedConn keeps all of TCP's methods, which socket.Raw and half-closing need.
 type countedConn struct {
 	*net.TCPConn
-	door   *Door
+	input  *Input
 	closed atomic.Bool
 }
 
 func (c *countedConn) Close() error {
 	if !c.closed.Swap(true) {
-		c.door.leave()
+		c.input.leave()
 	}
 	return c.TCPConn.Close()
 }

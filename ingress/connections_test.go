@@ -9,7 +9,7 @@ import (
 
 // Otherwise each idle connection would hold a buffer, and need a writer of its own.
 func TestACountedConnectionStillHasItsSocket(t *testing.T) {
-	l, err := (&Endpoint{Listen: "127.0.0.1:0"}).Bind(&Door{gate: &Gate{opts: Options{Memory: NewMemory(Limits{})}}})
+	l, err := (&Endpoint{Listen: "127.0.0.1:0"}).Bind(&Input{gate: &Gate{opts: Options{Memory: NewMemory(Limits{})}}})
 	if err != nil {
 		t.Fatal(err)
 	}

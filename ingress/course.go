@@ -66,7 +66,7 @@ func (p *Publisher) match(m *message.Message, relayed bool) message.Lane {
 // changeCourse moves the batch in hand to the gate's course. What it holds keeps its lanes.
 func (p *Publisher) changeCourse() {
 	last := p.course
-	p.course = p.door.gate.course.Load()
+	p.course = p.input.gate.course.Load()
 	if p.batch.Void = &p.course.void; last == nil || last.table == p.course.table {
 		return
 	}
@@ -81,7 +81,7 @@ func (p *Publisher) changeCourse() {
 
 // store submits the batch by whichever course is good when the buffer takes it.
 func (p *Publisher) store(ctx context.Context, patient bool) (stored buffer.Receipt, err error) {
-	for b := p.door.gate.opts.Buffer; ; p.changeCourse() {
+	for b := p.input.gate.opts.Buffer; ; p.changeCourse() {
 		if patient {
 			stored, err = b.Submit(ctx, &p.batch)
 		} else {
@@ -90,7 +90,7 @@ func (p *Publisher) store(ctx context.Context, patient bool) (stored buffer.Rece
 		if err == nil || !errors.Is(err, buffer.ErrVoid) {
 			return stored, err
 		}
-		if !patient && p.course.shut && p.course == p.door.gate.course.Load() {
+		if !patient && p.course.shut && p.course == p.input.gate.course.Load() {
 			return stored, ErrFull
 		}
 		select {

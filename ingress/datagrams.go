@@ -13,14 +13,14 @@ import (
 )
 
 // Datagrams is a collector's UDP port. UDP cannot push back, so what the kernel or
-// a full buffer drops is counted in the door's Stats.
+// a full buffer drops is counted in the input's Stats.
 type Datagrams struct {
 	*net.UDPConn
-	door *Door
+	input *Input
 }
 
 // BindDatagrams listens on UDP.
-func (d *Door) BindDatagrams(address string) (*Datagrams, error) {
+func (d *Input) BindDatagrams(address string) (*Datagrams, error) {
 	conn, err := net.ListenPacket("udp", address)
 	if err != nil {
 		return nil, err
@@ -37,7 +37,7 @@ func (u *Datagrams) Serve(ctx context.Context, handle func(data []byte, from net
 	data := make([]byte, 64<<10)
 	for count := time.Now(); ctx.Err() == nil; {
 		if time.Now().After(count) {
-			u.door.droppedKernel.Store(kernelDrops(u.UDPConn))
+			u.input.droppedKernel.Store(kernelDrops(u.UDPConn))
 			count = time.Now().Add(time.Second)
 			_ = u.SetReadDeadline(count)
 		}
@@ -55,20 +55,20 @@ func (u *Datagrams) Serve(ctx context.Context, handle func(data []byte, from net
 // tenant's rate, and reports whether that was taken. The sender's name is its address.
 func (u *Datagrams) Offer(ctx context.Context, from netip.AddrPort, sender Credentials, topic string, event any, qos byte) (Receipt, bool) {
 	sender.Client, sender.Address, sender.Request = from.Addr().String(), from.String(), true
-	pass, err := u.door.Login(ctx, sender)
+	principal, err := u.input.Login(ctx, sender)
 	if err != nil {
 		return Receipt{}, false
 	}
-	defer pass.Close()
-	p := pass.Publisher()
+	defer principal.Close()
+	p := principal.Publisher()
 	if err := p.AddEvent(topic, event, qos); err != nil {
-		u.door.Refused(err, "address", from)
+		u.input.Refused(err, "address", from)
 		return Receipt{}, false
 	}
 	receipt, err := p.TrySubmit(ctx)
 	if err != nil {
 		p.Discard()
-		u.door.droppedFull.Add(1)
+		u.input.droppedFull.Add(1)
 	}
 	return receipt, err == nil
 }

@@ -84,9 +84,9 @@ func isLoopback(host string) bool {
 	return strings.EqualFold(host, "localhost") || err == nil && addr.IsLoopback()
 }
 
-// Bind listens on TCP, under the door's Limit unless that is nil. With TLS it offers these
+// Bind listens on TCP, under the input's Limit unless that is nil. With TLS it offers these
 // application protocols, and each connection's handshake happens at its first read or write.
-func (e *Endpoint) Bind(door *Door, protocols ...string) (net.Listener, error) {
+func (e *Endpoint) Bind(input *Input, protocols ...string) (net.Listener, error) {
 	secure, err := e.TLS.Server()
 	if err != nil {
 		return nil, err
@@ -95,8 +95,8 @@ func (e *Endpoint) Bind(door *Door, protocols ...string) (net.Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	if door != nil {
-		l = door.Limit(l)
+	if input != nil {
+		l = input.Limit(l)
 	}
 	if l = BehindProxies(l, e.ProxyFrom); secure == nil {
 		return l, nil
@@ -105,8 +105,8 @@ func (e *Endpoint) Bind(door *Door, protocols ...string) (net.Listener, error) {
 	return listenTLS(l, secure), nil
 }
 
-// Outlast returns a context that ends this long after stop does, for the acks that are owed.
-func Outlast(stop context.Context, grace time.Duration) (context.Context, context.CancelFunc) {
+// WithGrace returns a context that ends this long after stop does, for the acks that are owed.
+func WithGrace(stop context.Context, grace time.Duration) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(stop))
 	unhook := context.AfterFunc(stop, func() { time.AfterFunc(grace, cancel) })
 	return ctx, func() { unhook(); cancel() }

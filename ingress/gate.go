@@ -3,7 +3,7 @@
 // and stages them for the buffer, all in one batch.
 //
 // It is also where access is enforced. It asks of an adapter that it has each device
-// Login, and publishes and subscribes only with the Pass that this gives; and that
+// Login, and publishes and subscribes only with the Principal that this gives; and that
 // it acknowledges a message only after the Receipt of its Submit has said so.
 package ingress
 
@@ -66,11 +66,11 @@ func NewGate(opts Options) *Gate {
 	return g
 }
 
-// SetTenants places those who log in from now on. A door's Guard reviews those who have.
+// SetTenants places those who log in from now on. An input's Guard reviews those who have.
 func (g *Gate) SetTenants(all *Tenants) { g.tenants.Store(all) }
 
-// A Door is one ingress's way through the gate. It is safe for concurrent use.
-type Door struct {
+// An Input is one ingress's way through the gate. It is safe for concurrent use.
+type Input struct {
 	Name string
 	Log  *slog.Logger
 
@@ -88,18 +88,18 @@ type Door struct {
 	unroutedLog, refusedLog                    rate.Sometimes
 }
 
-// Door returns the door of an ingress that devices publish to. Subscribers are
+// Input returns the input of an ingress that devices publish to. Subscribers are
 // offered all that comes through it.
-func (g *Gate) Door(name string) *Door {
-	d := g.CoreDoor(name)
+func (g *Gate) Input(name string) *Input {
+	d := g.CoreInput(name)
 	d.subscribers = g.opts.Subscribers
 	return d
 }
 
-// CoreDoor returns the door of an ingress that is fed by another site or broker.
+// CoreInput returns the input of an ingress that is fed by another site or broker.
 // What comes through it reaches subscribers only if a route says so.
-func (g *Gate) CoreDoor(name string) *Door {
-	d := &Door{
+func (g *Gate) CoreInput(name string) *Input {
+	d := &Input{
 		Name: name, Log: g.opts.Log.With("ingress", name), gate: g,
 		unroutedLog: rate.Sometimes{Interval: 10 * time.Second},
 		refusedLog:  rate.Sometimes{First: 20, Interval: time.Second},
@@ -110,66 +110,66 @@ func (g *Gate) CoreDoor(name string) *Door {
 }
 
 // Site is the name of this site.
-func (d *Door) Site() string { return d.gate.opts.Site }
+func (d *Input) Site() string { return d.gate.opts.Site }
 
 // Now reads the buffer's steady clock.
-func (d *Door) Now() int64 { return d.gate.opts.Buffer.Now() }
+func (d *Input) Now() int64 { return d.gate.opts.Buffer.Now() }
 
 // Get reads state that a Publisher has put, once that is synced.
-func (d *Door) Get(key string) (value []byte, found bool, err error) {
+func (d *Input) Get(key string) (value []byte, found bool, err error) {
 	return d.gate.opts.Buffer.Get(key)
 }
 
 // Scan reads all synced state whose keys have the prefix, in order.
-func (d *Door) Scan(prefix string, visit func(key string, value []byte) error) error {
+func (d *Input) Scan(prefix string, visit func(key string, value []byte) error) error {
 	return d.gate.opts.Buffer.Scan(prefix, visit)
 }
 
 // Room reports whether there is room for more state.
-func (d *Door) Room() bool { return d.gate.opts.Buffer.Room() }
+func (d *Input) Room() bool { return d.gate.opts.Buffer.Room() }
 
 // Latest returns a receipt for everything submitted so far, in any run. The answer
 // to a duplicate waits for it, since the original may not be synced yet.
-func (d *Door) Latest() Receipt {
+func (d *Input) Latest() Receipt {
 	return Receipt{buffer: d.gate.opts.Buffer, stored: d.gate.opts.Buffer.Latest()}
 }
 
 // Connected counts a connection until the function that it returns is called.
-func (d *Door) Connected() (closed func()) {
+func (d *Input) Connected() (closed func()) {
 	d.connections.Add(1)
 	return func() { d.connections.Add(-1) }
 }
 
 // Refused counts input that was turned away, and logs and audits why, at a limited rate.
 // args are as for slog. It ignores a Refusal, which has been counted already.
-func (d *Door) Refused(cause error, args ...any) {
+func (d *Input) Refused(cause error, args ...any) {
 	if Refusal(cause) == nil {
 		d.report(cause, args)
 	}
 }
 
-func (d *Door) report(cause error, args []any) {
+func (d *Input) report(cause error, args []any) {
 	total := d.refused.Add(1)
 	args = append(slices.Clip(args), "cause", cause)
 	d.refusedLog.Do(func() { d.Log.Warn("refused", append(args, "refused_so_far", total)...) })
 	d.audit(&d.auditedRefusals, "refused", args)
 }
 
-// PublishWill submits a message that Pass.Will has let through. It waits for the
+// PublishWill submits a message that Principal.Will has let through. It waits for the
 // quotas of the tenant in whose space the message is.
-func (d *Door) PublishWill(ctx context.Context, m *message.Message) error {
+func (d *Input) PublishWill(ctx context.Context, m *message.Message) error {
 	p := d.Publisher(m.Client)
 	if err := p.add(m); err != nil {
 		return err
 	}
 	if t := d.gate.tenants.Load().named(message.Tenant(m.Topic)); t != nil {
-		p.pass, p.weight = &Pass{door: d, tenant: t}, weigh(m)
+		p.principal, p.weight = &Principal{input: d, tenant: t}, weigh(m)
 	}
 	_, err := p.Submit(ctx)
 	return err
 }
 
-// Stats is a snapshot of a door's counters.
+// Stats is a snapshot of an input's counters.
 type Stats struct {
 	Connections int64  `json:"connections"`
 	Accepted    uint64 `json:"accepted"` // messages
@@ -184,7 +184,7 @@ type Stats struct {
 }
 
 // Stats returns a snapshot.
-func (d *Door) Stats() Stats {
+func (d *Input) Stats() Stats {
 	return Stats{
 		d.connections.Load(), d.accepted.Load(), d.bytes.Load(), d.unrouted.Load(), d.refused.Load(), d.looped.Load(),
 		d.droppedFull.Load(), d.droppedKernel.Load(),

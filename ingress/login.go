@@ -55,18 +55,18 @@ func (c Credentials) Over(conn net.Conn) Credentials {
 	return c
 }
 
-// A guard is what a door asks of its clients. It never changes.
+// A guard is what an input asks of its clients. It never changes.
 type guard struct {
 	realm  *access.Realm
 	strict bool   // the listener has auth
 	tenant string // that of all its clients, if any
 }
 
-// Guard makes the door ask what its listener's settings say. A door that is not
-// guarded lets everyone in. On a door that is in use it reads the files anew, and ends
+// Guard makes the input ask what its listener's settings say. An input that is not
+// guarded lets everyone in. On an input that is in use it reads the files anew, and ends
 // the clients, and only those, whose login, rights or tenant are no longer the same.
 // After an error the old guard stands. One goroutine at a time may call it.
-func (d *Door) Guard(e *Endpoint) error {
+func (d *Input) Guard(e *Endpoint) error {
 	opts := access.Options{Config: e.Auth, Anonymous: e.Anonymous, Log: d.Log}
 	if e.TLS != nil {
 		opts.CRL = e.TLS.CRL
@@ -88,9 +88,9 @@ func (d *Door) Guard(e *Endpoint) error {
 }
 
 // Login lets a client in, or says in the gate's terms why not. Every adapter that
-// listens calls it, on an open listener too, and closes the pass.
-func (d *Door) Login(ctx context.Context, c Credentials) (*Pass, error) {
-	g, p := d.guard.Load(), &Pass{door: d, client: strings.Clone(c.Client), address: c.Address, site: c.Site}
+// listens calls it, on an open listener too, and closes the principal.
+func (d *Input) Login(ctx context.Context, c Credentials) (*Principal, error) {
+	g, p := d.guard.Load(), &Principal{input: d, client: strings.Clone(c.Client), address: c.Address, site: c.Site}
 	offered := access.Credentials{User: c.User, Password: c.Password, Token: c.Token, ProvedBy: c.ProvedBy}
 	if c.TLS != nil {
 		offered.Chains = c.TLS.VerifiedChains
@@ -118,18 +118,18 @@ func (d *Door) Login(ctx context.Context, c Credentials) (*Pass, error) {
 }
 
 // place returns the client's tenant, or whether it is outside those that the site has.
-func (p *Pass) place(g *guard) (t *tenant, outsider bool, err error) {
+func (p *Principal) place(g *guard) (t *tenant, outsider bool, err error) {
 	if p.site {
 		return nil, false, nil
 	}
-	tenants := p.door.gate.tenants.Load()
+	tenants := p.input.gate.tenants.Load()
 	t, err = tenants.of(p.identity, g.tenant)
 	return t, t == nil && tenants != nil, err
 }
 
 // holds reports whether the client would be given the same pass now.
-func (p *Pass) holds() bool {
-	g := p.door.guard.Load()
+func (p *Principal) holds() bool {
+	g := p.input.guard.Load()
 	t, outsider, err := p.place(g)
 	return err == nil && t == p.tenant && g.realm.Holds(p.identity, &p.rights, outsider)
 }
@@ -141,7 +141,7 @@ type auditRate struct {
 	omitted atomic.Uint64
 }
 
-func (d *Door) audit(r *auditRate, event string, args []any) {
+func (d *Input) audit(r *auditRate, event string, args []any) {
 	if !r.limiter.Allow() {
 		r.omitted.Add(1)
 		return
@@ -174,5 +174,5 @@ func (c *callers) first(user, address string) bool {
 }
 
 // errUnknown is why an adapter that has not asked who is calling gets nothing
-// through a guarded door.
+// through a guarded input.
 var errUnknown = fmt.Errorf("%w: this listener has auth, and the client has not logged in", ErrForbidden)

@@ -79,7 +79,7 @@ func (r *Reservation) Release() {
 // holds it already. All is reserved at once, so that one who holds some never waits for
 // more. If the packet is then slow while others wait, evict is called, from any
 // goroutine, and should end the connection.
-func (d *Door) Reserve(ctx context.Context, r *Reservation, size int64, evict func(error)) error {
+func (d *Input) Reserve(ctx context.Context, r *Reservation, size int64, evict func(error)) error {
 	if size <= SmallPacket || r.Held() {
 		return nil
 	}
@@ -88,7 +88,7 @@ func (d *Door) Reserve(ctx context.Context, r *Reservation, size int64, evict fu
 
 // Resize is Reserve for what grows and shrinks, as a transaction does. Those who grow
 // can wait for each other, until the first of them is evicted.
-func (d *Door) Resize(ctx context.Context, r *Reservation, size int64, evict func(error)) error {
+func (d *Input) Resize(ctx context.Context, r *Reservation, size int64, evict func(error)) error {
 	m := d.gate.opts.Memory
 	switch more := size - r.size; {
 	case size <= SmallPacket:

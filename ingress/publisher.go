@@ -15,10 +15,10 @@ import (
 // A Publisher stages one client's messages and state, and submits them together.
 // One goroutine owns it.
 type Publisher struct {
-	door    *Door
-	client  string
-	pass    *Pass  // nil for a source that is not a device
-	mounted []byte // the topics of the message in hand, in its tenant's space
+	input     *Input
+	client    string
+	principal *Principal // nil for a source that is not a device
+	mounted   []byte     // the topics of the message in hand, in its tenant's space
 
 	routes []*routing.Route
 	to     []*buffer.Address
@@ -41,12 +41,12 @@ type staging struct {
 
 // Publisher returns a publisher for the client of this name, which is empty if
 // the client gave none. It asks for no permission, and so takes no message at a
-// door that has auth: a device's publisher comes from its Pass.
-func (d *Door) Publisher(client string) *Publisher { return &Publisher{door: d, client: client} }
+// input that has auth: a device's publisher comes from its Principal.
+func (d *Input) Publisher(client string) *Publisher { return &Publisher{input: d, client: client} }
 
 func (p *Publisher) begin() {
 	if !p.begun {
-		b := p.door.gate.opts.Buffer
+		b := p.input.gate.opts.Buffer
 		p.begun, p.wall, p.steady, p.batch.Lazy = true, b.Wall().UnixNano(), b.Now(), true
 	}
 }
@@ -59,17 +59,17 @@ func (p *Publisher) Add(m *message.Message) error {
 	switch {
 	case err != nil:
 		return err
-	case p.pass == nil && p.door.guard.Load().strict:
-		p.door.report(errUnknown, nil)
+	case p.principal == nil && p.input.guard.Load().strict:
+		p.input.report(errUnknown, nil)
 		return errUnknown
-	case p.pass == nil:
+	case p.principal == nil:
 		return p.add(m)
 	}
 	topic, replyTo := m.Topic, m.ReplyTo
-	if p.mounted, err = p.pass.admit(m, p.mounted); err == nil {
+	if p.mounted, err = p.principal.admit(m, p.mounted); err == nil {
 		err = p.add(m)
 	}
-	if m.Topic, m.ReplyTo = topic, replyTo; err == nil && p.pass.tenant != nil {
+	if m.Topic, m.ReplyTo = topic, replyTo; err == nil && p.principal.tenant != nil {
 		p.weight += weigh(m)
 	}
 	return err
@@ -77,7 +77,7 @@ func (p *Publisher) Add(m *message.Message) error {
 
 func (p *Publisher) add(m *message.Message) error {
 	p.begin()
-	m.ID, m.Site, m.Via, m.Time, m.Client = message.ID{}, p.door.Site(), nil, p.wall, p.client
+	m.ID, m.Site, m.Via, m.Time, m.Client = message.ID{}, p.input.Site(), nil, p.wall, p.client
 	if err := p.stage(m, message.Lanes); err != nil {
 		return err
 	}
@@ -91,17 +91,17 @@ func (p *Publisher) add(m *message.Message) error {
 // Time and Client, where they are set. It stays in the lane that it came by, or
 // with message.Lanes takes that of its routes. Relay may return ErrLoop.
 func (p *Publisher) Relay(m *message.Message, lane message.Lane) error {
-	if p.door.guard.Load().strict { // a history is taken only from a source that is trusted with every topic
+	if p.input.guard.Load().strict { // a history is taken only from a source that is trusted with every topic
 		return errUnknown
 	}
 	if err := message.CheckTopic(m.Topic); err != nil {
 		return err
 	}
-	switch site := p.door.Site(); {
+	switch site := p.input.Site(); {
 	case m.Site == "":
 		m.Site = site
 	case m.Site == site || slices.Contains(m.Via, site):
-		p.door.looped.Add(1)
+		p.input.looped.Add(1)
 		return ErrLoop
 	default:
 		m.Via = append(slices.Clip(m.Via), site)
@@ -118,7 +118,7 @@ func (p *Publisher) Relay(m *message.Message, lane message.Lane) error {
 }
 
 func (p *Publisher) stage(m *message.Message, lane message.Lane) (err error) {
-	d := p.door
+	d := p.input
 	m.Ingress, m.Received, m.Step, m.Fault = d.Name, p.steady, 0, ""
 	if slices.ContainsFunc(m.Headers, reserved) {
 		m.Headers = slices.DeleteFunc(slices.Clone(m.Headers), reserved) // other messages may share them
@@ -186,7 +186,7 @@ func (p *Publisher) Stage(write func(*buffer.Batch)) {
 // CheckSize returns an error if several messages are staged that not even an empty
 // buffer has room for. An adapter asks where the client decides what goes together.
 func (p *Publisher) CheckSize() error {
-	if room := p.door.gate.opts.Buffer.LaneSpace(); p.messages > 1 && int64(p.batch.Size()) > room {
+	if room := p.input.gate.opts.Buffer.LaneSpace(); p.messages > 1 && int64(p.batch.Size()) > room {
 		return fmt.Errorf("together the messages take %d bytes, and the buffer holds %d; send fewer at a time, or raise buffer.max_size", p.batch.Size(), room)
 	}
 	return nil
@@ -222,12 +222,12 @@ func (p *Publisher) TrySubmit(ctx context.Context) (Receipt, error) {
 	if t != nil {
 		p.batch.Share = t.share
 		if err := p.pay(ctx, t, false); err != nil {
-			return Receipt{}, t.pushBack(p.door, err)
+			return Receipt{}, t.pushBack(p.input, err)
 		}
 	}
 	stored, err := p.store(ctx, false)
 	if errors.Is(err, buffer.ErrShareFull) {
-		return Receipt{}, t.pushBack(p.door, errOverBuffer)
+		return Receipt{}, t.pushBack(p.input, errOverBuffer)
 	} else if errors.Is(err, ErrFull) {
 		return Receipt{}, err
 	}
@@ -242,10 +242,10 @@ func (p *Publisher) Due() bool {
 }
 
 func (p *Publisher) tenant() *tenant {
-	if p.pass == nil {
+	if p.principal == nil {
 		return nil
 	}
-	return p.pass.tenant
+	return p.principal.tenant
 }
 
 func (p *Publisher) pay(ctx context.Context, t *tenant, patient bool) (err error) {
@@ -261,7 +261,7 @@ func (p *Publisher) submitted(stored buffer.Receipt, err error) (Receipt, error)
 	if err != nil {
 		return Receipt{}, err
 	}
-	d := p.door
+	d := p.input
 	if p.messages > 0 {
 		if t := p.tenant(); t != nil {
 			t.accepted.Add(p.messages)

@@ -16,9 +16,9 @@ import (
 	"sluice/routing"
 )
 
-func openGate(t *testing.T) (*buffer.Buffer, *ingress.Door) { return openGateOn(t, simdisk.New(0)) }
+func openGate(t *testing.T) (*buffer.Buffer, *ingress.Input) { return openGateOn(t, simdisk.New(0)) }
 
-func openGateOn(t *testing.T, disk *simdisk.Disk) (*buffer.Buffer, *ingress.Door) {
+func openGateOn(t *testing.T, disk *simdisk.Disk) (*buffer.Buffer, *ingress.Input) {
 	b, err := buffer.Open(buffer.Options{Dir: "/data", FS: disk.Mount(), Config: buffer.Config{MaxSize: 2 << 20}})
 	if err != nil {
 		t.Fatal(err)
@@ -30,7 +30,7 @@ func openGateOn(t *testing.T, disk *simdisk.Disk) (*buffer.Buffer, *ingress.Door
 		{Name: "alarms", Match: "plant/alarm", Lane: "urgent", To: to},
 		{Name: "orders", Match: "order", Sync: true, To: to},
 	}, nil, []string{"core"}, config.NewFaults())
-	return b, ingress.NewGate(ingress.Options{Site: "here", Buffer: b, Routes: routes}).Door("devices")
+	return b, ingress.NewGate(ingress.Options{Site: "here", Buffer: b, Routes: routes}).Input("devices")
 }
 
 func submit(t *testing.T, p *ingress.Publisher, errs ...error) {
@@ -58,8 +58,8 @@ func take(t *testing.T, b *buffer.Buffer, lane message.Lane) (all []message.Mess
 }
 
 func TestAMessageTakesItsMostUrgentLaneAndCannotForgeItsOrigin(t *testing.T) {
-	b, door := openGate(t)
-	p := door.Publisher("pump")
+	b, input := openGate(t)
+	p := input.Publisher("pump")
 	forged := message.Message{
 		Topic: "plant/alarm", QoS: 1, Site: "elsewhere", ID: message.ID{Run: 7},
 		Headers: []message.Header{{Name: "Sluice-Site", Value: "elsewhere"}, {Name: "unit", Value: "bar"}},
@@ -77,14 +77,14 @@ func TestAMessageTakesItsMostUrgentLaneAndCannotForgeItsOrigin(t *testing.T) {
 		!slices.Equal(m.Headers, []message.Header{{Name: "unit", Value: "bar"}}) {
 		t.Errorf("stored as %+v", m)
 	}
-	if s := door.Stats(); s.Accepted != 3 || s.Unrouted != 1 {
+	if s := input.Stats(); s.Accepted != 3 || s.Unrouted != 1 {
 		t.Errorf("stats %+v", s)
 	}
 }
 
 func TestARelayedMessageKeepsItsHistoryAndRevisitsNoSite(t *testing.T) {
-	b, door := openGate(t)
-	p := door.Publisher("region")
+	b, input := openGate(t)
+	p := input.Publisher("region")
 	sent := message.Message{Topic: "plant/alarm", ID: message.ID{Run: 7, Seq: 9}, Site: "edge", Via: []string{"region"}, Time: 5, Client: "pump"}
 	for _, looped := range []message.Message{{Topic: "plant/x", Site: "here"}, {Topic: "plant/x", Site: "edge", Via: []string{"here", "other"}}} {
 		if err := p.Relay(&looped, message.Normal); !errors.Is(err, ingress.ErrLoop) {
@@ -94,14 +94,14 @@ func TestARelayedMessageKeepsItsHistoryAndRevisitsNoSite(t *testing.T) {
 	submit(t, p, p.Relay(sent.Clone(), message.Normal))
 	got := take(t, b, message.Normal)
 	sent.Via, sent.Ingress, sent.Received, sent.Payload = []string{"region", "here"}, "devices", got[0].Received, []byte{}
-	if len(got) != 1 || !reflect.DeepEqual(got[0], sent) || door.Stats().Looped != 2 {
-		t.Errorf("stored %+v; stats %+v", got, door.Stats())
+	if len(got) != 1 || !reflect.DeepEqual(got[0], sent) || input.Stats().Looped != 2 {
+		t.Errorf("stored %+v; stats %+v", got, input.Stats())
 	}
 }
 
 func TestAnotherSiteHasRoomWhenDevicesHaveNone(t *testing.T) {
-	_, door := openGate(t)
-	device, site := door.Publisher("pump"), door.Publisher("region")
+	_, input := openGate(t)
+	device, site := input.Publisher("pump"), input.Publisher("region")
 	reading := message.Message{Topic: "order", QoS: 1, Payload: make([]byte, 4000)}
 	for {
 		added := device.Add(reading.Clone())
@@ -121,8 +121,8 @@ func TestAnotherSiteHasRoomWhenDevicesHaveNone(t *testing.T) {
 
 func TestTheAckOfASyncRouteWaitsForItsDestination(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		b, door := openGate(t)
-		p, acked := door.Publisher(""), false
+		b, input := openGate(t)
+		p, acked := input.Publisher(""), false
 		go func() {
 			submit(t, p, p.Add(&message.Message{Topic: "order", QoS: 1}))
 			acked = true
@@ -138,17 +138,17 @@ func TestTheAckOfASyncRouteWaitsForItsDestination(t *testing.T) {
 }
 
 func TestDiscardedMessagesAndStateAreNotStored(t *testing.T) {
-	b, door := openGate(t)
-	p := door.Publisher("")
+	b, input := openGate(t)
+	p := input.Publisher("")
 	p.Put("first", nil)
 	err := p.Add(&message.Message{Topic: "plant/x"})
 	p.Discard()
 	p.Put("second", nil)
 	submit(t, p, err)
 	var keys []string
-	_ = door.Scan("", func(key string, _ []byte) error { keys = append(keys, key); return nil })
-	if slices.Contains(keys, "first") || !slices.Contains(keys, "second") || len(take(t, b, message.Bulk)) > 0 || door.Stats().Accepted > 0 {
-		t.Errorf("keys %q, stats %+v", keys, door.Stats())
+	_ = input.Scan("", func(key string, _ []byte) error { keys = append(keys, key); return nil })
+	if slices.Contains(keys, "first") || !slices.Contains(keys, "second") || len(take(t, b, message.Bulk)) > 0 || input.Stats().Accepted > 0 {
+		t.Errorf("keys %q, stats %+v", keys, input.Stats())
 	}
 }
 

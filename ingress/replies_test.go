@@ -17,14 +17,14 @@ import (
 // A heldDisk is a gate whose syncs wait until the test says how they go.
 type heldDisk struct {
 	t     *testing.T
-	door  *ingress.Door
+	input *ingress.Input
 	let   func(simdisk.Fault)
 	fails chan error
 }
 
 func holdDisk(t *testing.T) *heldDisk {
 	disk := simdisk.New(0)
-	_, door := openGateOn(t, disk)
+	_, input := openGateOn(t, disk)
 	released, fault := make(chan struct{}), simdisk.None
 	disk.Inject(func(op, _ string) simdisk.Fault {
 		if op != "sync" {
@@ -36,7 +36,7 @@ func holdDisk(t *testing.T) *heldDisk {
 	var once sync.Once
 	let := func(f simdisk.Fault) { once.Do(func() { fault = f; close(released) }) }
 	t.Cleanup(func() { let(simdisk.None) })
-	return &heldDisk{t, door, let, make(chan error, 8)}
+	return &heldDisk{t, input, let, make(chan error, 8)}
 }
 
 // connect returns the replies to a TCP peer whose socket takes little at once.
@@ -58,7 +58,7 @@ func (h *heldDisk) connect() (*ingress.Replies, net.Conn) {
 }
 
 func (h *heldDisk) submit() ingress.Receipt {
-	p := h.door.Publisher("")
+	p := h.input.Publisher("")
 	p.Put("key", nil)
 	receipt, err := p.Submit(h.t.Context())
 	if err != nil {

@@ -36,6 +36,6 @@ func (p *Publisher) Admit(m *message.Message, template *routing.Template, source
 	}
 	fate := p.Relay(m, message.Lanes)
 	if err = errors.Join(err, fate); err != nil && !errors.Is(fate, ErrLoop) {
-		p.door.Refused(err, slices.Concat(args, []any{"topic", strings.Clone(m.Topic)})...)
+		p.input.Refused(err, slices.Concat(args, []any{"topic", strings.Clone(m.Topic)})...)
 	}
 }

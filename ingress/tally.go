@@ -34,7 +34,7 @@ routes:
 		}
 		p.tallies = append(p.tallies, tally{route, 1})
 	}
-	if open := p.door.gate.taps.open.Load(); open != nil {
+	if open := p.input.gate.taps.open.Load(); open != nil {
 		p.glance(*open, m)
 	}
 }

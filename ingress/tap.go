@@ -37,7 +37,7 @@ type Sighting struct {
 	Size    int         `json:"size"` // of the whole payload
 }
 
-// A Tap samples the messages that come in, by every door. It is no subscriber: no
+// A Tap samples the messages that come in, by every input. It is no subscriber: no
 // publisher waits for it, and what it alone has seen is still unrouted.
 type Tap struct {
 	filter  string

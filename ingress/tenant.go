@@ -221,7 +221,7 @@ const (
 func (e overQuota) Error() string    { return fmt.Sprintf("%v of %s", ErrQuota, string(e)) }
 func (overQuota) Is(kind error) bool { return kind == ErrQuota || kind == ErrFull }
 
-func (t *tenant) pushBack(d *Door, cause error) error {
+func (t *tenant) pushBack(d *Input, cause error) error {
 	t.pushed.Add(1)
 	t.pushedLog.Do(func() {
 		d.Log.Warn("a tenant is pushed back; more of this is only counted", "tenant", t.name, "cause", cause)

@@ -37,7 +37,7 @@ user, and with the gateway's environment.`,
 			stop := showProgress(cmd.ErrOrStderr(), func() string {
 				return fmt.Sprintf("waiting for answers: %s of at most %s", span(time.Since(began)), span(patience))
 			})
-			findings := cfg.Examine(cmd.Context(), patience)
+			findings := cfg.Diagnose(cmd.Context(), patience)
 			if stop(); cmd.Context().Err() != nil {
 				return errInterrupted
 			}

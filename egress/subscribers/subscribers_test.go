@@ -44,8 +44,8 @@ func TestEachMessageReachesAnAbsentDeviceOnceThroughPowerCuts(t *testing.T) {
 					device := must(b.Attach(t.Context(), broker.Client{Name: "d", Expiry: broker.Forever}))
 					must(device.Subscribe(t.Context(), broker.Subscription{Filter: "#", QoS: 1}))
 					gate := ingress.NewGate(ingress.Options{Site: "edge", Buffer: buf, Routes: routes, Subscribers: b})
-					for _, door := range []*ingress.Door{gate.Door("devices"), gate.CoreDoor("core")} {
-						p, payload := door.Publisher(""), door.Name+strconv.Itoa(run)
+					for _, input := range []*ingress.Input{gate.Input("devices"), gate.CoreInput("core")} {
+						p, payload := input.Publisher(""), input.Name+strconv.Itoa(run)
 						must(0, p.Add(&message.Message{Topic: "t", QoS: 1, Payload: []byte(payload)}))
 						must(0, must(p.Submit(t.Context())).Wait(t.Context()))
 						want = append(want, payload)

@@ -30,7 +30,7 @@ var errNoRoom = errors.New("dropped a message of QoS 0, as the buffer is not kee
 // A Server takes in one broker's messages.
 type Server struct {
 	bridge *mqtt.Bridge
-	door   *ingress.Door
+	input  *ingress.Input
 
 	mu      sync.Mutex // guards all below
 	changed sync.Cond
@@ -46,8 +46,8 @@ type arrival struct {
 }
 
 // New must be called before the bridge first connects.
-func New(bridge *mqtt.Bridge, door *ingress.Door) *Server {
-	s := &Server{bridge: bridge, door: door}
+func New(bridge *mqtt.Bridge, input *ingress.Input) *Server {
+	s := &Server{bridge: bridge, input: input}
 	s.changed.L = &s.mu
 	bridge.Receive = s.receive
 	return s
@@ -66,7 +66,7 @@ func (s *Server) Serve(ctx context.Context) error {
 		s.stopped = true
 		s.changed.Broadcast()
 	})
-	publisher := s.door.Publisher("")
+	publisher := s.input.Publisher("")
 	for arrivals := s.next(); arrivals != nil; arrivals = s.next() {
 		if err := s.admit(ctx, publisher, arrivals); err != nil && ctx.Err() == nil {
 			return err
@@ -81,8 +81,8 @@ func (s *Server) stayConnected(ctx context.Context) {
 	for retry, reported := new(backoff.Timer), ""; ctx.Err() == nil; retry.Wait(ctx) {
 		c, err := s.bridge.Client(ctx)
 		if err == nil {
-			s.door.Log.Info("taking messages from the broker", "address", s.bridge.Address, "version", c.Version.String())
-			closed := s.door.Connected()
+			s.input.Log.Info("taking messages from the broker", "address", s.bridge.Address, "version", c.Version.String())
+			closed := s.input.Connected()
 			select {
 			case <-c.Done():
 			case <-ctx.Done():
@@ -92,7 +92,7 @@ func (s *Server) stayConnected(ctx context.Context) {
 		}
 		if ctx.Err() == nil && err.Error() != reported {
 			reported = err.Error()
-			s.door.Log.Warn("not taking messages from the broker; trying again", "cause", err)
+			s.input.Log.Warn("not taking messages from the broker; trying again", "cause", err)
 		}
 	}
 }
@@ -105,7 +105,7 @@ func (s *Server) receive(c *mqtt.Client, p *mqtt.Publish) {
 	defer s.mu.Unlock()
 	for s.bytes >= backlogBytes && !s.stopped {
 		if m.QoS == 0 {
-			s.door.Refused(errNoRoom, "topic", m.Topic)
+			s.input.Refused(errNoRoom, "topic", m.Topic)
 			return
 		}
 		s.changed.Wait()
@@ -138,7 +138,7 @@ func (s *Server) admit(ctx context.Context, publisher *ingress.Publisher, arriva
 	for i, a := range arrivals {
 		// MQTT cannot hand a message back, so one that is refused is acknowledged too.
 		if err := stage(publisher, a.m); err != nil && !errors.Is(err, ingress.ErrLoop) {
-			s.door.Refused(err, "topic", a.m.Topic)
+			s.input.Refused(err, "topic", a.m.Topic)
 		}
 		if size += len(a.m.Payload) + len(a.m.Topic); size >= batchBytes || i == len(arrivals)-1 {
 			receipt, err := publisher.Submit(ctx)
@@ -149,7 +149,7 @@ func (s *Server) admit(ctx context.Context, publisher *ingress.Publisher, arriva
 		}
 	}
 	// At a stop, what is submitted still gets its acks, unless a sync route holds them.
-	owed, cancel := ingress.Outlast(ctx, stopGrace)
+	owed, cancel := ingress.WithGrace(ctx, stopGrace)
 	defer cancel()
 	for _, receipt := range receipts {
 		if err := receipt.Wait(owed); err != nil {

@@ -36,12 +36,12 @@ func (s *Server) stage(ctx context.Context, p *ingress.Publisher, req *request) 
 			err = p.Add(&m)
 		}
 		if err != nil {
-			s.door.Refused(err)
+			s.input.Refused(err)
 			return nil, explain(ctx, fmt.Errorf("messages[%d]: %w", i, err), codes.InvalidArgument)
 		}
 	}
 	if err := p.CheckSize(); err != nil {
-		s.door.Refused(err)
+		s.input.Refused(err)
 		return nil, status.Error(codes.ResourceExhausted, err.Error())
 	}
 	return req.response, nil
@@ -59,7 +59,7 @@ func traceOf(call context.Context) (trace []message.Header) {
 
 // publish is Publish, served as a stream so that the login comes before the request is read.
 func (s *Server) publish(_ any, stream grpc.ServerStream) error {
-	pass, ctx, done, err := s.login(stream.Context(), true)
+	principal, ctx, done, err := s.login(stream.Context(), true)
 	if err != nil {
 		return err
 	}
@@ -73,7 +73,7 @@ func (s *Server) publish(_ any, stream grpc.ServerStream) error {
 		if !more {
 			return status.Error(codes.InvalidArgument, "the call has no request")
 		}
-		p := pass.Publisher()
+		p := principal.Publisher()
 		ack, err = s.submit(ctx, p, req, p.TrySubmit) // a full buffer refuses it, where a stream would wait
 	case <-ctx.Done():
 		err = ctx.Err()
@@ -104,7 +104,7 @@ type owed struct {
 
 // PublishStream goes on reading while earlier requests wait for the disk.
 func (s *Server) PublishStream(stream wire.Gateway_PublishStreamServer) error {
-	pass, ctx, done, err := s.login(stream.Context(), false)
+	principal, ctx, done, err := s.login(stream.Context(), false)
 	if err != nil {
 		return err
 	}
@@ -128,7 +128,7 @@ func (s *Server) PublishStream(stream wire.Gateway_PublishStreamServer) error {
 		}
 		answered <- err
 	}()
-	err = s.take(ctx, pass.Publisher(), s.receive(ctx, fail), acks)
+	err = s.take(ctx, principal.Publisher(), s.receive(ctx, fail), acks)
 	close(acks)
 	if unanswered := <-answered; unanswered != nil {
 		err = unanswered
@@ -160,12 +160,12 @@ func (s *Server) take(ctx context.Context, p *ingress.Publisher, requests <-chan
 
 // Subscribe settles a message once gRPC has taken it to send.
 func (s *Server) Subscribe(req *wire.SubscribeRequest, stream wire.Gateway_SubscribeServer) error {
-	pass, ctx, done, err := s.login(stream.Context(), false)
+	principal, ctx, done, err := s.login(stream.Context(), false)
 	if err != nil {
 		return err
 	}
 	defer done()
-	feed, err := s.broker.Follow(ctx, pass, req.Filter, 0)
+	feed, err := s.broker.Follow(ctx, principal, req.Filter, 0)
 	if err != nil {
 		return explain(ctx, err, codes.Unavailable)
 	}
@@ -179,7 +179,7 @@ func (s *Server) Subscribe(req *wire.SubscribeRequest, stream wire.Gateway_Subsc
 			return explain(ctx, err, codes.Unavailable)
 		}
 		for _, d := range deliveries {
-			out := wire.NewMessage(d.Message, min(d.Message.TTL, max(d.Message.Remaining(s.door.Now()), 1)))
+			out := wire.NewMessage(d.Message, min(d.Message.TTL, max(d.Message.Remaining(s.input.Now()), 1)))
 			out.Retain = d.Retain
 			if err := stream.Send(out); err != nil {
 				return err

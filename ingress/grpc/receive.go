@@ -55,7 +55,7 @@ func (s *Server) receive(ctx context.Context, fail context.CancelCauseFunc) <-ch
 				return
 			}
 			req := new(request)
-			reserve := func(size int64) error { return s.door.Reserve(ctx, &req.memory, size, fail) }
+			reserve := func(size int64) error { return s.input.Reserve(ctx, &req.memory, size, fail) }
 			data, err := s.readBody(stream, header[0] != 0, int64(binary.BigEndian.Uint32(header[1:])), reserve)
 			if err == nil {
 				req.response, req.messages, err = wire.ReadRequest(data)
@@ -127,7 +127,7 @@ func (s *Server) expand(method string, data []byte, reserve func(int64) error) (
 
 func (s *Server) tooLarge() error {
 	err := fmt.Errorf("a request has at most %d bytes; send several, or raise max_request", s.maxRequest)
-	s.door.Refused(err)
+	s.input.Refused(err)
 	return status.Error(codes.ResourceExhausted, err.Error())
 }
 
@@ -136,6 +136,6 @@ func (s *Server) malformed(cause error) error {
 	if cause == nil {
 		return nil
 	}
-	s.door.Refused(cause)
+	s.input.Refused(cause)
 	return status.Errorf(codes.InvalidArgument, "this is not a PublishRequest: %v", cause)
 }

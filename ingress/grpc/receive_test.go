@@ -51,7 +51,7 @@ func TestLargeRequestsWaitForTheirLoginAndForMemory(t *testing.T) {
 		t.Helper()
 		ctx, cancel := context.WithTimeout(t.Context(), long)
 		defer cancel()
-		must(t, site.Door.Reserve(ctx, &all, 1<<40, func(error) {}))
+		must(t, site.Input.Reserve(ctx, &all, 1<<40, func(error) {}))
 		return all
 	}
 	zeros, noise := make([]byte, 1<<20), make([]byte, 100<<10)
@@ -76,7 +76,7 @@ func TestLargeRequestsWaitForTheirLoginAndForMemory(t *testing.T) {
 	defer all.Release()
 	passwords := filepath.Join(t.TempDir(), "passwd")
 	must(t, os.WriteFile(passwords, nil, 0o600))
-	must(t, site.Door.Guard(&ingress.Endpoint{Auth: &access.Config{Passwords: config.Path(passwords)}}))
+	must(t, site.Input.Guard(&ingress.Endpoint{Auth: &access.Config{Passwords: config.Path(passwords)}}))
 	want(codes.Unauthenticated, long, zeros)
 }
 
@@ -172,12 +172,12 @@ func FuzzRequests(f *testing.F) {
 	for _, size := range []int{ingress.SmallPacket, limit} {
 		f.Add(framed(1, &wire.Message{Topic: "a", Payload: make([]byte, size)}))
 	}
-	s := &Server{door: ingresstest.New(f, buffer.Config{MaxSize: 64 << 20}, broker.Config{}).Door, maxRequest: limit}
+	s := &Server{input: ingresstest.New(f, buffer.Config{MaxSize: 64 << 20}, broker.Config{}).Input, maxRequest: limit}
 	f.Fuzz(func(t *testing.T, said []byte) {
 		call, again := &script{said: bytes.NewBuffer(said)}, bytes.NewBuffer(said)
 		ctx, fail := context.WithCancelCause(grpc.NewContextWithServerTransportStream(t.Context(), call))
 		defer fail(nil)
-		for requests, p := s.receive(ctx, fail), s.door.Publisher(""); ; {
+		for requests, p := s.receive(ctx, fail), s.input.Publisher(""); ; {
 			var req *request
 			select {
 			case req = <-requests:

@@ -59,7 +59,7 @@ func (c *Config) Check(f config.Faults) {
 // A Server is one listener.
 type Server struct {
 	wire.UnimplementedGatewayServer
-	door       *ingress.Door
+	input      *ingress.Input
 	broker     *broker.Broker
 	listener   net.Listener
 	server     *grpc.Server
@@ -69,13 +69,13 @@ type Server struct {
 }
 
 // Listen binds the port.
-func Listen(cfg Config, door *ingress.Door, b *broker.Broker) (*Server, error) {
-	listener, err := cfg.Bind(door, "h2")
+func Listen(cfg Config, input *ingress.Input, b *broker.Broker) (*Server, error) {
+	listener, err := cfg.Bind(input, "h2")
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{door: door, broker: b, listener: listener, health: health.NewServer(), server: grpc.NewServer(
-		grpc.Creds(greeter{insecure.NewCredentials(), door}), grpc.ConnectionTimeout(30*time.Second), grpc.WaitForHandlers(true),
+	s := &Server{input: input, broker: b, listener: listener, health: health.NewServer(), server: grpc.NewServer(
+		grpc.Creds(greeter{insecure.NewCredentials(), input}), grpc.ConnectionTimeout(30*time.Second), grpc.WaitForHandlers(true),
 		grpc.MaxConcurrentStreams(maxStreams), grpc.MaxHeaderListSize(64<<10),
 		grpc.StaticStreamWindowSize(maxUnread), grpc.StaticConnWindowSize(16*maxUnread),
 		grpc.MaxRecvMsgSize(ingress.SmallPacket), // for all but publishes, which receive reads
@@ -118,7 +118,7 @@ func (s *Server) Serve(ctx context.Context) error {
 // A greeter counts connections, and tells gRPC of the TLS that the endpoint has set up.
 type greeter struct {
 	credentials.TransportCredentials
-	door *ingress.Door
+	input *ingress.Input
 }
 
 func (g greeter) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
@@ -128,10 +128,10 @@ func (g greeter) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo,
 		info = credentials.TLSInfo{State: secure.ConnectionState()}
 	}
 	if err != nil {
-		g.door.Refused(err, "address", conn.RemoteAddr().String())
+		g.input.Refused(err, "address", conn.RemoteAddr().String())
 		return nil, nil, err
 	}
-	return counted{conn, sync.OnceFunc(g.door.Connected())}, info, nil
+	return counted{conn, sync.OnceFunc(g.input.Connected())}, info, nil
 }
 
 type secureConn interface {
@@ -153,7 +153,7 @@ var errStopping = status.Error(codes.Unavailable, "the gateway is stopping; call
 
 // login returns the caller's pass, and a context that also ends with that or with the
 // server. Call done once.
-func (s *Server) login(call context.Context, unary bool) (pass *ingress.Pass, ctx context.Context, done func(), err error) {
+func (s *Server) login(call context.Context, unary bool) (principal *ingress.Principal, ctx context.Context, done func(), err error) {
 	first := func(name string) string { return cmp.Or(metadata.ValueFromIncomingContext(call, name)...) }
 	c := ingress.Credentials{Client: first("client-id"), Request: unary}
 	if len(c.Client) > maxClientName {
@@ -170,15 +170,15 @@ func (s *Server) login(call context.Context, unary bool) (pass *ingress.Pass, ct
 			c.TLS = &info.State
 		}
 	}
-	if pass, err = s.door.Login(call, c); err != nil {
+	if principal, err = s.input.Login(call, c); err != nil {
 		return nil, nil, nil, explain(call, err, codes.Unavailable)
 	}
 	ctx, end := context.WithCancelCause(call)
 	if !unary {
-		pass.Watch(end)
+		principal.Watch(end)
 	}
 	unhook := context.AfterFunc(s.running, func() { end(errStopping) })
-	return pass, ctx, func() { unhook(); end(nil); pass.Close() }, nil
+	return principal, ctx, func() { unhook(); end(nil); principal.Close() }, nil
 }
 
 // explain gives an error its status, which is otherwise unless the error has its own.

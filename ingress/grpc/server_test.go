@@ -32,7 +32,7 @@ func must(t *testing.T, err error) {
 func listen(t *testing.T, site *ingresstest.Site, cfg Config) *Server {
 	t.Helper()
 	cfg.Endpoint = ingress.Endpoint{Listen: "127.0.0.1:0"}
-	s, err := Listen(cfg, site.Door, site.Broker)
+	s, err := Listen(cfg, site.Input, site.Broker)
 	must(t, err)
 	return s
 }
@@ -75,7 +75,7 @@ func TestAClientThatHasGoneSilentIsDropped(t *testing.T) {
 
 		after := func(d time.Duration) int64 {
 			<-time.After(d)
-			return site.Door.Stats().Connections
+			return site.Input.Stats().Connections
 		}
 		if early, late := after(79*time.Second), after(2*time.Second); early != 1 || late != 0 {
 			t.Errorf("there are %d connections after 79s, and %d after 81s", early, late)

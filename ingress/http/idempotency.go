@@ -72,7 +72,7 @@ type use struct {
 // keys is the working copy of a listener's Idempotency-Keys. mu guards the maps
 // and the list.
 type keys struct {
-	door   *ingress.Door
+	input  *ingress.Input
 	prefix string
 	limits Idempotency
 
@@ -82,13 +82,13 @@ type keys struct {
 	busy  map[digest]chan struct{} // closed when the request that has the key is submitted or refused
 }
 
-func loadKeys(door *ingress.Door, limits Idempotency) (*keys, error) {
+func loadKeys(input *ingress.Input, limits Idempotency) (*keys, error) {
 	k := &keys{
-		door: door, prefix: "http/" + url.PathEscape(door.Name) + "/keys/",
+		input: input, prefix: "http/" + url.PathEscape(input.Name) + "/keys/",
 		limits: Idempotency{MaxKeys: cmp.Or(limits.MaxKeys, defaultMaxKeys), MaxAge: cmp.Or(limits.MaxAge, defaultMaxKeyAge)},
 		held:   map[digest]*use{}, busy: map[digest]chan struct{}{},
 	}
-	return k, door.Scan(k.prefix, func(name string, value []byte) error {
+	return k, input.Scan(k.prefix, func(name string, value []byte) error {
 		u, f := new(use), message.Fields{Rest: value}
 		var key []byte
 		_, err := fmt.Sscanf(name[len(k.prefix):], "%16x%x", &u.at, &key)
@@ -107,11 +107,11 @@ func (k *keys) name(u *use) string { return fmt.Sprintf("%s%016x%x", k.prefix, u
 
 // once submits a request unless an earlier one with the same user and key was taken, in
 // which case it returns that one's outcome.
-func (k *keys) once(ctx context.Context, pass *ingress.Pass, key string, content digest, publisher *ingress.Publisher, stage func() (int, error)) (outcome, error) {
+func (k *keys) once(ctx context.Context, principal *ingress.Principal, key string, content digest, publisher *ingress.Publisher, stage func() (int, error)) (outcome, error) {
 	if key = strings.Trim(key, `"`); key == "" || len(key) > maxName {
 		return outcome{}, refuse(http.StatusBadRequest, "an Idempotency-Key must have 1 to %d bytes", maxName)
 	}
-	sum := sha256.Sum256([]byte(pass.Own(key)))
+	sum := sha256.Sum256([]byte(principal.Own(key)))
 	u := &use{key: digest(sum[:]), content: content}
 	switch earlier, err := k.claim(ctx, u.key); {
 	case err != nil:
@@ -129,7 +129,7 @@ func (k *keys) once(ctx context.Context, pass *ingress.Pass, key string, content
 	defer func() { k.release(u.key, taken, swept) }()
 	done, err := submit(ctx, publisher, func() (int, error) {
 		n, err := stage()
-		u.at, swept = k.door.Now(), k.sweep()
+		u.at, swept = k.input.Now(), k.sweep()
 		for _, old := range swept {
 			publisher.Delete(k.name(old))
 		}
@@ -166,11 +166,11 @@ func (k *keys) claim(ctx context.Context, key digest) (*use, error) {
 	}
 }
 
-func (k *keys) expired(u *use) bool { return k.door.Now()-u.at > int64(k.limits.MaxAge) }
+func (k *keys) expired(u *use) bool { return k.input.Now()-u.at > int64(k.limits.MaxAge) }
 
 // sweep takes the entries that must go to make way for one more.
 func (k *keys) sweep() []*use {
-	most, room := k.limits.MaxKeys, k.door.Room()
+	most, room := k.limits.MaxKeys, k.input.Room()
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if !room {

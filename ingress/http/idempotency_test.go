@@ -19,7 +19,7 @@ func (s *site) post(key, body string) (replayed bool) {
 }
 
 func (s *site) keysOnDisk() (n int) {
-	must(s.t, s.Door.Scan("http/", func(string, []byte) error { n++; return nil }))
+	must(s.t, s.Input.Scan("http/", func(string, []byte) error { n++; return nil }))
 	return n
 }
 
@@ -118,13 +118,13 @@ func TestAShortOrOddStoredKeyIsRefused(t *testing.T) {
 		{name + "ab", sound},
 		{name + "/", sound},
 	} {
-		door := ingresstest.New(t, buffer.Config{MaxSize: buffer.MinSize}, broker.Config{}).Door
-		p := door.Publisher("")
+		input := ingresstest.New(t, buffer.Config{MaxSize: buffer.MinSize}, broker.Config{}).Input
+		p := input.Publisher("")
 		p.Put("http/devices/keys/"+c.name, []byte(c.value))
 		receipt, err := p.Submit(t.Context())
 		must(t, err)
 		must(t, receipt.Wait(t.Context()))
-		k, err := loadKeys(door, Idempotency{})
+		k, err := loadKeys(input, Idempotency{})
 		if c.name != name || c.value != sound {
 			if err == nil || !strings.Contains(err.Error(), "is not in a format") {
 				t.Errorf("%q, %q: got %v", c.name, c.value, err)

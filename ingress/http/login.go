@@ -23,7 +23,7 @@ func credentials(r *http.Request) ingress.Credentials {
 }
 
 // A handler serves a client that has logged in.
-type handler func(s *Server, w http.ResponseWriter, r *http.Request, pass *ingress.Pass, parameter string) error
+type handler func(s *Server, w http.ResponseWriter, r *http.Request, principal *ingress.Principal, parameter string) error
 
 // loggedIn holds a login for as long as a request lasts. It comes before the body is read.
 func loggedIn(serve handler) func(*Server, http.ResponseWriter, *http.Request, string) error {
@@ -34,12 +34,12 @@ func loggedIn(serve handler) func(*Server, http.ResponseWriter, *http.Request, s
 				return err
 			}
 		}
-		pass, err := s.door.Login(r.Context(), c)
+		principal, err := s.input.Login(r.Context(), c)
 		if err != nil {
 			return err
 		}
-		defer pass.Close()
-		return serve(s, w, r, pass, parameter)
+		defer principal.Close()
+		return serve(s, w, r, principal, parameter)
 	}
 }
 
@@ -57,15 +57,15 @@ var statuses = map[error]int{
 
 // A serverLog takes what net/http has to say, which is its only word of a client
 // whose certificate it has refused.
-type serverLog struct{ door *ingress.Door }
+type serverLog struct{ input *ingress.Input }
 
 func (l serverLog) Write(line []byte) (int, error) {
 	text := strings.TrimSpace(string(line))
 	rest, handshake := strings.CutPrefix(text, "http: TLS handshake error from ")
 	if remote, cause, _ := strings.Cut(rest, ": "); handshake && cause != "EOF" { // a health check just hangs up
-		l.door.Refused(errors.New(cause), "address", remote)
+		l.input.Refused(errors.New(cause), "address", remote)
 	} else {
-		l.door.Log.Debug(text)
+		l.input.Log.Debug(text)
 	}
 	return len(line), nil
 }

@@ -52,7 +52,7 @@ func (s *Server) receive(w http.ResponseWriter, r *http.Request, topic string, b
 		if r.ContentLength > 0 && r.Header["Content-Encoding"] == nil {
 			size = r.ContentLength
 		}
-		return s.door.Reserve(r.Context(), &p.memory, size, func(error) { _ = http.NewResponseController(w).SetReadDeadline(time.Now()) })
+		return s.input.Reserve(r.Context(), &p.memory, size, func(error) { _ = http.NewResponseController(w).SetReadDeadline(time.Now()) })
 	}}
 	if err := readBody(w, r, body, limit, setting); err != nil {
 		p.release()
@@ -120,30 +120,30 @@ func isNDJSON(r *http.Request) bool {
 }
 
 // publishTopic takes one message, or a batch whose lines are payloads.
-func (s *Server) publishTopic(w http.ResponseWriter, r *http.Request, pass *ingress.Pass, topic string) error {
+func (s *Server) publishTopic(w http.ResponseWriter, r *http.Request, principal *ingress.Principal, topic string) error {
 	if err := message.CheckTopic(topic); err != nil {
 		return invalid(err)
 	}
-	return s.publish(w, r, pass, topic, isNDJSON(r))
+	return s.publish(w, r, principal, topic, isNDJSON(r))
 }
 
 // publishEnvelopes takes a batch whose lines each name their topic.
-func (s *Server) publishEnvelopes(w http.ResponseWriter, r *http.Request, pass *ingress.Pass, _ string) error {
-	return s.publish(w, r, pass, "", true)
+func (s *Server) publishEnvelopes(w http.ResponseWriter, r *http.Request, principal *ingress.Principal, _ string) error {
+	return s.publish(w, r, principal, "", true)
 }
 
-func (s *Server) publish(w http.ResponseWriter, r *http.Request, pass *ingress.Pass, topic string, batch bool) error {
+func (s *Server) publish(w http.ResponseWriter, r *http.Request, principal *ingress.Principal, topic string, batch bool) error {
 	p, err := s.receive(w, r, topic, batch)
 	if err != nil {
 		return err
 	}
 	defer p.release()
-	publisher := pass.Publisher()
+	publisher := principal.Publisher()
 	stage := func() (int, error) { return p.stage(publisher, s.limits) }
 
 	var done outcome
 	if key, ok := r.Header["Idempotency-Key"]; ok {
-		done, err = s.keys.once(r.Context(), pass, key[0], p.digest(), publisher, stage)
+		done, err = s.keys.once(r.Context(), principal, key[0], p.digest(), publisher, stage)
 	} else {
 		done, err = submit(r.Context(), publisher, stage)
 	}

@@ -225,7 +225,7 @@ func TestBodyThatNeverEndsTimesOut(t *testing.T) {
 
 func BenchmarkBatchLine(b *testing.B) {
 	s := ingresstest.New(b, buffer.Config{MaxSize: 64 << 20, Lanes: buffer.LanesConfig{Normal: buffer.LaneConfig{WhenFull: buffer.DropOldest}}}, broker.Config{})
-	server, err := newServer(Config{}, s.Door, s.Broker, Tunnels{})
+	server, err := newServer(Config{}, s.Input, s.Broker, Tunnels{})
 	must(b, err)
 	const run = 1000
 	body := strings.Repeat(`{"device":"pump-7","seq":123456,"temperature":21.5,"state":"running","note":"nothing to report"}`+"\n", run)

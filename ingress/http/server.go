@@ -30,7 +30,7 @@ type Tunnels struct {
 // A Server is one listener.
 type Server struct {
 	listener net.Listener
-	door     *ingress.Door
+	input    *ingress.Input
 	broker   *broker.Broker
 	tunnels  Tunnels
 	origins  origins
@@ -46,20 +46,20 @@ type Server struct {
 type limits struct{ maxMessage, maxBatch int64 }
 
 // Listen loads the listener's idempotency keys and binds its address.
-func Listen(cfg Config, door *ingress.Door, b *broker.Broker, tunnels Tunnels) (*Server, error) {
-	s, err := newServer(cfg, door, b, tunnels)
+func Listen(cfg Config, input *ingress.Input, b *broker.Broker, tunnels Tunnels) (*Server, error) {
+	s, err := newServer(cfg, input, b, tunnels)
 	if err != nil {
 		return nil, err
 	}
-	if s.listener, err = cfg.Bind(door, "h2", "http/1.1"); err != nil {
+	if s.listener, err = cfg.Bind(input, "h2", "http/1.1"); err != nil {
 		return nil, err
 	}
 	return s, nil
 }
 
-func newServer(cfg Config, door *ingress.Door, b *broker.Broker, tunnels Tunnels) (s *Server, err error) {
+func newServer(cfg Config, input *ingress.Input, b *broker.Broker, tunnels Tunnels) (s *Server, err error) {
 	s = &Server{
-		door: door, broker: b, tunnels: tunnels,
+		input: input, broker: b, tunnels: tunnels,
 		limits: limits{int64(cmp.Or(cfg.MaxMessage, defaultMaxMessage)), int64(cmp.Or(cfg.MaxBatch, defaultMaxBatch))},
 	}
 	for _, origin := range cfg.Origins {
@@ -69,7 +69,7 @@ func newServer(cfg Config, door *ingress.Door, b *broker.Broker, tunnels Tunnels
 		}
 		s.origins = append(s.origins, pattern)
 	}
-	s.keys, err = loadKeys(door, cfg.Idempotency)
+	s.keys, err = loadKeys(input, cfg.Idempotency)
 	return s, err
 }
 
@@ -91,7 +91,7 @@ func (s *Server) Serve(ctx context.Context) error {
 		ReadTimeout:       requestTimeout,
 		IdleTimeout:       idleTimeout,
 		ConnState:         s.countConnections(),
-		ErrorLog:          log.New(serverLog{s.door}, "", 0),
+		ErrorLog:          log.New(serverLog{s.input}, "", 0),
 	}
 	server.Protocols.SetHTTP1(true)
 	server.Protocols.SetHTTP2(true)
@@ -125,7 +125,7 @@ func (s *Server) countConnections() func(net.Conn, http.ConnState) {
 	return func(conn net.Conn, state http.ConnState) {
 		switch state {
 		case http.StateNew:
-			open.Store(conn, s.door.Connected())
+			open.Store(conn, s.input.Connected())
 		case http.StateClosed, http.StateHijacked:
 			if closed, ok := open.LoadAndDelete(conn); ok {
 				closed.(func())()
@@ -172,7 +172,7 @@ func (s *Server) handle(w http.ResponseWriter, r *http.Request) {
 	if err := s.dispatch(w, r); err != nil {
 		p := explain(err)
 		if p.Status < http.StatusInternalServerError {
-			s.door.Refused(p, "address", r.RemoteAddr, "status", p.Status)
+			s.input.Refused(p, "address", r.RemoteAddr, "status", p.Status)
 		}
 		p.write(w)
 	}

@@ -85,7 +85,7 @@ func TestCheckNamesBadOrigins(t *testing.T) {
 
 func TestClientThatClosesItsSendingHalfIsAnswered(t *testing.T) {
 	s := ingresstest.New(t, buffer.Config{SyncInterval: 100 * time.Millisecond}, broker.Config{})
-	server, err := Listen(Config{Endpoint: ingress.Endpoint{Listen: "127.0.0.1:0"}}, s.Door, s.Broker, Tunnels{})
+	server, err := Listen(Config{Endpoint: ingress.Endpoint{Listen: "127.0.0.1:0"}}, s.Input, s.Broker, Tunnels{})
 	must(t, err)
 	s.Go(func(ctx context.Context) { _ = server.Serve(ctx) })
 	for range 2 { // the second waits out the interval
@@ -107,7 +107,7 @@ func TestBothVersionsWithAndWithoutTLS(t *testing.T) {
 		if scheme == "https" {
 			cfg.TLS = ca.Issue("gateway")
 		}
-		server, err := Listen(cfg, s.Door, s.Broker, Tunnels{})
+		server, err := Listen(cfg, s.Input, s.Broker, Tunnels{})
 		must(t, err)
 		s.Go(func(ctx context.Context) { _ = server.Serve(ctx) })
 		for version := 1; version <= 2; version++ {

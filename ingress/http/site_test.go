@@ -73,7 +73,7 @@ func (l *pipes) dial(context.Context, string, string) (net.Conn, error) {
 func echo(_ context.Context, conn net.Conn) { _, _ = io.Copy(conn, conn) }
 
 func (s *site) serve() {
-	server, err := newServer(s.cfg, s.Door, s.Broker, Tunnels{MQTT: echo, STOMP: echo})
+	server, err := newServer(s.cfg, s.Input, s.Broker, Tunnels{MQTT: echo, STOMP: echo})
 	must(s.t, err)
 	l := &pipes{conns: make(chan net.Conn), closed: make(chan struct{})}
 	server.listener, s.client = l, &http.Client{Transport: &http.Transport{DialContext: l.dial}}

@@ -26,7 +26,7 @@ const maxOwed = 256 << 10
 type session struct {
 	*Server
 	socket    *socket
-	pass      *ingress.Pass
+	principal *ingress.Principal
 	publisher *ingress.Publisher
 	replies   *ingress.Replies
 	stop      func() // ends the reading, from any goroutine
@@ -41,12 +41,12 @@ type answer struct {
 	*problem
 }
 
-func (s *Server) plainSocket(w http.ResponseWriter, r *http.Request, pass *ingress.Pass, _ string) error {
+func (s *Server) plainSocket(w http.ResponseWriter, r *http.Request, principal *ingress.Principal, _ string) error {
 	return s.upgrade(w, r, []string{"sluice.v1"}, func(ctx context.Context, c *socket) {
 		c.text = true
-		ctx, unbind := pass.Bound(ctx)
+		ctx, unbind := principal.Bound(ctx)
 		defer unbind()
-		(&session{Server: s, socket: c, pass: pass, publisher: pass.Publisher(), subscriptions: map[string]func(){}}).serve(ctx)
+		(&session{Server: s, socket: c, principal: principal, publisher: principal.Publisher(), subscriptions: map[string]func(){}}).serve(ctx)
 		if cause := context.Cause(ctx); ingress.Refusal(cause) != nil {
 			c.status, c.reason = websocket.StatusPolicyViolation, cause.Error()
 		}
@@ -55,7 +55,7 @@ func (s *Server) plainSocket(w http.ResponseWriter, r *http.Request, pass *ingre
 
 // serve reads until the client or ctx ends, and then sends the acks that are owed.
 func (c *session) serve(ctx context.Context) {
-	defer c.door.Connected()()
+	defer c.input.Connected()()
 	var pings sync.WaitGroup
 	defer pings.Wait()
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
@@ -97,8 +97,8 @@ func (c *session) read(ctx context.Context) {
 	var memory ingress.Reservation
 	defer memory.Release()
 	text := reserving{reserve: func() error {
-		return c.door.Reserve(ctx, &memory, limit, func(err error) {
-			c.door.Refused(err, "address", c.socket.RemoteAddr().String())
+		return c.input.Reserve(ctx, &memory, limit, func(err error) {
+			c.input.Refused(err, "address", c.socket.RemoteAddr().String())
 			c.stop()
 		})
 	}}
@@ -142,7 +142,7 @@ func (c *session) handle(ctx context.Context, text []byte) {
 	}
 	if err != nil {
 		a.Op, a.problem = "error", explain(err)
-		c.door.Refused(err, "address", c.socket.RemoteAddr().String())
+		c.input.Refused(err, "address", c.socket.RemoteAddr().String())
 	} else if id == "" {
 		return
 	}
@@ -185,7 +185,7 @@ func (c *session) subscribe(ctx context.Context, id, filter string) error {
 	case len(c.subscriptions) == maxSubscriptions:
 		return refuse(http.StatusBadRequest, "a socket may have %d subscriptions; use wildcards", maxSubscriptions)
 	}
-	feed, err := c.broker.Follow(ctx, c.pass, filter, 0)
+	feed, err := c.broker.Follow(ctx, c.principal, filter, 0)
 	if err != nil {
 		return err
 	}

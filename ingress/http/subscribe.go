@@ -59,12 +59,12 @@ func (t timedWriter) Write(b []byte) (int, error) {
 }
 
 // subscribe sends a filter's messages as server-sent events.
-func (s *Server) subscribe(w http.ResponseWriter, r *http.Request, pass *ingress.Pass, filter string) error {
+func (s *Server) subscribe(w http.ResponseWriter, r *http.Request, principal *ingress.Principal, filter string) error {
 	ctx, cancel := s.untilStop(r)
 	defer cancel()
-	ctx, unbind := pass.Bound(ctx)
+	ctx, unbind := principal.Bound(ctx)
 	defer unbind()
-	feed, err := s.broker.Follow(ctx, pass, filter, 0)
+	feed, err := s.broker.Follow(ctx, principal, filter, 0)
 	if err != nil {
 		return err
 	}
@@ -96,7 +96,7 @@ func (s *Server) subscribe(w http.ResponseWriter, r *http.Request, pass *ingress
 }
 
 // request publishes a message, and answers with the first reply to it.
-func (s *Server) request(w http.ResponseWriter, r *http.Request, pass *ingress.Pass, topic string) error {
+func (s *Server) request(w http.ResponseWriter, r *http.Request, principal *ingress.Principal, topic string) error {
 	if err := message.CheckTopic(topic); err != nil {
 		return invalid(err)
 	}
@@ -117,17 +117,17 @@ func (s *Server) request(w http.ResponseWriter, r *http.Request, pass *ingress.P
 	case p.shared.ReplyTo != "" || p.shared.Retain || r.Header["Idempotency-Key"] != nil:
 		return refuse(http.StatusBadRequest, "Reply-To, Idempotency-Key and retain do not apply to a request; use /v1/publish with them")
 	}
-	p.shared.ReplyTo = pass.ReplyAddress(replyPrefix)
+	p.shared.ReplyTo = principal.ReplyAddress(replyPrefix)
 	p.shared.Correlation = cmp.Or(p.shared.Correlation, p.shared.ReplyTo[len(replyPrefix):])
 	p.shared.TTL = cmp.Or(p.shared.TTL, timeout) // a command should not run after its caller has given up
 
 	ctx, cancel := s.untilStop(r)
 	defer cancel()
-	ctx, unbind := pass.Bound(ctx)
+	ctx, unbind := principal.Bound(ctx)
 	defer unbind()
 	ctx, expire := context.WithTimeout(ctx, timeout)
 	defer expire()
-	reply, err := s.ask(ctx, pass, p)
+	reply, err := s.ask(ctx, principal, p)
 	switch {
 	case err != nil && ingress.Refusal(context.Cause(ctx)) != nil:
 		return context.Cause(ctx)
@@ -143,13 +143,13 @@ func (s *Server) request(w http.ResponseWriter, r *http.Request, pass *ingress.P
 	return nil
 }
 
-func (s *Server) ask(ctx context.Context, pass *ingress.Pass, p *publication) (*message.Message, error) {
-	feed, err := s.broker.Follow(ctx, pass, p.shared.ReplyTo, 1)
+func (s *Server) ask(ctx context.Context, principal *ingress.Principal, p *publication) (*message.Message, error) {
+	feed, err := s.broker.Follow(ctx, principal, p.shared.ReplyTo, 1)
 	if err != nil {
 		return nil, err
 	}
 	defer feed.Close()
-	publisher := pass.Publisher()
+	publisher := principal.Publisher()
 	_, err = submit(ctx, publisher, func() (int, error) { return p.stage(publisher, s.limits) })
 	if p.release(); err != nil {
 		return nil, err

@@ -1,4 +1,4 @@
-// Package ingresstest gives an adapter's tests all that lies behind a door: a real
+// Package ingresstest gives an adapter's tests all that lies behind an input: a real
 // buffer on a disk in memory, a broker, and a route that takes up/# to an egress
 // which consumes nothing until it is asked to. It works under testing/synctest.
 package ingresstest
@@ -19,9 +19,9 @@ import (
 	"sluice/routing"
 )
 
-// A Site is for one goroutine. Door and Broker are new after each Start.
+// A Site is for one goroutine. Input and Broker are new after each Start.
 type Site struct {
-	Door   *ingress.Door
+	Input  *ingress.Input
 	Broker *broker.Broker
 	Disk   *simdisk.Disk
 
@@ -70,11 +70,11 @@ func (s *Site) Start() {
 	s.must(err)
 	routes := routing.Compile([]routing.Config{{Name: "up", Match: "up/#", To: []routing.Destination{{Egress: "core"}}}},
 		[]string{"devices"}, []string{"core"}, config.NewFaults())
-	door := ingress.NewGate(ingress.Options{
+	input := ingress.NewGate(ingress.Options{
 		Site: "here", Buffer: s.buffer, Routes: routes, Subscribers: s.Broker, Log: slog.New(slog.NewTextHandler(&s.log, nil)),
-	}).Door("devices")
-	s.Broker.Start(door.PublishWill)
-	s.Door = door
+	}).Input("devices")
+	s.Broker.Start(input.PublishWill)
+	s.Input = input
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 }
 
@@ -114,7 +114,7 @@ func (s *Site) CutPowerAt(n int) {
 // Publish stores a message as another protocol's client would.
 func (s *Site) Publish(m message.Message) {
 	s.t.Helper()
-	p := s.Door.Publisher("other")
+	p := s.Input.Publisher("other")
 	m.QoS = 1
 	s.must(p.Add(&m))
 	receipt, err := p.Submit(s.ctx)
@@ -122,7 +122,7 @@ func (s *Site) Publish(m message.Message) {
 	s.must(receipt.Wait(s.ctx))
 }
 
-// WantLog fails the test unless the door has logged the text.
+// WantLog fails the test unless the input has logged the text.
 func (s *Site) WantLog(text string) {
 	s.t.Helper()
 	s.log.mu.Lock()

@@ -33,7 +33,7 @@ const (
 // A Reader is one kafka ingress.
 type Reader struct {
 	cfg   Config
-	door  *ingress.Door
+	input *ingress.Input
 	group string
 	topic *routing.Template // nil for the default
 
@@ -49,9 +49,9 @@ type Status struct {
 }
 
 // New returns a reader for a config that has passed Check. It connects to nothing.
-func New(cfg Config, door *ingress.Door) *Reader {
+func New(cfg Config, input *ingress.Input) *Reader {
 	return &Reader{
-		cfg: cfg, door: door, group: cfg.group(door.Site(), door.Name),
+		cfg: cfg, input: input, group: cfg.group(input.Site(), input.Name),
 		topic: routing.ParseTemplate(cfg.Topic, config.NewFaults()),
 	}
 }
@@ -72,9 +72,9 @@ func (r *Reader) report(connected bool, cause error) {
 	}
 	switch was := r.status; {
 	case cause != nil && (was.Cause == "" || was.Connected != connected):
-		r.door.Log.Warn("cannot read from kafka; it will be tried again", "cause", cause)
+		r.input.Log.Warn("cannot read from kafka; it will be tried again", "cause", cause)
 	case cause == nil && was.Cause != "":
-		r.door.Log.Info("reading from kafka again")
+		r.input.Log.Info("reading from kafka again")
 	}
 	r.status.Connected, r.status.Cause = connected, text
 }
@@ -131,7 +131,7 @@ func (r *Reader) read(ctx context.Context) error {
 		return err
 	}
 	r.report(true, absent)
-	defer r.door.Connected()()
+	defer r.input.Connected()()
 
 	ctx, end := context.WithCancelCause(ctx)
 	var watching sync.WaitGroup
@@ -164,7 +164,7 @@ func (s *session) watch(ctx context.Context) error {
 }
 
 func (s *session) consume(ctx context.Context) error {
-	publisher := s.door.Publisher("")
+	publisher := s.input.Publisher("")
 	for {
 		fetches := s.client.PollRecords(ctx, pollLimit)
 		if err := ctx.Err(); err != nil {
@@ -206,7 +206,7 @@ func (s *session) store(ctx context.Context, publisher *ingress.Publisher, fetch
 
 	if loss, ok := errors.AsType[*kgo.ErrDataLoss](fetched.Err); ok {
 		// The client has stepped back to where the logs part.
-		s.door.Log.Warn("kafka lost records that had been read; new ones will repeat their ids", "cause", loss)
+		s.input.Log.Warn("kafka lost records that had been read; new ones will repeat their ids", "cause", loss)
 	} else if errors.Is(fetched.Err, kerr.TopicAuthorizationFailed) {
 		return fmt.Errorf("reading kafka topic %s: %w; grant Read on it", fetched.Topic, fetched.Err)
 	} else if fetched.Err != nil {

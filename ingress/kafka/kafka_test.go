@@ -52,15 +52,15 @@ func TestAnOffsetIsInItsRecordsCommit(t *testing.T) {
 	for n := range 16 {
 		site := ingresstest.New(t, buffer.Config{MaxSize: buffer.MinSize}, broker.Config{})
 		p := newPartition("kafka/up", partitionID{"up.x", 0}, [16]byte{})
-		s := &session{Reader: New(Config{}, site.Door), partitions: map[partitionID]*partition{p.partitionID: p}}
+		s := &session{Reader: New(Config{}, site.Input), partitions: map[partitionID]*partition{p.partitionID: p}}
 		fetched := kgo.FetchTopicPartition{Topic: "up.x"}
 		fetched.Records = []*kgo.Record{{Value: []byte("1")}}
 		site.CutPowerAt(n)
-		if s.store(t.Context(), site.Door.Publisher(""), fetched) == nil {
+		if s.store(t.Context(), site.Input.Publisher(""), fetched) == nil {
 			_ = s.stored.Wait(t.Context()) // either outcome will do
 		}
 		site.CutPower()
-		_, passed, err := site.Door.Get(p.key)
+		_, passed, err := site.Input.Get(p.key)
 		if stored := len(site.Drain()) > 0; err != nil || stored != passed || n == 0 && !stored {
 			t.Errorf("cut at call %d: the record is stored: %v; its offset is: %v; %v", n, stored, passed, err)
 		}
@@ -76,11 +76,11 @@ func TestAMissingTopicCountsAsSeenAndAForbiddenOneDoesNot(t *testing.T) {
 	defer client.Close()
 	for answer, want := range map[*kerr.Error]bool{kerr.UnknownTopicOrPartition: true, kerr.TopicAuthorizationFailed: false} {
 		site := ingresstest.New(t, buffer.Config{MaxSize: buffer.MinSize}, broker.Config{})
-		s := &session{Reader: New(Config{Topics: []string{"orders"}}, site.Door), client: client}
+		s := &session{Reader: New(Config{Topics: []string{"orders"}}, site.Input), client: client}
 		s.layout, _ = layoutOf([]kmsg.MetadataResponseTopic{{Topic: new("orders"), ErrorCode: answer.Code}})
 		seen := false
 		err := errors.Join(s.assign(t.Context()), s.stored.Wait(t.Context()),
-			site.Door.Scan("kafka/", func(string, []byte) error { seen = true; return nil }))
+			site.Input.Scan("kafka/", func(string, []byte) error { seen = true; return nil }))
 		if err != nil || seen != want {
 			t.Errorf("after %s it has been seen: %v; %v", answer.Message, seen, err)
 		}

@@ -101,7 +101,7 @@ func layoutOf(topics []kmsg.MetadataResponseTopic) (found layout, absent error) 
 // assign finds where each partition resumes, stores that, and starts fetching.
 func (s *session) assign(ctx context.Context) error {
 	// What the last session submitted can be read back only once it is synced.
-	if err := s.door.Latest().Wait(ctx); err != nil {
+	if err := s.input.Latest().Wait(ctx); err != nil {
 		return err
 	}
 	logs := &logs{admin: kadm.NewClient(s.client), group: s.group}
@@ -110,7 +110,7 @@ func (s *session) assign(ctx context.Context) error {
 		return err
 	}
 
-	publisher := s.door.Publisher("")
+	publisher := s.input.Publisher("")
 	s.partitions = map[partitionID]*partition{}
 	offsets := map[string]map[int32]kgo.Offset{}
 	var lag int64
@@ -120,8 +120,8 @@ func (s *session) assign(ctx context.Context) error {
 		}
 		// `start` is for the first sight of a topic, even a missing one. Partitions that
 		// appear later hold only newer records, and are read from their beginning.
-		key := fmt.Sprintf("kafka/%q/%s", s.door.Name, topic)
-		_, known, err := s.door.Get(key)
+		key := fmt.Sprintf("kafka/%q/%s", s.input.Name, topic)
+		_, known, err := s.input.Get(key)
 		if err != nil {
 			return err
 		}
@@ -155,7 +155,7 @@ func (s *session) locate(ctx context.Context, p *partition, logs *logs, known bo
 	first, last, stable, unlisted := logs.bounds(p.partitionID)
 	p.next, p.end = position{first, noEpoch}, stable
 
-	data, stored, err := s.door.Get(p.key)
+	data, stored, err := s.input.Get(p.key)
 	switch {
 	case err != nil:
 		return err
@@ -165,7 +165,7 @@ func (s *session) locate(ctx context.Context, p *partition, logs *logs, known bo
 			return err
 		}
 		if topicID != string(p.topicID[:]) {
-			s.door.Log.Warn("this kafka topic has been created anew, and is read from its beginning", "topic", p.topic, "partition", p.number)
+			s.input.Log.Warn("this kafka topic has been created anew, and is read from its beginning", "topic", p.topic, "partition", p.number)
 			return unlisted
 		}
 		if p.next = at; unlisted != nil {
@@ -187,11 +187,11 @@ func (s *session) locate(ctx context.Context, p *partition, logs *logs, known bo
 
 	switch offset := p.next.offset; {
 	case offset < first:
-		s.door.Log.Error("kafka deleted records before they were read; keep them longer (retention.ms)",
+		s.input.Log.Error("kafka deleted records before they were read; keep them longer (retention.ms)",
 			"topic", p.topic, "partition", p.number, "from", offset, "to", first-1)
 		p.next = position{first, noEpoch}
 	case offset > last && p.next.epoch == noEpoch: // with an epoch, the client finds where the logs part
-		s.door.Log.Error("this kafka partition is shorter than what was read of it, and is read from its end",
+		s.input.Log.Error("this kafka partition is shorter than what was read of it, and is read from its end",
 			"topic", p.topic, "partition", p.number, "offset", offset, "end", last)
 		p.next.offset = last
 	}
@@ -279,7 +279,7 @@ func (g *groupCopy) update(ctx context.Context, s *session) {
 		g.copied = offsets
 	} else if !g.warned && ctx.Err() == nil {
 		g.warned = true
-		s.door.Log.Warn("cannot copy offsets to the consumer group, so a new disk would read these records again; "+
+		s.input.Log.Warn("cannot copy offsets to the consumer group, so a new disk would read these records again; "+
 			"grant Read on the group, and let no other consumer use it", "group", s.group, "cause", err)
 	}
 }

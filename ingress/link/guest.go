@@ -38,7 +38,7 @@ func (g *guest) resume() (held [message.Lanes]message.Cursor, err error) {
 	for id := range message.Lanes {
 		l := &g.lanes[id]
 		l.key = fmt.Sprintf("%scursor/%s/%.64s/%s", g.server.prefix, g.conn.Site, g.conn.Egress, id)
-		stored, found, err := g.server.door.Get(l.key)
+		stored, found, err := g.server.input.Get(l.key)
 		if found {
 			l.submitted, err = message.ParseCursor(stored)
 		}
@@ -55,7 +55,7 @@ func (g *guest) resume() (held [message.Lanes]message.Cursor, err error) {
 // them by their place at the sender, not by their IDs: after a failover further
 // back, a later message can come first.
 func (g *guest) Receive(ctx context.Context, id message.Lane, b *link.Batch) (func(context.Context) error, error) {
-	l, p, fresh := &g.lanes[id], g.server.door.Publisher(""), uint64(0)
+	l, p, fresh := &g.lanes[id], g.server.input.Publisher(""), uint64(0)
 	for i := range b.Items {
 		item := &b.Items[i]
 		if l.submitted.Covers(message.Mark{Run: b.Run, Place: item.Place}) {
@@ -67,7 +67,7 @@ func (g *guest) Receive(ctx context.Context, id message.Lane, b *link.Batch) (fu
 		}
 		if err != nil {
 			p.Discard()
-			g.server.door.Refused(err, "site", g.conn.Site)
+			g.server.input.Refused(err, "site", g.conn.Site)
 			return nil, err
 		}
 		fresh++
@@ -117,7 +117,7 @@ func (g *guest) vouch(m *message.Message) error {
 			otherwise = ", or issue its certificate with `sluice cert hub`"
 		}
 		return fmt.Errorf("site %q may not speak for site %.80q; if it is to pass on that site's messages, add `relays: {%s: [%.80s]}` to the hub's ingress %q%s",
-			sender, m.Site, sender, m.Site, g.server.door.Name, otherwise)
+			sender, m.Site, sender, m.Site, g.server.input.Name, otherwise)
 	}
 	if !slices.Contains(m.Via, sender) {
 		m.Via = append(slices.Clip(m.Via), sender)
@@ -141,7 +141,7 @@ func (g *guest) tellOnceDelivered(id message.Lane, stored message.Cursor) {
 	l.telling = true
 	g.telling.Go(func() {
 		for cursor := l.takeUntold(); cursor != nil; cursor = l.takeUntold() {
-			if err := g.server.door.Latest().Lane(id).Delivered(g.conn.Context()); err != nil {
+			if err := g.server.input.Latest().Lane(id).Delivered(g.conn.Context()); err != nil {
 				g.conn.Close(err)
 				return
 			}

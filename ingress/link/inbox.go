@@ -27,7 +27,7 @@ const (
 // queue, and either may have gaps that a retried dead letter fills later. So no
 // cursor will do: the Inbox remembers each of the latest commands by itself.
 type Inbox struct {
-	door  *ingress.Door
+	input *ingress.Input
 	lanes [message.Lanes]memory
 }
 
@@ -41,14 +41,14 @@ type memory struct {
 	stale  []uint64 // earlier pages that are still on disk
 }
 
-// NewInbox returns the inbox of a link egress, whose name the door has.
-func NewInbox(door *ingress.Door) (*Inbox, error) {
-	in := &Inbox{door: door}
+// NewInbox returns the inbox of a link egress, whose name the input has.
+func NewInbox(input *ingress.Input) (*Inbox, error) {
+	in := &Inbox{input: input}
 	for id := range message.Lanes {
 		m := &in.lanes[id]
 		m.turn, m.seen = make(chan struct{}, 1), map[uint64]struct{}{}
-		m.prefix = fmt.Sprintf("link/%s/seen/%s/", door.Name, id)
-		if err := m.load(door); err != nil {
+		m.prefix = fmt.Sprintf("link/%s/seen/%s/", input.Name, id)
+		if err := m.load(input); err != nil {
 			return nil, err
 		}
 	}
@@ -59,10 +59,10 @@ func (m *memory) key(page uint64) string { return fmt.Sprintf("%s%016x", m.prefi
 
 // load allows for damage, which can take a page, or take a deletion and so bring
 // back a page of any age.
-func (m *memory) load(door *ingress.Door) error {
+func (m *memory) load(input *ingress.Input) error {
 	var pages []uint64
 	marks := map[uint64][]byte{}
-	err := door.Scan(m.prefix, func(key string, value []byte) error {
+	err := input.Scan(m.prefix, func(key string, value []byte) error {
 		page, err := strconv.ParseUint(strings.TrimPrefix(key, m.prefix), 16, 63)
 		if err != nil || key != m.key(page) || len(value)%8 != 1 || len(value)/8 > pageSize || value[0] != pageVersion {
 			return fmt.Errorf("%s was written by a newer Sluice; run that version", key)
@@ -104,14 +104,14 @@ func (in *Inbox) Receive(ctx context.Context, id message.Lane, b *link.Batch) (f
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	p, before := in.door.Publisher(""), len(m.order)
+	p, before := in.input.Publisher(""), len(m.order)
 	err := m.stage(p, id, b)
 	var receipt ingress.Receipt
 	if err != nil {
 		p.Discard()
-		in.door.Refused(err)
+		in.input.Refused(err)
 	} else if len(m.order) == before {
-		return in.door.Latest().Wait, nil
+		return in.input.Latest().Wait, nil
 	} else {
 		surplus := m.save(p, before)
 		if receipt, err = p.Submit(ctx); err == nil {

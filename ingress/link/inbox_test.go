@@ -17,7 +17,7 @@ const normalPages = "link/devices/seen/normal/"
 func siteWithPages(t *testing.T, pages map[string]string) *ingresstest.Site {
 	t.Helper()
 	site := ingresstest.New(t, buffer.Config{MaxSize: buffer.MinSize}, broker.Config{})
-	p := site.Door.Publisher("")
+	p := site.Input.Publisher("")
 	for name, value := range pages {
 		p.Put(normalPages+name, []byte(value))
 	}
@@ -44,7 +44,7 @@ func TestAShortOrOddPageIsRefused(t *testing.T) {
 		{"1", "\x0112345678"},
 		{"ffffffffffffffff", "\x0112345678"},
 	} {
-		_, err := NewInbox(siteWithPages(t, map[string]string{c.name: c.value}).Door)
+		_, err := NewInbox(siteWithPages(t, map[string]string{c.name: c.value}).Input)
 		if err == nil || !strings.Contains(err.Error(), normalPages+c.name) {
 			t.Errorf("page %q of %d bytes: got %v", c.name, len(c.value), err)
 		}
@@ -62,7 +62,7 @@ func TestPagesThatDamageTakesOrBringsBackCostNoMore(t *testing.T) {
 		t.Fatalf("three pages take the memory of %d commands", held)
 	}
 	give(t, in, batch("hub", 2, 3, 4))
-	if _, found, err := site.Door.Get(normalPages + pageName(0)); found || err != nil {
+	if _, found, err := site.Input.Get(normalPages + pageName(0)); found || err != nil {
 		t.Errorf("the old page is still on disk: %v", err)
 	}
 	give(t, openInbox(t, site), batch("hub", 2, 3, 4))

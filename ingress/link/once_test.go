@@ -37,7 +37,7 @@ func give(t *testing.T, r link.Receiver, b *link.Batch) {
 
 func openInbox(t *testing.T, site *ingresstest.Site) *Inbox {
 	t.Helper()
-	in, err := NewInbox(site.Door)
+	in, err := NewInbox(site.Input)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -46,7 +46,7 @@ func openInbox(t *testing.T, site *ingresstest.Site) *Inbox {
 
 func admit(t *testing.T, site *ingresstest.Site) *guest {
 	t.Helper()
-	g := &guest{server: &Server{door: site.Door}, conn: &link.Conn{Peer: link.Peer{Hello: link.Hello{Site: "plant"}}}}
+	g := &guest{server: &Server{input: site.Input}, conn: &link.Conn{Peer: link.Peer{Hello: link.Hello{Site: "plant"}}}}
 	if _, err := g.resume(); err != nil {
 		t.Fatal(err)
 	}
@@ -126,7 +126,7 @@ func TestWhoMaySpeakForAnotherSite(t *testing.T) {
 		"a hub under no grants":  {map[string][]string{}, true, false},
 	} {
 		g := &guest{
-			server: &Server{cfg: Config{Relays: c.relays}, door: &ingress.Door{Name: "sites"}},
+			server: &Server{cfg: Config{Relays: c.relays}, input: &ingress.Input{Name: "sites"}},
 			conn:   &link.Conn{Peer: link.Peer{Hello: link.Hello{Site: "north"}, EdgeIsHub: c.hub}},
 		}
 		m := message.Message{Site: "plant-7"}

@@ -76,7 +76,7 @@ type Commands interface {
 // A Server is a hub's listener.
 type Server struct {
 	cfg      Config
-	door     *ingress.Door
+	input    *ingress.Input
 	commands Commands
 	prefix   string
 	links    *link.Listener
@@ -89,18 +89,18 @@ type Server struct {
 }
 
 // Listen binds the hub's port.
-func Listen(cfg Config, door *ingress.Door, commands Commands) (*Server, error) {
-	s, err := New(cfg, door, commands, nil)
+func Listen(cfg Config, input *ingress.Input, commands Commands) (*Server, error) {
+	s, err := New(cfg, input, commands, nil)
 	if err == nil {
-		s.links.Enter = door.Enter
+		s.links.Enter = input.Enter
 		s.streams, err = s.links.Bind(cfg.Listen, cfg.Transport != link.TCP)
-		s.streams = ingress.Paced(ingress.BehindProxies(door.Limit(s.streams), cfg.ProxyFrom))
+		s.streams = ingress.Paced(ingress.BehindProxies(input.Limit(s.streams), cfg.ProxyFrom))
 	}
 	return s, err
 }
 
 // New returns a hub that takes its byte streams from a listener of the caller's.
-func New(cfg Config, door *ingress.Door, commands Commands, streams net.Listener) (*Server, error) {
+func New(cfg Config, input *ingress.Input, commands Commands, streams net.Listener) (*Server, error) {
 	secure, err := cfg.TLS.Server()
 	if err != nil {
 		return nil, err
@@ -108,8 +108,8 @@ func New(cfg Config, door *ingress.Door, commands Commands, streams net.Listener
 	if streams == nil { // the turns are the process's, which a simulated network must not wait on
 		ingress.PaceHandshakes(secure)
 	}
-	s := &Server{cfg: cfg, door: door, commands: commands, prefix: "link/" + door.Name + "/", streams: streams}
-	s.links = link.NewListener(door.Site(), secure, hub{s})
+	s := &Server{cfg: cfg, input: input, commands: commands, prefix: "link/" + input.Name + "/", streams: streams}
+	s.links = link.NewListener(input.Site(), secure, hub{s})
 	if err := s.loadSites(); err != nil {
 		return nil, fmt.Errorf("reading the list of sites: %w", err)
 	}

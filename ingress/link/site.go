@@ -52,7 +52,7 @@ func (s *Server) Sites() map[string]link.Site {
 
 func (s *Server) loadSites() error {
 	s.sites = map[string]*site{}
-	return s.door.Scan(s.prefix+"site/", func(key string, value []byte) error {
+	return s.input.Scan(s.prefix+"site/", func(key string, value []byte) error {
 		var past link.Site
 		err := json.Unmarshal(value, &past)
 		past.Connected, past.Messages, past.BytesIn, past.BytesOut = false, 0, 0, 0
@@ -67,7 +67,7 @@ func (s *Server) save(ctx context.Context, name string, status link.Site) error 
 	if err != nil {
 		return err
 	}
-	p := s.door.Publisher("")
+	p := s.input.Publisher("")
 	p.Put(s.prefix+"site/"+name, record)
 	receipt, err := p.Submit(ctx)
 	if err != nil {
@@ -79,7 +79,7 @@ func (s *Server) save(ctx context.Context, name string, status link.Site) error 
 // hub keeps the methods of link.Hub out of Server's.
 type hub struct{ *Server }
 
-func (h hub) Refused(address string, reason error) { h.door.Refused(reason, "address", address) }
+func (h hub) Refused(address string, reason error) { h.input.Refused(reason, "address", address) }
 
 var errAlreadyHere = errors.New("this edge is already linked to this hub")
 
@@ -89,15 +89,15 @@ func (h hub) Admit(c *link.Conn) (_ link.Receiver, held [message.Lanes]message.C
 			h.Refused(c.Address, err)
 		}
 	}()
-	if c.Site == h.door.Site() {
+	if c.Site == h.input.Site() {
 		return nil, held, fmt.Errorf("the edge and the hub are both site %q; give each a name of its own", c.Site)
 	}
-	pass, err := h.door.Login(c.Context(), ingress.Credentials{Site: true, Client: c.Site, Address: c.Address, TLS: c.TLS, Request: c.Visit})
+	principal, err := h.input.Login(c.Context(), ingress.Credentials{Site: true, Client: c.Site, Address: c.Address, TLS: c.TLS, Request: c.Visit})
 	if err != nil {
 		return nil, held, err
 	}
-	pass.Watch(c.Close)
-	context.AfterFunc(c.Context(), pass.Close)
+	principal.Watch(c.Close)
+	context.AfterFunc(c.Context(), principal.Close)
 	h.mu.Lock()
 	st := h.sites[c.Site]
 	if st == nil {
@@ -156,13 +156,13 @@ func (s *Server) makeWay(st *site, c *link.Conn) error {
 
 // host sends an admitted link its commands, and clears up once it has ended.
 func (s *Server) host(st *site, g *guest, admitted bool) {
-	c, closed, commandsStopped := g.conn, s.door.Connected(), func() {}
+	c, closed, commandsStopped := g.conn, s.input.Connected(), func() {}
 	if admitted {
 		commandsStopped = s.commands.Serve(c)
 	}
-	log := s.door.Log.Info
+	log := s.input.Log.Info
 	if c.Visit {
-		log = s.door.Log.Debug
+		log = s.input.Log.Debug
 	}
 	log("site connected", "site", c.Site, "address", c.Address, "transport", c.Transport, "version", c.Release)
 	s.leaving.Add(1)

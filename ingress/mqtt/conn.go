@@ -38,7 +38,7 @@ type conn struct {
 	ctx       context.Context // ends when the connection is to end, and says why
 	cancel    context.CancelCauseFunc
 	replies   *ingress.Replies
-	pass      *ingress.Pass
+	principal *ingress.Principal
 	session   *broker.Conn
 	clientID  string
 	version   mqtt.Version
@@ -63,7 +63,7 @@ type conn struct {
 // deadlines of nc must behave as TCP's do.
 func (s *Server) ServeConn(ctx context.Context, nc net.Conn) {
 	c := &conn{server: s, net: nc, reader: mqtt.NewReader(nc, min(int(s.cfg.MaxPacket), maxConnect)), maxPacket: mqtt.MaxPacket}
-	defer s.door.Connected()()
+	defer s.input.Connected()()
 	flushing, stopFlushing := context.WithCancel(context.Background())
 	defer stopFlushing()
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
@@ -80,8 +80,8 @@ func (s *Server) ServeConn(ctx context.Context, nc net.Conn) {
 		c.end(c.read())
 		c.detach()
 	}
-	if c.memory.Release(); c.pass != nil {
-		c.pass.Close()
+	if c.memory.Release(); c.principal != nil {
+		c.principal.Close()
 	}
 	c.attached.Done()
 	c.close()
@@ -126,7 +126,7 @@ func (c *conn) reserve() error {
 	}
 	c.pulse.starved.Store(true)
 	defer c.pulse.starved.Store(false)
-	return c.server.door.Reserve(c.ctx, &c.memory, int64(size), func(err error) { c.end(c.refusal(err, mqtt.QuotaExceeded)) })
+	return c.server.input.Reserve(c.ctx, &c.memory, int64(size), func(err error) { c.end(c.refusal(err, mqtt.QuotaExceeded)) })
 }
 
 // unreserve gives back the memory of a packet that has been handled, once that no
@@ -271,10 +271,10 @@ func (c *conn) log(cause error) {
 	who := []any{"client", fmt.Sprintf("%.200s", c.clientID), "address", c.net.RemoteAddr().String()}
 	switch refusal, ok := errors.AsType[*mqtt.Error](cause); {
 	case !ok || refusal.Reason == mqtt.ServerShuttingDown:
-		c.server.door.Log.Debug("disconnected", append(who, "cause", cause)...)
+		c.server.input.Log.Debug("disconnected", append(who, "cause", cause)...)
 	case refusal.Reason == mqtt.SessionTakenOver || refusal.Reason == mqtt.KeepAliveTimeout:
-		c.server.door.Log.Info("disconnected", append(who, "cause", cause)...)
+		c.server.input.Log.Info("disconnected", append(who, "cause", cause)...)
 	default:
-		c.server.door.Refused(cause, who...)
+		c.server.input.Refused(cause, who...)
 	}
 }

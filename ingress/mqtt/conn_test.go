@@ -161,6 +161,6 @@ func FuzzConnection(f *testing.F) {
 			_, _ = near.Write(append(connect.Append(nil), stream...))
 			_ = near.Close()
 		}()
-		New(s.cfg, s.Door, s.Broker).ServeConn(context.Background(), far)
+		New(s.cfg, s.Input, s.Broker).ServeConn(context.Background(), far)
 	})
 }

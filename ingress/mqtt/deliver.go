@@ -116,7 +116,7 @@ func (c *conn) pack(p *parcel, d *broker.Delivery) {
 	*m = *d.Message
 	m.QoS, m.Retain, out.ID, out.Dup, out.SubscriptionIDs = d.QoS, d.Retain, d.ID, d.Dup, d.SubscriptionIDs
 	if m.TTL > 0 {
-		m.TTL = max(m.Remaining(c.server.door.Now()), time.Second)
+		m.TTL = max(m.Remaining(c.server.input.Now()), time.Second)
 	}
 	if out.Alias = c.out.aliases[topic]; out.Alias != 0 {
 		m.Topic = ""
@@ -132,7 +132,7 @@ func (c *conn) pack(p *parcel, d *broker.Delivery) {
 		if d.QoS > 0 {
 			c.session.Ack(d.ID)
 		}
-		c.server.door.Refused(errTooLarge, "client", c.clientID, "topic", topic, "bytes", size, "limit", c.maxPacket)
+		c.server.input.Refused(errTooLarge, "client", c.clientID, "topic", topic, "bytes", size, "limit", c.maxPacket)
 	case out.Alias != 0 && m.Topic != "":
 		if c.out.aliases == nil {
 			c.out.aliases = map[string]uint16{}

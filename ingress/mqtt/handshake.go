@@ -47,7 +47,7 @@ func (c *conn) handshake() {
 	}
 	_ = c.net.SetWriteDeadline(time.Time{})
 	c.reader.SetLimit(int(c.server.cfg.MaxPacket))
-	c.pass.Watch(func(err error) { c.end(c.refusal(err, mqtt.NotAuthorized)) })
+	c.principal.Watch(func(err error) { c.end(c.refusal(err, mqtt.NotAuthorized)) })
 	c.startPulse(time.Duration(*cmp.Or(ack.KeepAlive, &connect.KeepAlive)) * time.Second)
 	go c.out.run()
 }
@@ -105,7 +105,7 @@ func (c *conn) attach(p *mqtt.Connect) (*mqtt.Connack, error) {
 	}
 	c.transient, c.out.maxAliases = p.SessionExpiry == 0, int(min(p.TopicAliasMaximum, maxAliases))
 	session, err := c.server.broker.Attach(c.ctx, broker.Client{
-		Name: c.pass.Own(c.clientID), View: c.pass, Clean: p.CleanStart, Expiry: expiry(p.SessionExpiry),
+		Name: c.principal.Own(c.clientID), View: c.principal, Clean: p.CleanStart, Expiry: expiry(p.SessionExpiry),
 		Window: int(p.ReceiveMaximum),
 		Will:   p.Will, WillDelay: time.Duration(p.WillDelay) * time.Second,
 		Wake: c.wake, Evict: c.evict,
@@ -116,15 +116,15 @@ func (c *conn) attach(p *mqtt.Connect) (*mqtt.Connack, error) {
 		return nil, mqtt.Errorf(mqtt.ServerUnavailable, "%v", err)
 	}
 	c.session, ack.SessionPresent = session, session.Resumed()
-	c.in.publisher = c.pass.Publisher()
+	c.in.publisher = c.principal.Publisher()
 	return ack, nil
 }
 
 // login comes before the session is touched, so that a stranger can end nobody's.
 func (c *conn) login(p *mqtt.Connect) (err error) {
 	offered := ingress.Credentials{User: p.Username, Password: message.Borrow(p.Password), Client: c.clientID}
-	if c.pass, err = c.server.door.Login(c.ctx, offered.Over(c.net)); err == nil && p.Will != nil {
-		err = c.pass.Will(p.Will)
+	if c.principal, err = c.server.input.Login(c.ctx, offered.Over(c.net)); err == nil && p.Will != nil {
+		err = c.principal.Will(p.Will)
 	}
 	if err != nil {
 		return c.refusal(err, mqtt.TopicNameInvalid)

@@ -46,11 +46,11 @@ func (c *conn) loadExchanges() error {
 		return nil
 	}
 	// Only what is synced can be read, and the last connection's last commit may not be yet.
-	if err := c.server.door.Latest().Wait(c.ctx); err != nil {
+	if err := c.server.input.Latest().Wait(c.ctx); err != nil {
 		return cannotStore(err)
 	}
 	prefix := c.exchangePrefix()
-	err := c.server.door.Scan(prefix, func(key string, value []byte) error {
+	err := c.server.input.Scan(prefix, func(key string, value []byte) error {
 		id, err := strconv.ParseUint(key[len(prefix):], 10, 16)
 		if err != nil || len(value) != 9 || value[0] != exchangeVersion {
 			return fmt.Errorf("%q is not in a format that this version of Sluice reads", key)
@@ -74,7 +74,7 @@ func (c *conn) stageOnce(b *batch, p *mqtt.Publish) error {
 		return mqtt.Errorf(mqtt.ReceiveMaximumExceeded, "more than %d messages are in flight", limit)
 	}
 	// Before version 5, and over several connections in any, nothing else bounds these keys.
-	if !known && !c.transient && len(c.in.exchanges) >= c.server.cfg.ReceiveMaximum && !c.server.door.Room() {
+	if !known && !c.transient && len(c.in.exchanges) >= c.server.cfg.ReceiveMaximum && !c.server.input.Room() {
 		return mqtt.Errorf(mqtt.QuotaExceeded, "%d QoS 2 messages are not released, and there is no room to remember more; send their PUBRELs", len(c.in.exchanges))
 	}
 	sum := digest(&p.Message)

@@ -102,7 +102,7 @@ func (c *conn) add(p *mqtt.Publish, reply mqtt.Type) (mqtt.Ack, error) {
 	if c.version != mqtt.V5 && p.Message.QoS > 0 {
 		return ack, c.refusal(err, ack.Reason)
 	}
-	if c.server.door.Refused(err, "client", c.clientID); !c.quiet {
+	if c.server.input.Refused(err, "client", c.clientID); !c.quiet {
 		ack.Cause = c.explain(err.Error())
 	}
 	return ack, nil

@@ -177,8 +177,8 @@ func TestAnOpenPacketIDSwallowsOnlyItsOwnMessage(t *testing.T) {
 		want(t, "stored", s.DrainPayloads(), []string{"first", "second"})
 
 		keys := func() (n int) {
-			must(t, s.Door.Latest().Wait(t.Context()))
-			must(t, s.Door.Scan("", func(key string, _ []byte) error {
+			must(t, s.Input.Latest().Wait(t.Context()))
+			must(t, s.Input.Scan("", func(key string, _ []byte) error {
 				if strings.Contains(key, "qos2/") {
 					n++
 				}
@@ -239,7 +239,7 @@ func TestUnreleasedMessagesCannotFillTheStore(t *testing.T) {
 		s := newSite(t, Config{ReceiveMaximum: 10}, buffer.Config{MaxSize: buffer.MinSize})
 		connect := mqtt.Connect{Version: mqtt.V311, ClientID: "a"}
 		c, id := s.connect(connect), uint16(1)
-		for ; s.Door.Room(); id++ {
+		for ; s.Input.Room(); id++ {
 			c.send(publish(id, 2, "unrouted", ""))
 			c.wantAck(mqtt.PUBREC, id)
 		}

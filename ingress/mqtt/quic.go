@@ -21,7 +21,7 @@ type quicListener struct {
 	transport *quic.Transport
 }
 
-func listenQUIC(address string, settings *tls.Config, door *ingress.Door) (*quicListener, error) {
+func listenQUIC(address string, settings *tls.Config, input *ingress.Input) (*quicListener, error) {
 	secure, err := settings.Server()
 	if err != nil {
 		return nil, err
@@ -34,7 +34,7 @@ func listenQUIC(address string, settings *tls.Config, door *ingress.Door) (*quic
 	}
 	l := &quicListener{transport: &quic.Transport{Conn: socket}}
 	l.transport.ConnContext = func(ctx context.Context, client *quic.ClientInfo) (context.Context, error) {
-		return ctx, door.Enter(ctx, client.RemoteAddr)
+		return ctx, input.Enter(ctx, client.RemoteAddr)
 	}
 	l.Listener, err = l.transport.Listen(secure, &quic.Config{
 		MaxIncomingStreams: 1, MaxIncomingUniStreams: -1,
@@ -77,7 +77,7 @@ func (s *Server) serveStream(ctx context.Context, qc *quic.Conn) {
 		case <-time.After(lingerTime):
 		}
 	} else if errors.Is(err, context.DeadlineExceeded) {
-		s.door.Refused(errors.New("the QUIC client opened no stream in time"), "address", qc.RemoteAddr().String())
+		s.input.Refused(errors.New("the QUIC client opened no stream in time"), "address", qc.RemoteAddr().String())
 	}
 	_ = qc.CloseWithError(0, "")
 }

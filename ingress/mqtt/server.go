@@ -23,27 +23,27 @@ import (
 // A Server serves the MQTT clients of one ingress.
 type Server struct {
 	cfg    Config
-	door   *ingress.Door
+	input  *ingress.Input
 	broker *broker.Broker
 	tcp    net.Listener
 	udp    *quicListener // nil without QUIC
 }
 
 // New returns a server that listens nowhere, for ServeConn.
-func New(cfg Config, door *ingress.Door, b *broker.Broker) *Server {
+func New(cfg Config, input *ingress.Input, b *broker.Broker) *Server {
 	cfg.setDefaults()
-	return &Server{cfg: cfg, door: door, broker: b}
+	return &Server{cfg: cfg, input: input, broker: b}
 }
 
 // Listen returns a server that has bound its address, for Serve.
-func Listen(cfg Config, door *ingress.Door, b *broker.Broker) (*Server, error) {
-	s := New(cfg, door, b)
+func Listen(cfg Config, input *ingress.Input, b *broker.Broker) (*Server, error) {
+	s := New(cfg, input, b)
 	var err error
-	if s.tcp, err = cfg.Bind(door); err != nil {
+	if s.tcp, err = cfg.Bind(input); err != nil {
 		return nil, err
 	}
 	if cfg.QUIC {
-		if s.udp, err = listenQUIC(s.Addr().String(), cfg.TLS, door); err != nil {
+		if s.udp, err = listenQUIC(s.Addr().String(), cfg.TLS, input); err != nil {
 			_ = s.tcp.Close()
 			return nil, err
 		}

@@ -48,7 +48,7 @@ func must(t testing.TB, err error) {
 // listen serves real sockets, and returns their address.
 func (s *site) listen() string {
 	s.cfg.Listen = "127.0.0.1:0"
-	server, err := Listen(s.cfg, s.Door, s.Broker)
+	server, err := Listen(s.cfg, s.Input, s.Broker)
 	must(s.t, err)
 	s.Go(func(ctx context.Context) { _ = server.Serve(ctx) })
 	return server.Addr().String()
@@ -81,7 +81,7 @@ func newClient(t testing.TB, nc net.Conn, v mqtt.Version) *client {
 
 func (s *site) dial(v mqtt.Version) *client {
 	near, far := net.Pipe()
-	server := New(s.cfg, s.Door, s.Broker)
+	server := New(s.cfg, s.Input, s.Broker)
 	s.Go(func(ctx context.Context) { server.ServeConn(ctx, far) })
 	return newClient(s.t, near, v)
 }

@@ -58,7 +58,7 @@ func (c *conn) subscribe(f mqtt.Frame, ack *mqtt.Suback) error {
 		ack.Reasons = append(ack.Reasons, subscribeReason(s.QoS, refusal))
 		if refusal != nil && !logged {
 			logged = true
-			c.server.door.Refused(refusal, "client", c.clientID, "filter", fmt.Sprintf("%.200s", s.Filter))
+			c.server.input.Refused(refusal, "client", c.clientID, "filter", fmt.Sprintf("%.200s", s.Filter))
 			if !c.quiet && len(p.Subscriptions) == 1 {
 				ack.Cause = c.explain(refusal.Error())
 			}

@@ -74,7 +74,7 @@ func (c *Config) Check(f config.Faults) {
 // A Consumer reads one queue.
 type Consumer struct {
 	cfg    Config
-	door   *ingress.Door
+	input  *ingress.Input
 	topic  *routing.Template
 	status atomic.Pointer[Status]
 }
@@ -86,8 +86,8 @@ type Status struct {
 }
 
 // New returns a consumer for a config that has passed Check. It connects to nothing.
-func New(cfg Config, door *ingress.Door) *Consumer {
-	c := &Consumer{cfg: cfg, door: door, topic: routing.ParseTemplate(cfg.Topic, config.NewFaults())}
+func New(cfg Config, input *ingress.Input) *Consumer {
+	c := &Consumer{cfg: cfg, input: input, topic: routing.ParseTemplate(cfg.Topic, config.NewFaults())}
 	c.status.Store(new(Status))
 	return c
 }
@@ -103,19 +103,19 @@ func (c *Consumer) Serve(ctx context.Context) error {
 			break
 		}
 		if before := c.status.Swap(&Status{Cause: err.Error()}); before.Cause != err.Error() {
-			c.door.Log.Warn("cannot read the rabbitmq queue; trying again", "queue", c.cfg.Queue, "cause", err)
+			c.input.Log.Warn("cannot read the rabbitmq queue; trying again", "queue", c.cfg.Queue, "cause", err)
 		}
 	}
 	return nil
 }
 
 func (c *Consumer) connect(stop context.Context) error {
-	conn, err := c.cfg.Dial(stop, c.door.Site()+"/"+c.door.Name)
+	conn, err := c.cfg.Dial(stop, c.input.Site()+"/"+c.input.Name)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
-	ctx, cancel := ingress.Outlast(stop, stopGrace)
+	ctx, cancel := ingress.WithGrace(stop, stopGrace)
 	defer cancel()
 	defer conn.Guard(ctx)()
 
@@ -123,9 +123,9 @@ func (c *Consumer) connect(stop context.Context) error {
 	if err != nil {
 		return conn.Explain(err)
 	}
-	defer c.door.Connected()()
+	defer c.input.Connected()()
 	c.status.Store(&Status{Connected: true})
-	c.door.Log.Info("reading a rabbitmq queue", "queue", c.cfg.Queue, "broker", conn.Addr)
+	c.input.Log.Info("reading a rabbitmq queue", "queue", c.cfg.Queue, "broker", conn.Addr)
 	err = c.consume(ctx, stop, deliveries)
 	return conn.Explain(cmp.Or(conn.Err(), err))
 }
@@ -148,7 +148,7 @@ func (c *Consumer) subscribe(conn *wire.Conn) (<-chan amqp.Delivery, error) {
 
 // consume commits together all that came during the last commit, and then acknowledges it.
 func (c *Consumer) consume(ctx, stop context.Context, deliveries <-chan amqp.Delivery) error {
-	publisher := c.door.Publisher(c.cfg.Queue)
+	publisher := c.input.Publisher(c.cfg.Queue)
 	for stop.Err() == nil {
 		var last amqp.Delivery
 		select {

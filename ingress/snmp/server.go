@@ -34,7 +34,7 @@ const (
 // A Server is a trap receiver. The goroutine of Serve owns it.
 type Server struct {
 	cfg      Config
-	door     *ingress.Door
+	input    *ingress.Input
 	port     *ingress.Datagrams
 	decoders []*gosnmp.GoSNMP // one for each user, and then one for everyone else
 	engine   string
@@ -44,11 +44,11 @@ type Server struct {
 }
 
 // Listen binds the port.
-func Listen(cfg Config, door *ingress.Door) (*Server, error) {
-	s := newServer(cfg, door.Site())
+func Listen(cfg Config, input *ingress.Input) (*Server, error) {
+	s := newServer(cfg, input.Site())
 	var err error
-	s.door = door
-	s.port, err = door.BindDatagrams(cfg.Listen)
+	s.input = input
+	s.port, err = input.BindDatagrams(cfg.Listen)
 	return s, err
 }
 
@@ -68,14 +68,14 @@ func (s *Server) Addr() net.Addr { return s.port.LocalAddr() }
 
 // Serve takes notifications until ctx ends, and then sends the answers that it owes.
 func (s *Server) Serve(ctx context.Context) error {
-	owing, giveUp := ingress.Outlast(ctx, stopGrace)
+	owing, giveUp := ingress.WithGrace(ctx, stopGrace)
 	defer giveUp()
 	var owed errgroup.Group
 	owed.SetLimit(maxOwed)
 	err := s.port.Serve(ctx, func(data []byte, from netip.AddrPort) {
 		e, answer, err := s.read(data, from.Addr())
 		if err != nil {
-			s.door.Refused(err, "address", from.Addr())
+			s.input.Refused(err, "address", from.Addr())
 			return
 		}
 		var receipt ingress.Receipt

@@ -38,7 +38,7 @@ func TestAnInformIsAnsweredOnlyOnceItIsOnDisk(t *testing.T) {
 		if err == nil {
 			_, err = keeper.Subscribe(t.Context(), broker.Subscription{Filter: "snmp/#", QoS: 1})
 		}
-		s, listenErr := Listen(Config{Listen: "127.0.0.1:0"}, site.Door)
+		s, listenErr := Listen(Config{Listen: "127.0.0.1:0"}, site.Input)
 		if err := errors.Join(err, listenErr); err != nil {
 			t.Fatal(err)
 		}
@@ -52,7 +52,7 @@ func TestAnInformIsAnsweredOnlyOnceItIsOnDisk(t *testing.T) {
 		if _, err := conn.Write(inform(t)); err != nil {
 			t.Fatal(err)
 		}
-		harness.Eventually(t, "the inform is read", func() bool { return site.Door.Stats().Accepted == 1 })
+		harness.Eventually(t, "the inform is read", func() bool { return site.Input.Stats().Accepted == 1 })
 		keeper.Close()
 		site.Stop() // which sends every answer that is owed
 		_ = conn.SetReadDeadline(time.Now().Add(time.Second))

@@ -69,7 +69,7 @@ func newClient(t testing.TB, conn net.Conn) *client {
 
 func (s *site) pipe() net.Conn {
 	near, far := net.Pipe()
-	server := New(s.cfg, s.Door, s.Broker)
+	server := New(s.cfg, s.Input, s.Broker)
 	s.Go(func(ctx context.Context) { server.ServeConn(ctx, far) })
 	return near
 }

@@ -32,7 +32,7 @@ type conn struct {
 	patience time.Duration // how long the client may be silent; zero is for ever
 	beats    sync.WaitGroup
 
-	pass      *ingress.Pass       // nil until CONNECT
+	principal *ingress.Principal  // nil until CONNECT
 	memory    ingress.Reservation // for a large frame, until that is in the buffer
 	publisher *ingress.Publisher  // nil until CONNECT
 	names     names
@@ -64,7 +64,7 @@ type frameError struct {
 
 // ServeConn serves one connection until it or ctx ends, and closes it.
 func (s *Server) ServeConn(ctx context.Context, socket net.Conn) {
-	defer s.door.Connected()()
+	defer s.input.Connected()()
 	defer socket.Close()
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
 	defer end()
@@ -125,13 +125,13 @@ func (c *conn) read(ctx context.Context) error {
 		if arrived {
 			c.memory.Release()
 		}
-		if err := c.door.Resize(ctx, &c.held, int64(c.uncommitted), c.stop); err != nil {
+		if err := c.input.Resize(ctx, &c.held, int64(c.uncommitted), c.stop); err != nil {
 			return err
 		}
 		if err := c.replies.Wait(ctx, maxOwed); err != nil {
 			return err
 		}
-		if err := c.door.Reserve(ctx, &c.memory, int64(c.reader.Pending()), c.stop); err != nil {
+		if err := c.input.Reserve(ctx, &c.memory, int64(c.reader.Pending()), c.stop); err != nil {
 			return err
 		}
 		// Let go of the read buffer, which a large frame may have grown.
@@ -159,7 +159,7 @@ func (c *conn) fill(ctx context.Context, deadline time.Time) error {
 		return nil
 	case !errors.Is(err, os.ErrDeadlineExceeded):
 		if secure, ok := c.socket.(*tls.Conn); ok && !secure.ConnectionState().HandshakeComplete && !errors.Is(err, io.EOF) {
-			c.door.Refused(err, "address", c.socket.RemoteAddr().String())
+			c.input.Refused(err, "address", c.socket.RemoteAddr().String())
 		}
 		return fmt.Errorf("%w: %w", errDisconnect, err)
 	case c.publisher == nil:
@@ -258,12 +258,12 @@ func (c *conn) finish(cause error) {
 	for _, sub := range c.subscriptions {
 		c.end(sub)
 	}
-	if c.pass != nil {
-		c.pass.Close()
+	if c.principal != nil {
+		c.principal.Close()
 	}
 	if !errors.Is(cause, errDisconnect) {
 		if !errors.Is(cause, errStopping) {
-			c.door.Refused(cause, "address", c.socket.RemoteAddr().String())
+			c.input.Refused(cause, "address", c.socket.RemoteAddr().String())
 		}
 		c.replies.After(ingress.Receipt{}, c.errorFrame(cause))
 	}

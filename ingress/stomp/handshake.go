@@ -40,12 +40,12 @@ func (c *conn) connect(ctx context.Context, f *wire.Frame) error {
 		return fmt.Errorf("the client's name is longer than %d bytes", maxName)
 	}
 	offered := ingress.Credentials{User: f.Get("login"), Password: f.Get("passcode"), Client: client}
-	if c.pass, err = c.door.Login(ctx, offered.Over(c.socket)); err != nil {
+	if c.principal, err = c.input.Login(ctx, offered.Over(c.socket)); err != nil {
 		return err
 	}
-	c.pass.Watch(c.stop)
+	c.principal.Watch(c.stop)
 	c.reader.Version, c.reader.MaxBody, c.session = version, c.maxMessage, rand.Text()[:16]
-	c.publisher = c.pass.Publisher()
+	c.publisher = c.principal.Publisher()
 
 	b := wire.AppendCommand(nil, wire.Connected)
 	header := func(name, value string) { b = wire.V10.AppendHeader(b, name, value) }

@@ -171,7 +171,7 @@ func TestErrorNamesTheFramesReceipt(t *testing.T) {
 
 func TestServesTLS(t *testing.T) {
 	s, ca := ingresstest.New(t, buffer.Config{}, broker.Config{}), tlstest.New(t)
-	server, err := Listen(Config{Endpoint: ingress.Endpoint{Listen: "127.0.0.1:0", TLS: ca.Issue("gateway")}}, s.Door, s.Broker)
+	server, err := Listen(Config{Endpoint: ingress.Endpoint{Listen: "127.0.0.1:0", TLS: ca.Issue("gateway")}}, s.Input, s.Broker)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -209,7 +209,7 @@ func FuzzSession(f *testing.F) {
 func BenchmarkSendWithReceipts(b *testing.B) {
 	s := ingresstest.New(b, buffer.Config{MaxSize: 64 << 20, Lanes: buffer.LanesConfig{Normal: buffer.LaneConfig{WhenFull: buffer.DropOldest}}}, broker.Config{})
 	near, far := net.Pipe()
-	s.Go(func(ctx context.Context) { New(Config{}, s.Door, s.Broker).ServeConn(ctx, far) })
+	s.Go(func(ctx context.Context) { New(Config{}, s.Input, s.Broker).ServeConn(ctx, far) })
 	go io.Copy(io.Discard, near) //nolint:errcheck // it ends with the pipe
 	defer near.Close()
 	const run = 256

@@ -71,24 +71,24 @@ func (c *Config) Check(f config.Faults) {
 // that it is given.
 type Server struct {
 	listener      net.Listener
-	door          *ingress.Door
+	input         *ingress.Input
 	broker        *broker.Broker
 	maxMessage    int
 	subscribeDest string
 }
 
 // New returns a server that binds nothing, for ServeConn.
-func New(cfg Config, door *ingress.Door, b *broker.Broker) *Server {
+func New(cfg Config, input *ingress.Input, b *broker.Broker) *Server {
 	return &Server{
-		door: door, broker: b,
+		input: input, broker: b,
 		maxMessage: int(cmp.Or(cfg.MaxMessage, defaultMaxMessage)), subscribeDest: cmp.Or(cfg.SubscribeDest, defaultSubscribeDest),
 	}
 }
 
 // Listen binds the configured address.
-func Listen(cfg Config, door *ingress.Door, b *broker.Broker) (s *Server, err error) {
-	s = New(cfg, door, b)
-	if s.listener, err = cfg.Bind(door); err != nil {
+func Listen(cfg Config, input *ingress.Input, b *broker.Broker) (s *Server, err error) {
+	s = New(cfg, input, b)
+	if s.listener, err = cfg.Bind(input); err != nil {
 		return nil, err
 	}
 	return s, nil

@@ -75,7 +75,7 @@ func (c *conn) subscribe(ctx context.Context, f *wire.Frame) error {
 		return err
 	}
 	sub.filter = filterOf(sub.destination)
-	if sub.feed, err = c.broker.Follow(ctx, c.pass, sub.filter, int(window)); err != nil {
+	if sub.feed, err = c.broker.Follow(ctx, c.principal, sub.filter, int(window)); err != nil {
 		return fmt.Errorf("cannot subscribe to %.100q: %w", sub.destination, err)
 	}
 	if c.subscriptions == nil {

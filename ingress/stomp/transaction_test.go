@@ -116,7 +116,7 @@ func TestTransactionsTakeFromTheMemoryOfAllConnections(t *testing.T) {
 		reserve := func(size int64) error {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 			defer cancel()
-			return s.Door.Resize(ctx, &others, size, func(error) {})
+			return s.Input.Resize(ctx, &others, size, func(error) {})
 		}
 		defer others.Release()
 		c := s.connect()

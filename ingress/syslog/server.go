@@ -54,7 +54,7 @@ func (c *Config) Check(f config.Faults) {
 
 // A Server is a syslog listener.
 type Server struct {
-	door      *ingress.Door
+	input     *ingress.Input
 	zone      *time.Location
 	keep      bool
 	streams   net.Listener
@@ -62,16 +62,16 @@ type Server struct {
 }
 
 // Listen binds the port.
-func Listen(cfg Config, door *ingress.Door) (s *Server, err error) {
-	s = &Server{door: door, keep: cfg.KeepOriginal}
+func Listen(cfg Config, input *ingress.Input) (s *Server, err error) {
+	s = &Server{input: input, keep: cfg.KeepOriginal}
 	if s.zone, err = cfg.zone(); err != nil {
 		return nil, err
 	}
-	if s.streams, err = cfg.Bind(door); err != nil {
+	if s.streams, err = cfg.Bind(input); err != nil {
 		return nil, err
 	}
 	if cfg.TLS == nil {
-		if s.datagrams, err = door.BindDatagrams(s.Addr().String()); err != nil {
+		if s.datagrams, err = input.BindDatagrams(s.Addr().String()); err != nil {
 			_ = s.streams.Close()
 			return nil, err
 		}
@@ -109,27 +109,27 @@ func (s *Server) serveDatagrams(ctx context.Context) error {
 }
 
 func (s *Server) serveStream(ctx context.Context, conn net.Conn) {
-	defer s.door.Connected()()
+	defer s.input.Connected()()
 	if secure, ok := conn.(*tls.Conn); ok {
 		limited, cancel := context.WithTimeout(ctx, handshakeTimeout)
 		err := secure.HandshakeContext(limited)
 		if cancel(); err != nil {
 			if !errors.Is(err, io.EOF) && ctx.Err() == nil { // a health check just hangs up
-				s.door.Refused(err, "address", conn.RemoteAddr().String())
+				s.input.Refused(err, "address", conn.RemoteAddr().String())
 			}
 			return
 		}
 	}
 	source, _, _ := net.SplitHostPort(conn.RemoteAddr().String())
-	pass, err := s.door.Login(ctx, ingress.Credentials{Client: source}.Over(conn))
+	principal, err := s.input.Login(ctx, ingress.Credentials{Client: source}.Over(conn))
 	if err != nil {
 		return
 	}
-	defer pass.Close()
-	ctx, unbind := pass.Bound(ctx)
+	defer principal.Close()
+	ctx, unbind := principal.Bound(ctx)
 	defer unbind()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	p, publisher := newParser(s.zone, s.keep), pass.Publisher()
+	p, publisher := newParser(s.zone, s.keep), principal.Publisher()
 	lines := bufio.NewScanner(conn)
 	lines.Buffer(nil, maxLine+16)
 	lines.Split(splitFrame)
@@ -139,14 +139,14 @@ func (s *Server) serveStream(ctx context.Context, conn net.Conn) {
 			continue
 		}
 		if err := publisher.AddEvent(e.topic(), e, 0); err != nil {
-			s.door.Refused(err, "address", source)
+			s.input.Refused(err, "address", source)
 		} else if _, err := publisher.Submit(ctx); err != nil {
-			s.door.Refused(fmt.Errorf("lines that were read could not be stored: %w", err), "address", source)
+			s.input.Refused(fmt.Errorf("lines that were read could not be stored: %w", err), "address", source)
 			return
 		}
 	}
 	if err := lines.Err(); err != nil && ctx.Err() == nil {
-		s.door.Refused(err, "address", source)
+		s.input.Refused(err, "address", source)
 	}
 }
 

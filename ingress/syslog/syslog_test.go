@@ -63,7 +63,7 @@ func TestBothFramingsMayShareAStream(t *testing.T) {
 
 func TestEveryDatagramIsTakenOrCounted(t *testing.T) {
 	site := ingresstest.New(t, buffer.Config{}, broker.Config{})
-	s, err := Listen(Config{Endpoint: ingress.Endpoint{Listen: harness.Addr(t)}}, site.Door)
+	s, err := Listen(Config{Endpoint: ingress.Endpoint{Listen: harness.Addr(t)}}, site.Input)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -80,7 +80,7 @@ func TestEveryDatagramIsTakenOrCounted(t *testing.T) {
 	}
 	site.Go(func(ctx context.Context) { _ = s.Serve(ctx) })
 	harness.Eventually(t, "the counts add up", func() bool {
-		stats := site.Door.Stats()
+		stats := site.Input.Stats()
 		return stats.Accepted > 0 && stats.DroppedByKernel > 0 && stats.Accepted+stats.DroppedByKernel == sent
 	})
 }

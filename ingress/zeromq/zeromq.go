@@ -72,17 +72,17 @@ type Server interface{ Serve(context.Context) error }
 
 type socket struct {
 	cfg   Config
-	door  *ingress.Door
+	input *ingress.Input
 	limit int
 }
 
 // Listen binds the port if the config has one, and connects to nothing.
-func Listen(cfg Config, door *ingress.Door) (Server, error) {
-	s := socket{cfg, door, int(cmp.Or(cfg.MaxMessage, 1<<20))}
+func Listen(cfg Config, input *ingress.Input) (Server, error) {
+	s := socket{cfg, input, int(cmp.Or(cfg.MaxMessage, 1<<20))}
 	if cfg.Listen == "" {
 		return dialer{s}, nil
 	}
-	l, err := cfg.Bind(door)
+	l, err := cfg.Bind(input)
 	return listener{s, l}, err
 }
 
@@ -93,19 +93,19 @@ type listener struct {
 
 func (l listener) Serve(ctx context.Context) error {
 	ingress.Accept(ctx, l.Listener, func(ctx context.Context, raw net.Conn) {
-		var pass *ingress.Pass
+		var principal *ingress.Principal
 		conn, err := zmtp.Accept(ctx, raw, l.cfg.Socket, l.limit, func(user, password string) (err error) {
-			pass, err = l.door.Login(ctx, ingress.Credentials{User: user, Password: password, Client: user}.Over(raw))
+			principal, err = l.input.Login(ctx, ingress.Credentials{User: user, Password: password, Client: user}.Over(raw))
 			return err
 		})
-		if pass != nil {
-			defer pass.Close()
+		if principal != nil {
+			defer principal.Close()
 		}
 		if err == nil {
-			err = l.receive(ctx, conn, pass)
+			err = l.receive(ctx, conn, principal)
 		}
 		if ctx.Err() == nil && !errors.Is(err, io.EOF) {
-			l.door.Refused(err, "address", raw.RemoteAddr().String())
+			l.input.Refused(err, "address", raw.RemoteAddr().String())
 		}
 	})
 	return nil
@@ -118,7 +118,7 @@ func (d dialer) Serve(ctx context.Context) error {
 	for retry := new(backoff.Timer); ctx.Err() == nil; retry.Wait(ctx) {
 		if err := d.visit(ctx); ctx.Err() == nil && time.Since(logged) > time.Minute {
 			logged = time.Now()
-			d.door.Log.Warn("not connected to the ZeroMQ peer; it will be tried again", "cause", err)
+			d.input.Log.Warn("not connected to the ZeroMQ peer; it will be tried again", "cause", err)
 		}
 	}
 	return nil
@@ -130,18 +130,18 @@ func (d dialer) visit(ctx context.Context) error {
 		return err
 	}
 	defer conn.Close()
-	pass, err := d.door.Login(ctx, ingress.Credentials{Address: d.cfg.Address})
+	principal, err := d.input.Login(ctx, ingress.Credentials{Address: d.cfg.Address})
 	if err != nil {
 		return err
 	}
-	defer pass.Close()
-	return d.receive(ctx, conn, pass)
+	defer principal.Close()
+	return d.receive(ctx, conn, principal)
 }
 
 // receive stores what a peer sends, and returns why it could not go on.
-func (s socket) receive(ctx context.Context, conn *zmtp.Conn, pass *ingress.Pass) error {
-	defer s.door.Connected()()
-	ctx, cancel := pass.Bound(ctx)
+func (s socket) receive(ctx context.Context, conn *zmtp.Conn, principal *ingress.Principal) error {
+	defer s.input.Connected()()
+	ctx, cancel := principal.Bound(ctx)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	if s.cfg.Socket == "sub" {
@@ -155,12 +155,12 @@ func (s socket) receive(ctx context.Context, conn *zmtp.Conn, pass *ingress.Pass
 			}
 		}
 	}
-	p, staged := pass.Publisher(), 0
+	p, staged := principal.Publisher(), 0
 	var receipt ingress.Receipt
 	for {
 		got, err := conn.Receive()
 		if errors.Is(err, zmtp.ErrTooLarge) {
-			s.door.Refused(fmt.Errorf("%w; raise max_message, which is %v", err, config.Size(s.limit)))
+			s.input.Refused(fmt.Errorf("%w; raise max_message, which is %v", err, config.Size(s.limit)))
 			err = nil
 		} else if err == nil && got.Command == "" {
 			staged += s.add(p, got.Frames)
@@ -190,7 +190,7 @@ func (s socket) receive(ctx context.Context, conn *zmtp.Conn, pass *ingress.Pass
 // add stages a message, and returns about how large it is. One that is refused is counted
 // and passed over, since there is no way to tell its sender.
 func (s socket) add(p *ingress.Publisher, frames [][]byte) int {
-	m := message.Message{Topic: cmp.Or(s.cfg.Topic, s.door.Name), Payload: frames[len(frames)-1], QoS: 1}
+	m := message.Message{Topic: cmp.Or(s.cfg.Topic, s.input.Name), Payload: frames[len(frames)-1], QoS: 1}
 	if len(frames) > 1 {
 		m.Topic = message.Borrow(frames[0])
 	}
@@ -204,7 +204,7 @@ func (s socket) add(p *ingress.Publisher, frames [][]byte) int {
 		err = p.Add(&m)
 	}
 	if err != nil {
-		s.door.Refused(err)
+		s.input.Refused(err)
 		return 0
 	}
 	size := len(m.Payload) + len(m.Topic)

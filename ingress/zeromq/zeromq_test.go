@@ -29,7 +29,7 @@ func TestAPingIsAnsweredOnlyOnceAllBeforeItIsOnDisk(t *testing.T) {
 		}
 	}
 	site := ingresstest.New(t, buffer.Config{SyncInterval: 500 * time.Millisecond}, broker.Config{})
-	s, err := Listen(Config{Socket: "pull", Endpoint: ingress.Endpoint{Listen: "127.0.0.1:0"}}, site.Door)
+	s, err := Listen(Config{Socket: "pull", Endpoint: ingress.Endpoint{Listen: "127.0.0.1:0"}}, site.Input)
 	must(err)
 	site.Go(func(ctx context.Context) { _ = s.Serve(ctx) })
 	conn, err := (&zmtp.Peer{Address: s.(net.Listener).Addr().String()}).Dial(t.Context(), "push", 1<<10)
@@ -40,7 +40,7 @@ func TestAPingIsAnsweredOnlyOnceAllBeforeItIsOnDisk(t *testing.T) {
 	for i, topic := range []string{"up/a", "unrouted"} {
 		conn.Send([]byte(topic), []byte("x"))
 		must(conn.Flush())
-		harness.Eventually(t, topic+" is submitted", func() bool { return site.Door.Stats().Accepted == uint64(i+2) })
+		harness.Eventually(t, topic+" is submitted", func() bool { return site.Input.Stats().Accepted == uint64(i+2) })
 	}
 	must(conn.Ping())
 	answer, err := conn.Receive()
@@ -63,9 +63,9 @@ func FuzzMessage(f *testing.F) {
 	for _, frames := range []string{"payload", "up/a\x00payload", "up/+\x00payload", "up/a\x00{}\x00payload\x00more"} {
 		f.Add([]byte(frames))
 	}
-	s := socket{cfg: Config{Topic: "up/default"}, door: ingresstest.New(f, buffer.Config{MaxSize: buffer.MinSize}, broker.Config{}).Door}
+	s := socket{cfg: Config{Topic: "up/default"}, input: ingresstest.New(f, buffer.Config{MaxSize: buffer.MinSize}, broker.Config{}).Input}
 	f.Fuzz(func(t *testing.T, text []byte) {
-		frames, p := bytes.Split(text, []byte{0}), s.door.Publisher("")
+		frames, p := bytes.Split(text, []byte{0}), s.input.Publisher("")
 		defer p.Discard()
 		size := s.add(p, frames)
 		// Commits are cut by this size, so it bounds memory.

@@ -186,14 +186,14 @@ func TestWhatARuleHoldsIsNotReportedDelivered(t *testing.T) {
 		if !soon(before.Delivered) || soon(delayed.Delivered) {
 			t.Error("only the first message should count as delivered")
 		}
-		if r.restart(); soon(r.door.Latest().Delivered) {
+		if r.restart(); soon(r.input.Latest().Delivered) {
 			t.Error("a restart made it count as delivered")
 		}
 		r.setDown(true)
-		if time.Sleep(time.Minute); soon(r.door.Latest().Delivered) {
+		if time.Sleep(time.Minute); soon(r.input.Latest().Delivered) {
 			t.Error("leaving the stage made it count as delivered")
 		}
-		if r.setDown(false); !soon(r.door.Latest().Delivered) {
+		if r.setDown(false); !soon(r.input.Latest().Delivered) {
 			t.Error("it never counted as delivered")
 		}
 	})

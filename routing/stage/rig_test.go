@@ -76,7 +76,7 @@ type rig struct {
 
 	table  *routing.Table
 	buffer *buffer.Buffer
-	door   *ingress.Door
+	input  *ingress.Input
 	stages map[string]*stage.Stage
 	loop   *egress.Loop
 	stop   func()
@@ -126,7 +126,7 @@ func (r *rig) start() {
 	r.must(err)
 	r.stages, err = stage.Open(stage.Options{Buffer: b, Routes: r.table})
 	r.must(err)
-	r.door = ingress.NewGate(ingress.Options{Site: "here", Buffer: b, Routes: r.table}).Door("in")
+	r.input = ingress.NewGate(ingress.Options{Site: "here", Buffer: b, Routes: r.table}).Input("in")
 	r.loop = egress.New(egress.Options{Name: "core", Destination: r.core, Buffer: b, Routes: r.table})
 	running, cancel := context.WithCancel(ctx)
 	var done sync.WaitGroup
@@ -153,7 +153,7 @@ func (r *rig) restart() {
 
 // submit stores a message. headers are names and values.
 func (r *rig) submit(ctx context.Context, topic, payload string, headers ...string) (ingress.Receipt, error) {
-	p, m := r.door.Publisher("device"), &message.Message{Topic: topic, Payload: []byte(payload), QoS: 1}
+	p, m := r.input.Publisher("device"), &message.Message{Topic: topic, Payload: []byte(payload), QoS: 1}
 	for pair := range slices.Chunk(headers, 2) {
 		m.AddHeader(pair[0], pair[1])
 	}

@@ -153,11 +153,11 @@ func (c *core) command(m *sent) {
 
 // feed gives a hub every command as the Kafka ingress does: under an id that is the
 // same at every hub, and with the offset in the same commit.
-func (c *core) feed(ctx context.Context, door *ingress.Door) {
+func (c *core) feed(ctx context.Context, input *ingress.Input) {
 	const key = "orders/offset"
-	saved, _, err := door.Get(key)
+	saved, _, err := input.Get(key)
 	offset, _ := strconv.Atoi(string(saved))
-	for p := door.Publisher(""); err == nil; {
+	for p := input.Publisher(""); err == nil; {
 		var commands []*sent
 		var grown chan struct{}
 		c.set(func() { commands, grown = c.commands[offset:], c.grown })

@@ -111,7 +111,7 @@ type process struct {
 
 	buffer  *buffer.Buffer
 	broker  *broker.Broker
-	devices *ingress.Door
+	devices *ingress.Input
 	loops   map[string]*egress.Loop
 	stages  map[string]*stage.Stage
 	servers []func(context.Context)
@@ -180,7 +180,7 @@ func (p *process) start(c settings) (err error) {
 
 func (p *process) wireEdge(c settings, gate *ingress.Gate, log *slog.Logger) (map[string]egress.Destination, error) {
 	s, network := p.site, p.site.world.network
-	inbox, err := linkin.NewInbox(gate.CoreDoor("central"))
+	inbox, err := linkin.NewInbox(gate.CoreInput("central"))
 	if err != nil {
 		return nil, err
 	}
@@ -194,7 +194,7 @@ func (p *process) wireEdge(c settings, gate *ingress.Gate, log *slog.Logger) (ma
 	if err != nil {
 		return nil, err
 	}
-	p.link, p.devices = uplink, gate.Door("devices")
+	p.link, p.devices = uplink, gate.Input("devices")
 	server, listener := mqtt.New(mqtt.Config{}, p.devices, p.broker), network.listen(p, s.address())
 	p.servers = append(p.servers, func(ctx context.Context) { ingress.Accept(ctx, listener, server.ServeConn) })
 	return map[string]egress.Destination{
@@ -208,11 +208,11 @@ func (p *process) wireHub(_ settings, gate *ingress.Gate, log *slog.Logger) (map
 	s, w := p.site, p.site.world
 	outbox := linkout.NewOutbox(linkout.QueueConfig{}, "sites", p.buffer, log)
 	p.link = outbox
-	server, err := linkin.New(linkin.Config{TLS: w.certificates[s.name]}, gate.CoreDoor("sites"), outbox, w.network.listen(p, s.address()))
+	server, err := linkin.New(linkin.Config{TLS: w.certificates[s.name]}, gate.CoreInput("sites"), outbox, w.network.listen(p, s.address()))
 	if err != nil {
 		return nil, err
 	}
-	orders := gate.CoreDoor("orders")
+	orders := gate.CoreInput("orders")
 	p.servers = append(p.servers,
 		func(ctx context.Context) { _ = server.Serve(ctx) }, // it has no error but for a port's
 		func(ctx context.Context) { w.core.feed(ctx, orders) })

@@ -17,9 +17,9 @@ var rightNames = map[kmsg.ACLOperation]string{
 	kmsg.ACLOperationRead: "Read", kmsg.ACLOperationWrite: "Write", kmsg.ACLOperationDescribe: "Describe",
 }
 
-// ExamineRights records whether the authorized operations that a broker gave for a resource
+// DiagnoseRights records whether the authorized operations that a broker gave for a resource
 // have all that are needed.
-func ExamineRights(r *diagnosis.Report, resource string, authorized int32, needed ...kmsg.ACLOperation) {
+func DiagnoseRights(r *diagnosis.Report, resource string, authorized int32, needed ...kmsg.ACLOperation) {
 	var lacking []string
 	for _, op := range needed {
 		if authorized&(1<<op) == 0 {
@@ -36,9 +36,9 @@ func ExamineRights(r *diagnosis.Report, resource string, authorized int32, neede
 	}
 }
 
-// ExamineTopic records the rights to a topic, and creates none. It returns the topic if the
+// DiagnoseTopic records the rights to a topic, and creates none. It returns the topic if the
 // broker described it, with no partitions if it does not exist.
-func ExamineTopic(ctx context.Context, client *kgo.Client, r *diagnosis.Report, name string, needed ...kmsg.ACLOperation) *kmsg.MetadataResponseTopic {
+func DiagnoseTopic(ctx context.Context, client *kgo.Client, r *diagnosis.Report, name string, needed ...kmsg.ACLOperation) *kmsg.MetadataResponseTopic {
 	req := kmsg.NewPtrMetadataRequest()
 	req.Topics, req.IncludeTopicAuthorizedOperations = []kmsg.MetadataRequestTopic{{Topic: &name}}, true
 	resp, err := req.RequestWith(ctx, client)
@@ -49,11 +49,11 @@ func ExamineTopic(ctx context.Context, client *kgo.Client, r *diagnosis.Report, 
 	}
 	switch {
 	case errors.Is(err, kerr.TopicAuthorizationFailed):
-		ExamineRights(r, "topic "+name, 0, append(needed, kmsg.ACLOperationDescribe)...)
+		DiagnoseRights(r, "topic "+name, 0, append(needed, kmsg.ACLOperationDescribe)...)
 	case err != nil && !errors.Is(err, kerr.UnknownTopicOrPartition):
 		r.Failf("topic %s: %v; check that this machine can reach the brokers' advertised.listeners", name, err)
 	default:
-		ExamineRights(r, "topic "+name, resp.Topics[0].AuthorizedOperations, needed...)
+		DiagnoseRights(r, "topic "+name, resp.Topics[0].AuthorizedOperations, needed...)
 		return &resp.Topics[0]
 	}
 	return nil

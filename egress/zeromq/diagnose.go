@@ -7,8 +7,8 @@ import (
 	"sluice/internal/diagnosis"
 )
 
-// Examine greets the peer that the egress dials, if it dials one.
-func (c *Config) Examine(ctx context.Context, r *diagnosis.Report) {
+// Diagnose greets the peer that the egress dials, if it dials one.
+func (c *Config) Diagnose(ctx context.Context, r *diagnosis.Report) {
 	if c.Address == "" {
 		return
 	}

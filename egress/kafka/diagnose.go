@@ -15,10 +15,10 @@ import (
 	wire "sluice/internal/wire/kafka"
 )
 
-// Examine checks the login, the topics and the rights. Kafka tells the rights to a
+// Diagnose checks the login, the topics and the rights. Kafka tells the rights to a
 // transactional id only by starting a producer, which fences any other with that id. So it
 // starts one whose id has a word in the place of a buffer's, and begins no transaction.
-func (c *Config) Examine(ctx context.Context, r *diagnosis.Report) {
+func (c *Config) Diagnose(ctx context.Context, r *diagnosis.Report) {
 	d := New(*c, Options{Name: r.Name, Site: r.Site, Buffer: "doctor"})
 	s := &session{Destination: d, lane: &d.lanes[message.Normal]}
 	var err error
@@ -32,12 +32,12 @@ func (c *Config) Examine(ctx context.Context, r *diagnosis.Report) {
 		r.Skipf("its topics depend on each message, so the rights to them show only when it is sent to")
 	}
 	for _, topic := range r.Topics {
-		s.examineTopic(ctx, r, wire.TopicName(topic), c.CreateTopics, kmsg.ACLOperationWrite)
+		s.diagnoseTopic(ctx, r, wire.TopicName(topic), c.CreateTopics, kmsg.ACLOperationWrite)
 	}
 	if !c.transactional() {
 		return
 	}
-	s.examineTopic(ctx, r, cursorTopic, true, kmsg.ACLOperationRead, kmsg.ACLOperationWrite)
+	s.diagnoseTopic(ctx, r, cursorTopic, true, kmsg.ACLOperationRead, kmsg.ACLOperationWrite)
 	if _, _, err = s.client.ProducerID(ctx); errors.Is(err, context.DeadlineExceeded) {
 		err = kerr.CoordinatorNotAvailable // which the client retries for as long as it may
 	}
@@ -46,8 +46,8 @@ func (c *Config) Examine(ctx context.Context, r *diagnosis.Report) {
 	}
 }
 
-func (s *session) examineTopic(ctx context.Context, r *diagnosis.Report, name string, create bool, needed ...kmsg.ACLOperation) {
-	switch topic := wire.ExamineTopic(ctx, s.client, r, name, needed...); {
+func (s *session) diagnoseTopic(ctx context.Context, r *diagnosis.Report, name string, create bool, needed ...kmsg.ACLOperation) {
+	switch topic := wire.DiagnoseTopic(ctx, s.client, r, name, needed...); {
 	case topic == nil:
 	case len(topic.Partitions) > 0:
 		settings, err := s.readSettings(ctx, name)

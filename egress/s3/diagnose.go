@@ -8,8 +8,8 @@ import (
 	"sluice/internal/diagnosis"
 )
 
-// Examine lists the bucket, and writes nothing.
-func (c *Config) Examine(ctx context.Context, r *diagnosis.Report) {
+// Diagnose lists the bucket, and writes nothing.
+func (c *Config) Diagnose(ctx context.Context, r *diagnosis.Report) {
 	b, err := New(*c, "")
 	if !r.OK(err) {
 		return

@@ -10,9 +10,9 @@ import (
 
 const renewalNotice = 30 // days
 
-// Examine checks the dates and the chain of files that have passed CheckClient, which
+// Diagnose checks the dates and the chain of files that have passed CheckClient, which
 // has matched the key to the certificate.
-func (c *Config) Examine(r *diagnosis.Report) {
+func (c *Config) Diagnose(r *diagnosis.Report) {
 	sound := true
 	for _, e := range c.Expiries() {
 		switch date := e.Expires.Format(time.DateOnly); {

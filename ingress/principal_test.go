@@ -18,32 +18,32 @@ import (
 	"sluice/routing"
 )
 
-// tenantsDoor lets anyone in as the tenant acme, to write to up/ and its client id.
-func tenantsDoor(t *testing.T, quotas ingress.TenantConfig) (*buffer.Buffer, *ingress.Door, *ingress.Publisher) {
+// tenantsInput lets anyone in as the tenant acme, to write to up/ and its client id.
+func tenantsInput(t *testing.T, quotas ingress.TenantConfig) (*buffer.Buffer, *ingress.Input, *ingress.Publisher) {
 	b, _ := openGate(t)
 	acl := filepath.Join(t.TempDir(), "acl")
 	tenants, err := ingress.OpenTenants(ingress.TenantsConfig{"acme": quotas}, b)
 	routes := routing.Compile([]routing.Config{{Name: "all", Match: "#", To: []routing.Destination{{Egress: "core"}}}}, nil, []string{"core"}, config.NewFaults())
-	door := ingress.NewGate(ingress.Options{Buffer: b, Routes: routes, Tenants: tenants}).Door("devices")
+	input := ingress.NewGate(ingress.Options{Buffer: b, Routes: routes, Tenants: tenants}).Input("devices")
 	err = errors.Join(err, os.WriteFile(acl, []byte("pattern write up/%c"), 0o600),
-		door.Guard(&ingress.Endpoint{Anonymous: true, Auth: &access.Config{ACL: config.Path(acl), Tenant: "acme"}}))
-	pass, loginErr := door.Login(t.Context(), ingress.Credentials{Client: "pump"})
+		input.Guard(&ingress.Endpoint{Anonymous: true, Auth: &access.Config{ACL: config.Path(acl), Tenant: "acme"}}))
+	principal, loginErr := input.Login(t.Context(), ingress.Credentials{Client: "pump"})
 	if err = errors.Join(err, loginErr); err != nil {
 		t.Fatal(err)
 	}
-	return b, door, pass.Publisher()
+	return b, input, principal.Publisher()
 }
 
-func TestAGuardedDoorTakesNothingWithoutAPass(t *testing.T) {
-	_, door, _ := tenantsDoor(t, ingress.TenantConfig{})
-	p, m := door.Publisher("pump"), message.Message{Topic: "up/pump"}
+func TestAGuardedInputTakesNothingWithoutAPrincipal(t *testing.T) {
+	_, input, _ := tenantsInput(t, ingress.TenantConfig{})
+	p, m := input.Publisher("pump"), message.Message{Topic: "up/pump"}
 	if add, relay := p.Add(&m), p.Relay(&m, message.Lanes); !errors.Is(add, ingress.ErrForbidden) || !errors.Is(relay, ingress.ErrForbidden) {
 		t.Error(add, relay)
 	}
 }
 
 func TestPermissionsAndTenantsAllocateNothingForAMessage(t *testing.T) {
-	_, _, p := tenantsDoor(t, ingress.TenantConfig{MessageRate: 10})
+	_, _, p := tenantsInput(t, ingress.TenantConfig{MessageRate: 10})
 	m := message.Message{Topic: "up/pump", Payload: []byte("x")}
 	if n := testing.AllocsPerRun(1000, func() {
 		if err := p.Add(&m); err != nil || p.Due() && m.Topic != "up/pump" {
@@ -56,7 +56,7 @@ func TestPermissionsAndTenantsAllocateNothingForAMessage(t *testing.T) {
 
 func TestATenantWaitsForItsByteRateAndItsShare(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		b, _, p := tenantsDoor(t, ingress.TenantConfig{ByteRate: 1000, MaxBuffer: 10_000})
+		b, _, p := tenantsInput(t, ingress.TenantConfig{ByteRate: 1000, MaxBuffer: 10_000})
 		began, m := time.Now(), message.Message{Topic: "up/pump", QoS: 1, Payload: make([]byte, 1000)}
 		for range 10 {
 			submit(t, p, p.Add(&m))
@@ -75,14 +75,14 @@ func TestATenantWaitsForItsByteRateAndItsShare(t *testing.T) {
 
 func TestWhoeverSitsOnMemoryIsEvictedOnlyForOthers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		_, door := openGate(t)
+		_, input := openGate(t)
 		var slow, next, small ingress.Reservation
 		evicted := make(chan time.Time, 1)
-		_ = door.Reserve(t.Context(), &slow, 1<<30, func(error) { evicted <- time.Now() })
-		_ = door.Reserve(t.Context(), &small, ingress.SmallPacket, nil)
+		_ = input.Reserve(t.Context(), &slow, 1<<30, func(error) { evicted <- time.Now() })
+		_ = input.Reserve(t.Context(), &small, ingress.SmallPacket, nil)
 		wanted := time.Now().Add(time.Hour)
 		time.AfterFunc(time.Hour, func() {
-			if err := door.Reserve(t.Context(), &next, 1<<20, nil); err != nil {
+			if err := input.Reserve(t.Context(), &next, 1<<20, nil); err != nil {
 				t.Error(err)
 			}
 		})
@@ -99,11 +99,11 @@ func TestWhoeverSitsOnMemoryIsEvictedOnlyForOthers(t *testing.T) {
 
 func TestAWillWaitsForItsTenantsQuotas(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		b, door, _ := tenantsDoor(t, ingress.TenantConfig{ByteRate: 1000, MaxBuffer: 5000})
+		b, input, _ := tenantsInput(t, ingress.TenantConfig{ByteRate: 1000, MaxBuffer: 5000})
 		began := time.Now()
 		time.AfterFunc(time.Hour, func() { take(t, b, message.Normal) })
 		for i, want := range []time.Duration{0, 0, time.Second, 2 * time.Second, 3 * time.Second, time.Hour} {
-			err := door.PublishWill(t.Context(), &message.Message{Topic: "tenants/acme/up/pump", QoS: 1, Payload: make([]byte, 1000)})
+			err := input.PublishWill(t.Context(), &message.Message{Topic: "tenants/acme/up/pump", QoS: 1, Payload: make([]byte, 1000)})
 			if took := time.Since(began); err != nil || took < want || took > want+2*time.Second {
 				t.Errorf("will %d went after %v: %v", i, took, err)
 			}
@@ -112,29 +112,29 @@ func TestAWillWaitsForItsTenantsQuotas(t *testing.T) {
 }
 
 func TestANewGuardOrAnOperatorEndsOnlyThoseConcerned(t *testing.T) {
-	_, door := openGate(t)
+	_, input := openGate(t)
 	guard := func(anonymous bool, tokens string) error {
 		file := filepath.Join(t.TempDir(), "tokens")
 		return errors.Join(os.WriteFile(file, []byte(tokens), 0o600),
-			door.Guard(&ingress.Endpoint{Anonymous: anonymous, Auth: &access.Config{Tokens: config.Path(file)}}))
+			input.Guard(&ingress.Endpoint{Anonymous: anonymous, Auth: &access.Config{Tokens: config.Path(file)}}))
 	}
 	const ann, bob = "ann:anns-token-of-many-bytes\n", "bob:bobs-token-of-many-bytes\n"
 	err, ended := guard(true, ann+bob), map[string]error{}
 	for _, line := range []string{ann, bob, ""} {
 		user, token, _ := strings.Cut(strings.TrimSpace(line), ":")
-		pass, loginErr := door.Login(t.Context(), ingress.Credentials{Token: token})
+		principal, loginErr := input.Login(t.Context(), ingress.Credentials{Token: token})
 		if err = errors.Join(err, loginErr); err != nil {
 			t.Fatal(err)
 		}
-		defer pass.Close()
-		pass.Watch(func(cause error) { ended[user] = cause })
+		defer principal.Close()
+		principal.Watch(func(cause error) { ended[user] = cause })
 	}
-	if guard(false, "nonsense") == nil || len(door.Clients()) != 3 {
+	if guard(false, "nonsense") == nil || len(input.Clients()) != 3 {
 		t.Fatalf("a bad file has ended %v", ended)
 	}
 	err = guard(false, ann)
-	left := door.Clients()
-	if err != nil || len(left) != 1 || left[0].User != "ann" || !door.Disconnect(left[0].ID) || door.Disconnect(left[0].ID) {
+	left := input.Clients()
+	if err != nil || len(left) != 1 || left[0].User != "ann" || !input.Disconnect(left[0].ID) || input.Disconnect(left[0].ID) {
 		t.Fatal(err, left)
 	}
 	if want := map[string]error{"": ingress.ErrRevoked, "bob": ingress.ErrRevoked, "ann": ingress.ErrDisconnected}; !maps.Equal(ended, want) {

@@ -8,8 +8,8 @@ import (
 	"sluice/internal/link"
 )
 
-// Examine knocks at each hub.
-func (c *Config) Examine(ctx context.Context, r *diagnosis.Report) {
+// Diagnose knocks at each hub.
+func (c *Config) Diagnose(ctx context.Context, r *diagnosis.Report) {
 	secure, err := c.TLS.Client()
 	if !r.OK(err) {
 		return

@@ -18,9 +18,9 @@ const (
 	littleRoom = 256 * mib
 )
 
-// Examine checks the disk that a buffer in dir is on, or would be. It writes only a file
+// Diagnose checks the disk that a buffer in dir is on, or would be. It writes only a file
 // that has no name, so it is safe beside a gateway and as another user.
-func (c *Config) Examine(dir string, r *diagnosis.Report) {
+func (c *Config) Diagnose(dir string, r *diagnosis.Report) {
 	var used int64
 	sizes, _ := disk{}.List(dir) // none before the first start
 	for _, size := range sizes {

@@ -15,9 +15,9 @@ import (
 
 func (c *Config) group(site, name string) string { return cmp.Or(c.Group, "sluice."+site+"."+name) }
 
-// Examine checks the login, and the rights to the topics and the group. It reads no record
+// Diagnose checks the login, and the rights to the topics and the group. It reads no record
 // and commits no offset.
-func (c *Config) Examine(ctx context.Context, r *diagnosis.Report) {
+func (c *Config) Diagnose(ctx context.Context, r *diagnosis.Report) {
 	client, err := c.Connect(ctx)
 	if !r.OK(err) {
 		return
@@ -25,7 +25,7 @@ func (c *Config) Examine(ctx context.Context, r *diagnosis.Report) {
 	defer client.Close()
 	r.Passf("a broker answers, and takes the login")
 	for _, name := range c.Topics {
-		if topic := wire.ExamineTopic(ctx, client, r, name, kmsg.ACLOperationRead); topic != nil && len(topic.Partitions) == 0 {
+		if topic := wire.DiagnoseTopic(ctx, client, r, name, kmsg.ACLOperationRead); topic != nil && len(topic.Partitions) == 0 {
 			r.Warnf("topic %s does not exist; create it", name)
 		}
 	}
@@ -39,10 +39,10 @@ func (c *Config) Examine(ctx context.Context, r *diagnosis.Report) {
 	}
 	switch {
 	case errors.Is(err, kerr.GroupAuthorizationFailed):
-		wire.ExamineRights(r, "group "+group, 0, kmsg.ACLOperationRead, kmsg.ACLOperationDescribe)
+		wire.DiagnoseRights(r, "group "+group, 0, kmsg.ACLOperationRead, kmsg.ACLOperationDescribe)
 	case err != nil && !errors.Is(err, kerr.GroupIDNotFound):
 		r.Failf("group %s: %v; check that the cluster has as many brokers up as its offsets.topic.replication.factor", group, err)
 	default:
-		wire.ExamineRights(r, "group "+group, authorized, kmsg.ACLOperationRead)
+		wire.DiagnoseRights(r, "group "+group, authorized, kmsg.ACLOperationRead)
 	}
 }

@@ -6,8 +6,8 @@ import (
 	"sluice/internal/diagnosis"
 )
 
-// Examine logs in, and neither declares nor consumes.
-func (c *Config) Examine(ctx context.Context, r *diagnosis.Report) {
+// Diagnose logs in, and neither declares nor consumes.
+func (c *Config) Diagnose(ctx context.Context, r *diagnosis.Report) {
 	if conn, err := c.Dial(ctx, r.Site+"/doctor"); r.OK(err) {
 		conn.Close()
 		r.Passf("the broker takes the login; the right to read shows only when the gateway runs")

@@ -16,9 +16,9 @@ func (c *BridgeConfig) Guest() *BridgeConfig {
 	return &guest
 }
 
-// Examine logs in as a guest, unless the bridge is up: some brokers put the user's name in
+// Diagnose logs in as a guest, unless the bridge is up: some brokers put the user's name in
 // place of any client id, and would hang up on the bridge.
-func (c *BridgeConfig) Examine(ctx context.Context, r *diagnosis.Report) {
+func (c *BridgeConfig) Diagnose(ctx context.Context, r *diagnosis.Report) {
 	if r.Live {
 		r.Skipf("a running gateway may have this bridge, so no second login is tried")
 		return

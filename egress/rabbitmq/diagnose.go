@@ -8,8 +8,8 @@ import (
 	"sluice/internal/diagnosis"
 )
 
-// Examine logs in and looks for the exchange. It declares nothing.
-func (c *Config) Examine(ctx context.Context, r *diagnosis.Report) {
+// Diagnose logs in and looks for the exchange. It declares nothing.
+func (c *Config) Diagnose(ctx context.Context, r *diagnosis.Report) {
 	own, proved := *c, "the broker takes the login, and has the exchange"
 	if own.Queues = nil; c.ExchangeType != "" {
 		own.Exchange, own.ExchangeType, proved = "", "", "the broker takes the login"

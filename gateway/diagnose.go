@@ -19,9 +19,9 @@ import (
 	"sluice/internal/link"
 )
 
-// Examine checks the machine, and all that the config names, without disturbing a gateway
+// Diagnose checks the machine, and all that the config names, without disturbing a gateway
 // that is running on it. No peer gets longer than patience to answer.
-func (c *Config) Examine(ctx context.Context, patience time.Duration) (findings []diagnosis.Finding) {
+func (c *Config) Diagnose(ctx context.Context, patience time.Duration) (findings []diagnosis.Finding) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	var reports []*diagnosis.Report
@@ -33,15 +33,15 @@ func (c *Config) Examine(ctx context.Context, patience time.Duration) (findings 
 		about("config").Warnf("%v", strings.Replace(warning.String(), "warning: ", "", 1))
 	}
 	running, unsure := c.findRunning(ctx, about("gateway"))
-	var examining sync.WaitGroup
+	var diagnosing sync.WaitGroup
 	data := about("data")
-	examining.Go(func() { c.Buffer.Examine(c.bufferDir(), data) })
+	diagnosing.Go(func() { c.Buffer.Diagnose(c.bufferDir(), data) })
 	diagnosis.Clock(about("clock"), time.Now())
 	diagnosis.Descriptors(about("open files"))
 
 	r := about("admin")
-	examinePort(r, c.Admin.Listen, []string{"tcp"}, running)
-	c.Admin.TLS.Examine(r)
+	diagnosePort(r, c.Admin.Listen, []string{"tcp"}, running)
+	c.Admin.TLS.Diagnose(r)
 
 	site := cmp.Or(c.Site, running.Site, hostAsSite())
 	for _, s := range c.sections() {
@@ -54,14 +54,14 @@ func (c *Config) Examine(ctx context.Context, patience time.Duration) (findings 
 		case s.side == "egress" && delivers: // status does not tell an egress's port
 			r.Skipf("%s is not tried while the gateway runs this egress", listen)
 		default:
-			examinePort(r, listen, s.networks(), running)
+			diagnosePort(r, listen, s.networks(), running)
 		}
-		s.files().Examine(r)
-		if examiner, ok := s.settings.(diagnosis.Examiner); ok {
-			examining.Go(func() { examiner.Examine(ctx, r) })
+		s.files().Diagnose(r)
+		if diagnoser, ok := s.settings.(diagnosis.Diagnoser); ok {
+			diagnosing.Go(func() { diagnoser.Diagnose(ctx, r) })
 		}
 	}
-	examining.Wait()
+	diagnosing.Wait()
 	for _, r := range reports {
 		findings = append(findings, r.Findings...)
 	}
@@ -98,7 +98,7 @@ func (c *Config) findRunning(ctx context.Context, r *diagnosis.Report) (status *
 	return status, false
 }
 
-func examinePort(r *diagnosis.Report, address string, networks []string, running *admin.Status) {
+func diagnosePort(r *diagnosis.Report, address string, networks []string, running *admin.Status) {
 	held := port(running.Admin) == port(address)
 	for _, in := range running.Ingress {
 		held = held || port(in.Listen) == port(address)

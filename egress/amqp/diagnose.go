@@ -7,7 +7,7 @@ import (
 	"sluice/internal/diagnosis"
 )
 
-// Examine logs in.
-func (c *Config) Examine(ctx context.Context, r *diagnosis.Report) {
+// Diagnose logs in.
+func (c *Config) Diagnose(ctx context.Context, r *diagnosis.Report) {
 	egress.Reach(ctx, New(*c), r, "the broker takes the login; rights to an address show only when it is sent to")
 }

@@ -10,8 +10,8 @@ import (
 	"sluice/internal/diagnosis"
 )
 
-// Examine connects and makes no request, since a hook may act on any method.
-func (c *Config) Examine(ctx context.Context, r *diagnosis.Report) {
+// Diagnose connects and makes no request, since a hook may act on any method.
+func (c *Config) Diagnose(ctx context.Context, r *diagnosis.Report) {
 	d, err := New(*c)
 	if !r.OK(err) {
 		return

@@ -7,7 +7,7 @@ import (
 	"sluice/internal/diagnosis"
 )
 
-// Examine asks a name server for its brokers.
-func (c *Config) Examine(ctx context.Context, r *diagnosis.Report) {
+// Diagnose asks a name server for its brokers.
+func (c *Config) Diagnose(ctx context.Context, r *diagnosis.Report) {
 	egress.Reach(ctx, New(*c), r, "a name server answers and knows of a broker; rights to a topic show only when it is sent to")
 }

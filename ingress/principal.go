@@ -39,11 +39,11 @@ func Refusal(err error) error {
 	return nil
 }
 
-// A Pass is a client that has logged in: who it is, and what it may do. All that
+// A Principal is a client that has logged in: who it is, and what it may do. All that
 // it publishes goes through its Publisher, and the broker asks it about all that
 // it receives. It is safe for concurrent use, except where a method says not.
-type Pass struct {
-	door     *Door
+type Principal struct {
+	input    *Input
 	identity access.Identity
 	client   string
 	address  string
@@ -52,25 +52,25 @@ type Pass struct {
 	reply    string  // a topic that it may read whatever its rights
 	site     bool    // it is a linked site
 
-	id atomic.Uint64 // in the door's watchlist; zero until it is watched
+	id atomic.Uint64 // in the input's watchlist; zero until it is watched
 }
 
 // Close ends the login. Call it once.
-func (p *Pass) Close() {
+func (p *Principal) Close() {
 	if id := p.id.Load(); id != 0 {
-		p.door.watched.remove(id)
+		p.input.watched.remove(id)
 	}
 	if p.tenant != nil {
 		p.tenant.connections.Add(-1)
 	}
 }
 
-// Watch lists the client among the door's, and has end called once, from any goroutine,
+// Watch lists the client among the input's, and has end called once, from any goroutine,
 // with ErrExpired, ErrRevoked or ErrDisconnected, if it must go before Close. Call it at most once.
-func (p *Pass) Watch(end func(error)) { p.door.watched.add(p, end) }
+func (p *Principal) Watch(end func(error)) { p.input.watched.add(p, end) }
 
 // Bound is Watch for a caller that has a context. The cause of its end says why.
-func (p *Pass) Bound(ctx context.Context) (context.Context, context.CancelFunc) {
+func (p *Principal) Bound(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	p.Watch(cancel)
 	return ctx, func() { cancel(nil) }
@@ -79,7 +79,7 @@ func (p *Pass) Bound(ctx context.Context) (context.Context, context.CancelFunc) 
 // Own returns a name that the client chose, such as its client id or an idempotency
 // key, in a form that no other user or tenant can give. It is never one of an
 // anonymous client's, as those have no NUL.
-func (p *Pass) Own(name string) string {
+func (p *Principal) Own(name string) string {
 	if name == "" || p.identity.User == "" && p.tenant == nil {
 		return name
 	}
@@ -87,7 +87,7 @@ func (p *Pass) Own(name string) string {
 }
 
 // Tenant returns the name of the client's tenant, or "".
-func (p *Pass) Tenant() string {
+func (p *Principal) Tenant() string {
 	if p.tenant == nil {
 		return ""
 	}
@@ -95,22 +95,24 @@ func (p *Pass) Tenant() string {
 }
 
 // Publisher returns a publisher that holds the client to its rights and quotas.
-func (p *Pass) Publisher() *Publisher { return &Publisher{door: p.door, client: p.client, pass: p} }
+func (p *Principal) Publisher() *Publisher {
+	return &Publisher{input: p.input, client: p.client, principal: p}
+}
 
 // ReplyAddress returns a topic that nobody can guess, and lets the client read it.
-// Call it before the pass is shared between goroutines.
-func (p *Pass) ReplyAddress(prefix string) string {
+// Call it before the principal is shared between goroutines.
+func (p *Principal) ReplyAddress(prefix string) string {
 	p.reply = prefix + rand.Text()
 	return p.reply
 }
 
-func (p *Pass) mayRead(topic string) bool {
+func (p *Principal) mayRead(topic string) bool {
 	return topic == p.reply || p.rights.May(access.Read, topic)
 }
 
 // admit checks a message that the client publishes, and moves it to its tenant's
 // space. The new topics point into room, which it returns.
-func (p *Pass) admit(m *message.Message, room []byte) ([]byte, error) {
+func (p *Principal) admit(m *message.Message, room []byte) ([]byte, error) {
 	if !p.rights.May(access.Write, m.Topic) {
 		return room, p.refuse(fmt.Errorf("%w to publish to %.200q", ErrForbidden, m.Topic))
 	}
@@ -134,15 +136,15 @@ func (p *Pass) admit(m *message.Message, room []byte) ([]byte, error) {
 }
 
 // Will checks a message that is to be published for the client after it has gone,
-// and readies it for Door.PublishWill.
-func (p *Pass) Will(m *message.Message) error {
-	m.Ingress, m.Client = p.door.Name, p.client
+// and readies it for Input.PublishWill.
+func (p *Principal) Will(m *message.Message) error {
+	m.Ingress, m.Client = p.input.Name, p.client
 	_, err := p.admit(m, nil)
 	return err
 }
 
 // Mount returns what the site calls one of the client's filters.
-func (p *Pass) Mount(filter string) string {
+func (p *Principal) Mount(filter string) string {
 	if p.tenant == nil {
 		return filter
 	}
@@ -151,7 +153,7 @@ func (p *Pass) Mount(filter string) string {
 
 // Allow says why the client may not subscribe to a filter, as the site calls it.
 // One that takes messages from other subscribers must be allowed whole.
-func (p *Pass) Allow(filter string, whole bool) error {
+func (p *Principal) Allow(filter string, whole bool) error {
 	own, ok := p.unmount(filter)
 	if ok && (own == p.reply || p.rights.MaySubscribe(own, whole)) {
 		return nil
@@ -160,13 +162,13 @@ func (p *Pass) Allow(filter string, whole bool) error {
 }
 
 // SeesAll reports whether the client may read all that a filter matches, as the site calls it.
-func (p *Pass) SeesAll(filter string) bool {
+func (p *Principal) SeesAll(filter string) bool {
 	own, ok := p.unmount(filter)
 	return ok && p.rights.MaySubscribe(own, true)
 }
 
 // Show returns a message as the client is to see it, or nil if it may not.
-func (p *Pass) Show(m *message.Message) *message.Message {
+func (p *Principal) Show(m *message.Message) *message.Message {
 	topic, ok := p.unmount(m.Topic)
 	if !ok || !p.mayRead(topic) {
 		return nil
@@ -182,7 +184,7 @@ func (p *Pass) Show(m *message.Message) *message.Message {
 	return &seen
 }
 
-func (p *Pass) unmount(topic string) (string, bool) {
+func (p *Principal) unmount(topic string) (string, bool) {
 	if p.tenant == nil {
 		return topic, true
 	}
@@ -190,7 +192,7 @@ func (p *Pass) unmount(topic string) (string, bool) {
 }
 
 // who returns the client's names, for slog.
-func (p *Pass) who() (args []any) {
+func (p *Principal) who() (args []any) {
 	for _, a := range [...][2]string{
 		{"user", p.identity.User}, {"method", p.identity.Method}, {"tenant", p.Tenant()}, {"client", p.client}, {"address", p.address},
 	} {
@@ -202,7 +204,7 @@ func (p *Pass) who() (args []any) {
 }
 
 // refuse counts, logs and audits a refusal, and returns it.
-func (p *Pass) refuse(cause error) error {
-	p.door.report(cause, p.who())
+func (p *Principal) refuse(cause error) error {
+	p.input.report(cause, p.who())
 	return cause
 }
