@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"sluice/gateway/admin"
+	"sluice/gateway/link/hub"
 	"sluice/ingress/mqtt"
 	"sluice/internal/diagnosis"
 	"sluice/internal/link"
@@ -132,11 +133,11 @@ func tryBind(network, address string) error {
 
 // networks returns those that a listening section binds.
 func (s section) networks() []string {
-	hub, _ := s.settings.(*hubConfig)
+	sites, _ := s.settings.(*hub.Config)
 	switch devices, _ := s.settings.(*mqtt.Config); {
 	case s.typ == "snmp":
 		return []string{"udp"}
-	case hub != nil && hub.Transport != link.TCP, s.typ == "syslog" && s.files() == nil, devices != nil && devices.QUIC:
+	case sites != nil && sites.Transport != link.TCP, s.typ == "syslog" && s.files() == nil, devices != nil && devices.QUIC:
 		return []string{"tcp", "udp"}
 	}
 	return []string{"tcp"}

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"time"
 
-	linkout "sluice/egress/link"
 	"sluice/gateway/admin"
+	"sluice/gateway/link/hub"
 )
 
 const drainPoll = 100 * time.Millisecond
@@ -93,7 +93,7 @@ func (g *Gateway) leftToDrain(ignoreSubscribers bool) (d admin.Drain) {
 			block(r.Backlog, "route %[2]q cannot apply its rules, with %[1]d waiting: %[3]s", name, r.Cause)
 		}
 	}
-	commands := linkout.Queued(g.buffer)
+	commands := hub.Queued(g.buffer)
 	for _, name := range slices.Sorted(maps.Keys(commands)) {
 		d.Left += uint64(commands[name])
 		block(uint64(commands[name]), "ingress %[2]q has commands for sites (%[1]d); they pass when the sites connect, or expire", name)

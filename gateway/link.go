@@ -1,27 +1,15 @@
 package gateway
 
 import (
-	linkout "sluice/egress/link"
-	linkin "sluice/ingress/link"
+	"sluice/gateway/link/edge"
+	"sluice/gateway/link/hub"
 	"sluice/internal/config"
 	"sluice/internal/link"
 )
 
-// hubConfig is an ingress of type link, which is also the destination of commands.
-type hubConfig struct {
-	linkin.Config
-	Queue linkout.QueueConfig `yaml:"queue"`
-}
-
-// Check records what is wrong with either half.
-func (c *hubConfig) Check(f config.Faults) {
-	c.Config.Check(f)
-	c.Queue.Check(f.At("queue"))
-}
-
 func (c *Config) hasHub(name string) bool {
-	_, hub := c.Ingress[name].Settings.(*hubConfig)
-	return hub
+	_, ok := c.Ingress[name].Settings.(*hub.Config)
+	return ok
 }
 
 // checkCommandRoutes requires a site of just those destinations that are a hub's.
@@ -38,27 +26,22 @@ func (c *Config) checkCommandRoutes(f config.Faults) {
 	}
 }
 
-func openHub(c hubConfig, p *part) error {
-	outbox := linkout.NewOutbox(c.Queue, p.name, p.gateway.buffer, p.log)
-	server, err := linkin.Listen(c.Config, p.coreInput(), outbox)
+// openHub opens an ingress of type link, which is also the destination of commands.
+func openHub(c hub.Config, p *part) error {
+	server, err := hub.Open(c, hub.Options{Input: p.coreInput(), Buffer: p.gateway.buffer})
 	if err != nil {
-		_ = outbox.Close()
 		return err
 	}
-	p.server, p.destination = server, outbox
+	p.server, p.destination = server, server.Outbox()
 	return nil
 }
 
 // openUplink opens an egress of type link, which is also the source of commands.
-func openUplink(c linkout.Config, p *part) error {
+func openUplink(c edge.Config, p *part) error {
 	g := p.gateway
-	inbox, err := linkin.NewInbox(p.coreInput())
-	if err != nil {
-		return err
-	}
-	uplink, err := linkout.New(c, linkout.Options{
+	uplink, err := edge.New(c, edge.Options{
 		Name: p.name, Site: g.site, Release: g.opts.Version, Run: g.buffer.Run(), Now: g.buffer.Now,
-		Backlog: func() uint64 { return p.loop.Status().Backlog }, Commands: inbox, Log: p.log,
+		Backlog: func() uint64 { return p.loop.Status().Backlog }, Input: p.coreInput(), Log: p.log,
 	})
 	if err != nil {
 		return err
@@ -69,8 +52,8 @@ func openUplink(c linkout.Config, p *part) error {
 
 // sites returns the edges of a part that is a hub, or nil.
 func (p *part) sites() map[string]link.Site {
-	if hub, ok := p.server.(*linkin.Server); ok {
-		return hub.Sites()
+	if server, ok := p.server.(*hub.Server); ok {
+		return server.Sites()
 	}
 	return nil
 }

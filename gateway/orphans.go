@@ -10,8 +10,8 @@ import (
 
 	"sluice/buffer"
 	"sluice/egress"
-	linkout "sluice/egress/link"
 	"sluice/gateway/admin"
+	"sluice/gateway/link/hub"
 	"sluice/routing"
 	"sluice/routing/stage"
 )
@@ -31,7 +31,7 @@ func waitingIn(b *buffer.Buffer) ([]admin.Waiting, error) {
 	for name, n := range egress.Stranded(b) {
 		all = append(all, admin.Waiting{Egress: name, Backlog: uint64(n)})
 	}
-	for name, n := range linkout.Queued(b) {
+	for name, n := range hub.Queued(b) {
 		all = append(all, admin.Waiting{Egress: name, Commands: true, Backlog: uint64(n)})
 	}
 	held, heldErr := stage.Held(b)

@@ -9,8 +9,8 @@ import (
 
 	"sluice/buffer"
 	"sluice/egress"
-	linkout "sluice/egress/link"
 	"sluice/gateway/admin"
+	"sluice/gateway/link/hub"
 	"sluice/routing"
 	"sluice/routing/stage"
 )
@@ -44,7 +44,7 @@ func (c *Config) Release(ctx context.Context, name, route string) (held uint64, 
 		if err := b.Release(ctx, name, route); err != nil || route != "" {
 			return err
 		}
-		return errors.Join(egress.Abandon(ctx, b, name), linkout.Abandon(ctx, b, name))
+		return errors.Join(egress.Abandon(ctx, b, name), hub.Abandon(ctx, b, name))
 	})
 	return held, c.explainLock(err)
 }
@@ -77,8 +77,8 @@ func (c *Config) releaseCommands(ctx context.Context, name string) (held uint64,
 		return 0, nil
 	}
 	err = c.withBuffer(func(b *buffer.Buffer) error {
-		held = uint64(linkout.Queued(b)[name])
-		return linkout.Abandon(ctx, b, name)
+		held = uint64(hub.Queued(b)[name])
+		return hub.Abandon(ctx, b, name)
 	})
 	return held, err
 }

@@ -24,6 +24,8 @@ var rooms = []struct {
 	{"cmd/sluice", []string{"*", "*/*", "*/*/*"}},
 	{"gateway", []string{"*", "*/*", "*/*/*"}},
 	{"gateway/admin", []string{"ingress", "egress", "routing", "routing/*", "internal/broker", "internal/link", "buffer"}},
+	{"gateway/link", []string{"ingress", "egress", "internal/link"}},
+	{"gateway/link/*", []string{"ingress", "egress", "buffer", "internal/link"}},
 	{"gateway/*", []string{"*", "*/*", "*/*/*"}},
 	{"ingress", []string{"internal/access", "routing", "buffer", "internal/wire/socket"}},
 	{"egress", []string{"routing", "buffer"}},
@@ -31,11 +33,10 @@ var rooms = []struct {
 	{"ingress/kafka", []string{"routing", "internal/wire/*"}},    // its topic is a template
 	{"ingress/rabbitmq", []string{"routing", "internal/wire/*"}}, // its topic is a template
 	{"ingress/snmp", []string{"internal/access"}},                // its auth has only some of the keys
-	{"ingress/*", []string{"internal/broker", "internal/link", "internal/wire/*"}},
+	{"ingress/*", []string{"internal/broker", "internal/wire/*"}},
 	{"egress/log", []string{"buffer"}},                            // it is a buffer of its own
-	{"egress/link", []string{"internal/link", "buffer"}},          // a hub's queues of commands
 	{"egress/subscribers", []string{"internal/broker", "buffer"}}, // its cursor is in the commit that queues
-	{"egress/*", []string{"internal/broker", "internal/link", "internal/wire/*"}},
+	{"egress/*", []string{"internal/broker", "internal/wire/*"}},
 	{"routing", nil},
 	{"routing/rehearsal", []string{"routing/stage"}},
 	{"routing/stage", []string{"buffer"}},

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"sluice/buffer"
-	linkout "sluice/egress/link"
 	"sluice/egress/subscribers"
+	linkedge "sluice/gateway/link/edge"
 	"sluice/internal/config"
 	"sluice/routing"
 )
@@ -28,7 +28,7 @@ const expiry = 1000 * day
 // settings are what a site's config file would say.
 type settings struct {
 	buffer buffer.Config
-	uplink linkout.Config
+	uplink linkedge.Config
 	routes []routing.Config
 }
 
@@ -54,9 +54,9 @@ func (s *site) drawSettings(rng *rand.Rand) settings {
 		return c
 	}
 
-	c.uplink = linkout.Config{TLS: s.world.certificates[s.name], Timeout: pick(rng, 4*time.Second, 10*time.Second)}
+	c.uplink = linkedge.Config{TLS: s.world.certificates[s.name], Timeout: pick(rng, 4*time.Second, 10*time.Second)}
 	if s.world.confirmCore {
-		c.uplink.Confirm = linkout.ConfirmCore
+		c.uplink.Confirm = linkedge.ConfirmCore
 	}
 	for _, hub := range s.world.hubs {
 		c.uplink.Address = append(c.uplink.Address, hub.address())

@@ -16,10 +16,10 @@ import (
 	"sluice/buffer"
 	"sluice/buffer/simdisk"
 	"sluice/egress"
-	linkout "sluice/egress/link"
 	"sluice/egress/subscribers"
+	linkedge "sluice/gateway/link/edge"
+	linkhub "sluice/gateway/link/hub"
 	"sluice/ingress"
-	linkin "sluice/ingress/link"
 	"sluice/ingress/mqtt"
 	"sluice/internal/broker"
 	"sluice/internal/config"
@@ -180,12 +180,8 @@ func (p *process) start(c settings) (err error) {
 
 func (p *process) wireEdge(c settings, gate *ingress.Gate, log *slog.Logger) (map[string]egress.Destination, error) {
 	s, network := p.site, p.site.world.network
-	inbox, err := linkin.NewInbox(gate.CoreInput("central"))
-	if err != nil {
-		return nil, err
-	}
-	uplink, err := linkout.New(c.uplink, linkout.Options{
-		Name: "central", Site: s.name, Run: p.buffer.Run(), Now: p.buffer.Now, Commands: inbox, Log: log,
+	uplink, err := linkedge.New(c.uplink, linkedge.Options{
+		Name: "central", Site: s.name, Run: p.buffer.Run(), Now: p.buffer.Now, Input: gate.CoreInput("central"), Log: log,
 		Backlog: func() uint64 { return p.loops["central"].Status().Backlog },
 		Stream: func(ctx context.Context, address string) (net.Conn, error) {
 			return network.dial(ctx, p, route{s.name, address})
@@ -206,12 +202,14 @@ func (p *process) wireEdge(c settings, gate *ingress.Gate, log *slog.Logger) (ma
 
 func (p *process) wireHub(_ settings, gate *ingress.Gate, log *slog.Logger) (map[string]egress.Destination, error) {
 	s, w := p.site, p.site.world
-	outbox := linkout.NewOutbox(linkout.QueueConfig{}, "sites", p.buffer, log)
-	p.link = outbox
-	server, err := linkin.New(linkin.Config{TLS: w.certificates[s.name]}, gate.CoreInput("sites"), outbox, w.network.listen(p, s.address()))
+	server, err := linkhub.Open(linkhub.Config{TLS: w.certificates[s.name]}, linkhub.Options{
+		Input: gate.CoreInput("sites"), Buffer: p.buffer, Streams: w.network.listen(p, s.address()),
+	})
 	if err != nil {
 		return nil, err
 	}
+	outbox := server.Outbox()
+	p.link = outbox
 	orders := gate.CoreInput("orders")
 	p.servers = append(p.servers,
 		func(ctx context.Context) { _ = server.Serve(ctx) }, // it has no error but for a port's

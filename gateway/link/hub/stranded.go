@@ -1,4 +1,4 @@
-package link
+package hub
 
 import (
 	"context"

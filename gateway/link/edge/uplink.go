@@ -1,7 +1,6 @@
-// Package link is the sending half of each end of a site link: the Uplink, by which
-// an edge delivers to a hub, and the Outbox, in which a hub keeps commands for its
-// edges. Neither lets go of a message before the other end has it on disk.
-package link
+// Package edge is the dialling end of a site link. Its Uplink delivers to a hub, and
+// takes the commands that come back.
+package edge
 
 import (
 	"cmp"
@@ -16,6 +15,8 @@ import (
 	"time"
 
 	"sluice/egress"
+	shared "sluice/gateway/link"
+	"sluice/ingress"
 	"sluice/internal/link"
 	"sluice/internal/message"
 )
@@ -23,10 +24,10 @@ import (
 // Options are what an Uplink needs of its site.
 type Options struct {
 	Name, Site, Release string
-	Run                 uint64        // the buffer's
-	Now                 func() int64  // the buffer's steady clock
-	Backlog             func() uint64 // this egress's, to tell the hub
-	Commands            link.Receiver // takes what comes down the link
+	Run                 uint64         // the buffer's
+	Now                 func() int64   // the buffer's steady clock
+	Backlog             func() uint64  // this egress's, to tell the hub
+	Input               *ingress.Input // takes what comes down the link
 	Log                 *slog.Logger
 
 	// Stream, if set, replaces the network.
@@ -39,6 +40,7 @@ type Uplink struct {
 	cfg    Config
 	opts   Options
 	dialer link.Dialer
+	inbox  *shared.Inbox
 
 	life    context.Context
 	end     context.CancelFunc
@@ -58,7 +60,11 @@ func New(cfg Config, opts Options) (*Uplink, error) {
 	if err != nil {
 		return nil, err
 	}
-	u := &Uplink{cfg: cfg, opts: opts, dialing: make(chan struct{}, 1)}
+	inbox, err := shared.NewInbox(opts.Input)
+	if err != nil {
+		return nil, err
+	}
+	u := &Uplink{cfg: cfg, opts: opts, inbox: inbox, dialing: make(chan struct{}, 1)}
 	u.life, u.end = context.WithCancel(context.Background())
 	u.dialer = link.Dialer{
 		Hello: link.Hello{
@@ -196,7 +202,7 @@ func (s *session) Send(ctx context.Context, batch *egress.Batch) (func(context.C
 		it := &batch.Items[i]
 		m := it.Message
 		if echo := m.Ingress == s.uplink.opts.Name || m.Site == s.conn.Hub || slices.Contains(m.Via, s.conn.Hub); !echo {
-			out.Items = append(out.Items, link.Item{Place: it.Mark.Place, Message: addressed(it)})
+			out.Items = append(out.Items, link.Item{Place: it.Mark.Place, Message: shared.Addressed(it)})
 		}
 	}
 	wait, err := s.conn.Send(ctx, s.lane, &out)
@@ -211,13 +217,6 @@ func (s *session) Send(ctx context.Context, batch *egress.Batch) (func(context.C
 		defer oldest.Store(0)
 		return wait(ctx)
 	}, nil
-}
-
-// addressed returns an item's message as its route wants the next site to see it.
-func addressed(it *egress.Item) message.Message {
-	m := *it.Message
-	m.Topic, m.Key, m.TTL = it.Topic, it.Key, it.TTL
-	return m
 }
 
 func (s *session) Alive(context.Context) error { return s.conn.Err() }

@@ -1,4 +1,4 @@
-package link
+package hub
 
 import (
 	"context"
@@ -17,19 +17,19 @@ import (
 type site struct {
 	past     link.Site     // without what the present link has added
 	entering chan struct{} // held while a link is being admitted
-	present  *guest
+	present  *session
 }
 
 func newSite(past link.Site) *site { return &site{past: past, entering: make(chan struct{}, 1)} }
 
 func (st *site) status() link.Site {
 	s := st.past
-	if g := st.present; g != nil {
-		c, stats := g.conn, g.conn.Stats()
+	if e := st.present; e != nil {
+		c, stats := e.conn, e.conn.Stats()
 		s.Connected, s.LastSeen = c.Err() == nil && !c.Visit, time.Now().Add(-stats.Silence).Round(time.Second)
 		s.Address, s.Transport, s.Version, s.Protocol = c.Address, c.Transport, c.Release, c.Version
 		s.Backlog, s.LagSeconds = stats.Backlog, stats.Lag.Seconds()
-		s.Messages, s.BytesIn, s.BytesOut = s.Messages+g.messages.Load(), s.BytesIn+stats.BytesIn, s.BytesOut+stats.BytesOut
+		s.Messages, s.BytesIn, s.BytesOut = s.Messages+e.messages.Load(), s.BytesIn+stats.BytesIn, s.BytesOut+stats.BytesOut
 	}
 	return s
 }
@@ -115,28 +115,28 @@ func (h hub) Admit(c *link.Conn) (_ link.Receiver, held [message.Lanes]message.C
 		return nil, held, err
 	}
 
-	g := &guest{server: h.Server, conn: c, gone: make(chan struct{})}
+	e := &session{server: h.Server, conn: c, gone: make(chan struct{})}
 	h.mu.Lock()
-	st.present = g
+	st.present = e
 	status := st.status()
 	h.mu.Unlock()
 	// Saving first means that the cursors read next are synced, and are the last link's last.
 	if err = h.save(c.Context(), c.Site, status); err == nil {
-		held, err = g.resume()
+		held, err = e.resume()
 	}
-	h.host(st, g, err == nil)
-	return g, held, err
+	h.host(st, e, err == nil)
+	return e, held, err
 }
 
 // makeWay ends the site's earlier link, unless that is another edge and is alive.
 func (s *Server) makeWay(st *site, c *link.Conn) error {
 	s.mu.Lock()
-	g := st.present
+	e := st.present
 	s.mu.Unlock()
-	if g == nil {
+	if e == nil {
 		return nil
 	}
-	switch old := g.conn; {
+	switch old := e.conn; {
 	case old.Err() != nil:
 	case old.Run == c.Run && old.Egress == c.Egress:
 		if c.Visit {
@@ -149,14 +149,14 @@ func (s *Server) makeWay(st *site, c *link.Conn) error {
 		return fmt.Errorf("two live edges are named %q, at %s and at %s, and the first keeps the link; give each a site name and a certificate of its own",
 			c.Site, old.Address, c.Address)
 	}
-	g.conn.Close(fmt.Errorf("site %q has connected again, from %s", c.Site, c.Address))
-	<-g.gone
+	e.conn.Close(fmt.Errorf("site %q has connected again, from %s", c.Site, c.Address))
+	<-e.gone
 	return nil
 }
 
 // host sends an admitted link its commands, and clears up once it has ended.
-func (s *Server) host(st *site, g *guest, admitted bool) {
-	c, closed, commandsStopped := g.conn, s.input.Connected(), func() {}
+func (s *Server) host(st *site, e *session, admitted bool) {
+	c, closed, commandsStopped := e.conn, s.input.Connected(), func() {}
 	if admitted {
 		commandsStopped = s.commands.Serve(c)
 	}
@@ -168,10 +168,10 @@ func (s *Server) host(st *site, g *guest, admitted bool) {
 	s.leaving.Add(1)
 	context.AfterFunc(c.Context(), func() {
 		defer s.leaving.Done()
-		defer close(g.gone)
+		defer close(e.gone)
 		<-c.Ended()
 		commandsStopped()
-		g.telling.Wait()
+		e.telling.Wait()
 		closed()
 		log("site disconnected", "site", c.Site, "cause", c.Err())
 		s.mu.Lock()

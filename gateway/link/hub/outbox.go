@@ -1,4 +1,4 @@
-package link
+package hub
 
 import (
 	"cmp"
@@ -13,6 +13,7 @@ import (
 
 	"sluice/buffer"
 	"sluice/egress"
+	shared "sluice/gateway/link"
 	"sluice/internal/config"
 	"sluice/internal/link"
 	"sluice/internal/message"
@@ -54,7 +55,7 @@ func NewOutbox(cfg QueueConfig, name string, b *buffer.Buffer, log *slog.Logger)
 	var ctx context.Context
 	ctx, o.end = context.WithCancel(context.Background())
 	o.sweeper.Go(func() {
-		for sleep(ctx, sweepInterval) {
+		for shared.Sleep(ctx, sweepInterval) {
 			o.sweep(ctx)
 		}
 	})
@@ -196,7 +197,7 @@ type booking struct {
 func (s *filling) Terms() egress.Terms { return egress.Terms{Held: s.held} }
 
 func (s *filling) encode(it *egress.Item) []byte {
-	m := addressed(it)
+	m := shared.Addressed(it)
 	m.Received = s.buffer.Now()
 	s.scratch = m.Append(append(s.scratch[:0], queuedVersion))
 	return s.scratch

@@ -1,4 +1,4 @@
-package link
+package edge
 
 import (
 	"fmt"
@@ -76,23 +76,5 @@ func (c *Config) Check(f config.Faults) {
 	}
 	if c.Timeout != 0 && (c.Timeout < link.MinTimeout || c.Timeout > link.MaxTimeout) {
 		f.At("timeout").Addf("must be from %v to %v", link.MinTimeout, link.MaxTimeout)
-	}
-}
-
-// QueueConfig bounds what a hub keeps for one lane of one site. A command beyond
-// it becomes a dead letter.
-type QueueConfig struct {
-	// MaxMessages is 100,000 by default.
-	MaxMessages int `yaml:"max_messages"`
-	// MaxSize is 64MiB by default.
-	MaxSize config.Size `yaml:"max_size"`
-}
-
-// Check records what is wrong with the settings.
-func (c *QueueConfig) Check(f config.Faults) {
-	if c.MaxMessages < 0 {
-		f.At("max_messages").Addf("cannot be negative")
-	} else if c.MaxMessages > link.Remembered {
-		f.At("max_messages").Warnf("an edge remembers only its last %d commands, so a standby hub that holds more can repeat some", link.Remembered)
 	}
 }

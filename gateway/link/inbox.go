@@ -26,6 +26,7 @@ const (
 // Hubs that read one Kafka topic give a command the same ID, but each has its own
 // queue, and either may have gaps that a retried dead letter fills later. So no
 // cursor will do: the Inbox remembers each of the latest commands by itself.
+// It keeps their fingerprints in the buffer, under link/NAME/seen/LANE/PAGE.
 type Inbox struct {
 	input *ingress.Input
 	lanes [message.Lanes]memory
@@ -131,7 +132,7 @@ func (m *memory) stage(p *ingress.Publisher, id message.Lane, b *link.Batch) err
 		if _, known := m.seen[mark]; known {
 			continue
 		}
-		if err := relay(p, command, id); err != nil {
+		if err := Relay(p, command, id); err != nil {
 			return err
 		}
 		m.order, m.seen[mark] = append(m.order, mark), struct{}{}

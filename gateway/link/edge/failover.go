@@ -1,4 +1,4 @@
-package link
+package edge
 
 import (
 	"context"
@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	shared "sluice/gateway/link"
 	"sluice/internal/link"
 	"sluice/internal/message"
 )
@@ -32,7 +33,7 @@ func (u *Uplink) tend(conn *link.Conn) {
 		<-ctx.Done()
 		return
 	}
-	for pause, due := firstReturn, time.Now(); sleep(ctx, firstReturn); {
+	for pause, due := firstReturn, time.Now(); shared.Sleep(ctx, firstReturn); {
 		if len(preferred) > 0 && !time.Now().Before(due) {
 			u.goBack(ctx, preferred)
 			due, pause = time.Now().Add(pause), min(2*pause, slowestReturn)
@@ -51,7 +52,7 @@ func (u *Uplink) tend(conn *link.Conn) {
 // The hub is the same, so nothing is repeated or reordered.
 func (u *Uplink) escapeLoss(conn *link.Conn) {
 	for !conn.FasterOnTCP() {
-		if !sleep(conn.Context(), time.Second/2) {
+		if !shared.Sleep(conn.Context(), time.Second/2) {
 			return
 		}
 	}
@@ -71,15 +72,6 @@ func (u *Uplink) escapeLoss(conn *link.Conn) {
 		u.adopt(next)
 	} else {
 		u.opts.Log.Info("staying on QUIC", "cause", err)
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }
 
@@ -113,7 +105,7 @@ func (u *Uplink) visitDue() bool {
 // visit takes what a standby hub has queued for this site.
 func (u *Uplink) visit(ctx context.Context, address string) {
 	visitor := u.dialer
-	visitor.Hello.Visit, visitor.Hello.Delivered, visitor.Receiver = true, false, u.opts.Commands
+	visitor.Hello.Visit, visitor.Hello.Delivered, visitor.Receiver = true, false, u.inbox
 	conn, err := visitor.Dial(ctx, address)
 	if err != nil {
 		u.opts.Log.Debug("cannot visit a standby hub", "cause", err)
@@ -121,7 +113,7 @@ func (u *Uplink) visit(ctx context.Context, address string) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, busyVisit)
 	defer cancel()
-	for heard := int64(0); sleep(ctx, visitQuiet) && conn.Stats().BytesIn > heard; {
+	for heard := int64(0); shared.Sleep(ctx, visitQuiet) && conn.Stats().BytesIn > heard; {
 		heard = conn.Stats().BytesIn
 	}
 	conn.Close(errors.New("the visit is over"))
@@ -133,5 +125,5 @@ type counter struct{ *Uplink }
 
 func (c counter) Receive(ctx context.Context, lane message.Lane, b *link.Batch) (func(context.Context) error, error) {
 	c.commands.Add(int64(len(b.Items)))
-	return c.opts.Commands.Receive(ctx, lane, b)
+	return c.inbox.Receive(ctx, lane, b)
 }

@@ -1,21 +1,20 @@
-package link
+package hub
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"path"
 	"slices"
 	"sync"
 	"sync/atomic"
 
-	"sluice/ingress"
+	shared "sluice/gateway/link"
 	"sluice/internal/link"
 	"sluice/internal/message"
 )
 
-// A guest is one link of one site, as the hub receives it.
-type guest struct {
+// A session is one link of one edge, as the hub receives it.
+type session struct {
 	server   *Server
 	conn     *link.Conn
 	lanes    [message.Lanes]lane
@@ -34,19 +33,19 @@ type lane struct {
 }
 
 // resume reads what the hub holds of each lane.
-func (g *guest) resume() (held [message.Lanes]message.Cursor, err error) {
+func (e *session) resume() (held [message.Lanes]message.Cursor, err error) {
 	for id := range message.Lanes {
-		l := &g.lanes[id]
-		l.key = fmt.Sprintf("%scursor/%s/%.64s/%s", g.server.prefix, g.conn.Site, g.conn.Egress, id)
-		stored, found, err := g.server.input.Get(l.key)
+		l := &e.lanes[id]
+		l.key = fmt.Sprintf("%scursor/%s/%.64s/%s", e.server.prefix, e.conn.Site, e.conn.Egress, id)
+		stored, found, err := e.server.input.Get(l.key)
 		if found {
 			l.submitted, err = message.ParseCursor(stored)
 		}
 		if err != nil {
-			return held, fmt.Errorf("the hub cannot read its cursor for site %q: %w", g.conn.Site, err)
+			return held, fmt.Errorf("the hub cannot read its cursor for site %q: %w", e.conn.Site, err)
 		}
 		held[id] = l.submitted
-		g.tellOnceDelivered(id, l.submitted)
+		e.tellOnceDelivered(id, l.submitted)
 	}
 	return held, nil
 }
@@ -54,20 +53,20 @@ func (g *guest) resume() (held [message.Lanes]message.Cursor, err error) {
 // Receive stores the messages of a batch that the hub does not hold yet. It knows
 // them by their place at the sender, not by their IDs: after a failover further
 // back, a later message can come first.
-func (g *guest) Receive(ctx context.Context, id message.Lane, b *link.Batch) (func(context.Context) error, error) {
-	l, p, fresh := &g.lanes[id], g.server.input.Publisher(""), uint64(0)
+func (e *session) Receive(ctx context.Context, id message.Lane, b *link.Batch) (func(context.Context) error, error) {
+	l, p, fresh := &e.lanes[id], e.server.input.Publisher(""), uint64(0)
 	for i := range b.Items {
 		item := &b.Items[i]
 		if l.submitted.Covers(message.Mark{Run: b.Run, Place: item.Place}) {
 			continue
 		}
-		err := g.vouch(&item.Message)
+		err := e.vouch(&item.Message)
 		if err == nil {
-			err = relay(p, &item.Message, id)
+			err = shared.Relay(p, &item.Message, id)
 		}
 		if err != nil {
 			p.Discard()
-			g.server.input.Refused(err, "site", g.conn.Site)
+			e.server.input.Refused(err, "site", e.conn.Site)
 			return nil, err
 		}
 		fresh++
@@ -79,35 +78,24 @@ func (g *guest) Receive(ctx context.Context, id message.Lane, b *link.Batch) (fu
 		return nil, err
 	}
 	l.submitted = cursor
-	g.messages.Add(fresh)
+	e.messages.Add(fresh)
 	return func(ctx context.Context) error {
 		err := receipt.Wait(ctx)
 		if err == nil {
-			g.tellOnceDelivered(id, cursor)
+			e.tellOnceDelivered(id, cursor)
 		}
 		return err
 	}, nil
 }
 
-// relay stages a message that came over a link. One that has been here is passed over.
-func relay(p *ingress.Publisher, m *message.Message, id message.Lane) error {
-	if m.ID.IsZero() || m.Site == "" {
-		return errors.New("a message came with no id or no site")
-	}
-	if err := p.Relay(m, id); !errors.Is(err, ingress.ErrLoop) {
-		return err
-	}
-	return nil
-}
-
 // vouch refuses a message whose origin the sender may not speak for.
-func (g *guest) vouch(m *message.Message) error {
-	sender := g.conn.Site
+func (e *session) vouch(m *message.Message) error {
+	sender := e.conn.Site
 	if m.Site == sender {
 		return nil
 	}
-	relays := g.server.cfg.Relays
-	allowed := relays == nil && g.conn.EdgeIsHub || slices.ContainsFunc(relays[sender], func(pattern string) bool {
+	relays := e.server.cfg.Relays
+	allowed := relays == nil && e.conn.EdgeIsHub || slices.ContainsFunc(relays[sender], func(pattern string) bool {
 		matches, _ := path.Match(pattern, m.Site)
 		return matches
 	})
@@ -117,7 +105,7 @@ func (g *guest) vouch(m *message.Message) error {
 			otherwise = ", or issue its certificate with `sluice cert hub`"
 		}
 		return fmt.Errorf("site %q may not speak for site %.80q; if it is to pass on that site's messages, add `relays: {%s: [%.80s]}` to the hub's ingress %q%s",
-			sender, m.Site, sender, m.Site, g.server.input.Name, otherwise)
+			sender, m.Site, sender, m.Site, e.server.input.Name, otherwise)
 	}
 	if !slices.Contains(m.Via, sender) {
 		m.Via = append(slices.Clip(m.Via), sender)
@@ -128,24 +116,24 @@ func (g *guest) vouch(m *message.Message) error {
 // tellOnceDelivered has the edge told, if it asked, when this site's egresses have
 // all that the cursor covers. That needs no state of its own on disk: it is so
 // once they have all that the lane now holds, whichever run stored it.
-func (g *guest) tellOnceDelivered(id message.Lane, stored message.Cursor) {
-	if !g.conn.Hello.Delivered || len(stored) == 0 {
+func (e *session) tellOnceDelivered(id message.Lane, stored message.Cursor) {
+	if !e.conn.Hello.Delivered || len(stored) == 0 {
 		return
 	}
-	l := &g.lanes[id]
+	l := &e.lanes[id]
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.untold = stored; l.telling {
 		return
 	}
 	l.telling = true
-	g.telling.Go(func() {
+	e.telling.Go(func() {
 		for cursor := l.takeUntold(); cursor != nil; cursor = l.takeUntold() {
-			if err := g.server.input.Latest().Lane(id).Delivered(g.conn.Context()); err != nil {
-				g.conn.Close(err)
+			if err := e.server.input.Latest().Lane(id).Delivered(e.conn.Context()); err != nil {
+				e.conn.Close(err)
 				return
 			}
-			g.conn.TellDelivered(id, cursor)
+			e.conn.TellDelivered(id, cursor)
 		}
 	})
 }

@@ -1,0 +1,87 @@
+// Package hub is the listening end of site links. Its Server takes the edges' messages,
+// and its Outbox keeps and sends their commands.
+//
+// The Server keeps in the buffer:
+//
+//	link/NAME/site/SITE                 when a site was last seen, as JSON
+//	link/NAME/cursor/SITE/EGRESS/LANE   what the hub holds of a site's lane
+package hub
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"sync"
+
+	"sluice/buffer"
+	"sluice/ingress"
+	"sluice/internal/link"
+)
+
+// A Server is a hub's listener.
+type Server struct {
+	cfg      Config
+	input    *ingress.Input
+	commands *Outbox
+	prefix   string
+	links    *link.Listener
+	streams  net.Listener
+
+	leaving sync.WaitGroup // one for each link admitted and not yet cleared away
+
+	mu    sync.Mutex // guards sites, and each one's fields
+	sites map[string]*site
+}
+
+// Options are what a hub needs of its site.
+type Options struct {
+	Input  *ingress.Input
+	Buffer *buffer.Buffer
+
+	// Streams, if set, replaces the network.
+	Streams net.Listener
+}
+
+// Open binds the hub's port. The caller serves it, and closes its Outbox last.
+func Open(cfg Config, opts Options) (*Server, error) {
+	secure, err := cfg.TLS.Server()
+	if err != nil {
+		return nil, err
+	}
+	input := opts.Input
+	s := &Server{cfg: cfg, input: input, prefix: storePrefix + input.Name + "/", streams: opts.Streams}
+	if s.streams == nil { // The turns are the process's, which a simulated network must not wait on.
+		ingress.PaceHandshakes(secure)
+	}
+	s.links = link.NewListener(input.Site(), secure, hub{s})
+	if err := s.loadSites(); err != nil {
+		return nil, fmt.Errorf("reading the list of sites: %w", err)
+	}
+	if s.streams == nil {
+		s.links.Enter = input.Enter
+		bound, err := s.links.Bind(cfg.Listen, cfg.Transport != link.TCP)
+		if err != nil {
+			return nil, err
+		}
+		s.streams = ingress.Paced(ingress.BehindProxies(input.Limit(bound), cfg.ProxyFrom))
+	}
+	s.commands = NewOutbox(cfg.Queue, input.Name, opts.Buffer, input.Log)
+	return s, nil
+}
+
+// Outbox returns the destination of the commands for this hub's sites.
+func (s *Server) Outbox() *Outbox { return s.commands }
+
+// Addr returns the address that was bound.
+func (s *Server) Addr() net.Addr { return s.streams.Addr() }
+
+// Serve takes links until ctx ends, and then tells each edge that it is stopping.
+func (s *Server) Serve(ctx context.Context) error {
+	var quic sync.WaitGroup
+	quic.Go(func() { s.links.ServeQUIC(ctx) })
+	ingress.Accept(ctx, s.streams, s.links.ServeStream)
+	quic.Wait()
+	s.leaving.Wait()
+	s.links.Close()
+	return nil
+}
