@@ -9,38 +9,38 @@ import (
 
 // A flight is a stretch of the lane whose items, if it had any, have been sent.
 type flight struct {
-	wait  func(context.Context) error
-	items int
-	mark  message.Mark    // of its last item that the receiver has or is to have
-	end   buffer.Position // where the cursor goes after it
-	slot  bool            // it holds one
+	wait     func(context.Context) error
+	items    int
+	mark     message.Mark    // of its last item that the receiver has or is to have
+	end      buffer.Position // where the cursor goes after it
+	usesSlot bool            // it counts against Terms.InFlight
 
 	confirmed chan struct{} // if not nil, closed when the receiver has it
-	settled   chan struct{} // if not nil, closed when the cursor has passed it
+	passed    chan struct{} // if not nil, closed when the cursor has passed it
 }
 
-// maxUnsettled bounds the memory of flights that a Relay has yet to pass on.
+// maxWaiting bounds the memory of flights that a Relay has yet to pass on.
 // Beyond it they are merged, and their space is freed in larger steps.
-const maxUnsettled = 1024
+const maxWaiting = 1024
 
 // confirm waits for each flight in turn and moves the cursor, until flights is closed.
 func (d *delivery) confirm(ctx context.Context) error {
 	relay, _ := d.session.(Relay)
-	var unsettled []flight
+	var waiting []flight
 	for {
 		var passedOn message.Cursor
 		var more <-chan struct{}
 		if relay != nil {
 			passedOn, more = relay.Delivered()
 		}
-		for len(unsettled) > 0 {
-			f := unsettled[0]
+		for len(waiting) > 0 {
+			f := waiting[0]
 			if relay != nil && f.mark != (message.Mark{}) && !passedOn.Covers(f.mark) {
 				break
 			}
-			d.cursor.Advance(f.end)
-			if unsettled = unsettled[1:]; f.settled != nil {
-				close(f.settled)
+			d.lane.cursor.Advance(f.end)
+			if waiting = waiting[1:]; f.passed != nil {
+				close(f.passed)
 			}
 		}
 
@@ -53,15 +53,15 @@ func (d *delivery) confirm(ctx context.Context) error {
 				return err
 			}
 			if relay != nil {
-				d.cursor.Handed(f.end)
+				d.lane.cursor.Handed(f.end)
 			}
-			if n := len(unsettled); n >= maxUnsettled && unsettled[n-1].settled == nil {
+			if n := len(waiting); n >= maxWaiting && waiting[n-1].passed == nil {
 				if f.mark == (message.Mark{}) {
-					f.mark = unsettled[n-1].mark
+					f.mark = waiting[n-1].mark
 				}
-				unsettled = unsettled[:n-1]
+				waiting = waiting[:n-1]
 			}
-			unsettled = append(unsettled, f)
+			waiting = append(waiting, f)
 		case <-more:
 		case <-ctx.Done():
 			return context.Cause(ctx)
@@ -76,11 +76,11 @@ func (d *delivery) land(ctx context.Context, f *flight) error {
 			return err
 		}
 		f.wait, d.progressed = nil, true
-		d.delivered.Add(uint64(f.items))
-		d.widen(f.mark)
-		d.report(d.lane, true, nil)
+		d.loop.delivered.Add(uint64(f.items))
+		d.lane.widen(f.mark)
+		d.lane.report(true, nil)
 	}
-	if f.slot {
+	if f.usesSlot {
 		<-d.slots
 	}
 	if f.confirmed != nil {

@@ -16,7 +16,7 @@ import (
 // ErrNoLetter is the error for a number that no dead letter of this egress has.
 var ErrNoLetter = errors.New("no such dead letter")
 
-// A Letter is a message that was set aside, with enough to render it again. It is
+// A Letter is a message that was diverted, with enough to render it again. It is
 // stored as its lane, part, time, route, reason and message.
 type Letter struct {
 	Number  uint64 // never reused in one buffer
@@ -44,13 +44,13 @@ func parseLetter(data []byte) (Letter, error) {
 		Route: f.Text(), Reason: f.Text(), Message: new(message.Message),
 	}
 	if err := l.Message.Decode(f.Rest); err != nil || l.Lane >= message.Lanes || l.part < everyPart {
-		return l, errors.New("a message that was set aside is not in a format that this Sluice reads")
+		return l, errors.New("a message that was diverted is not in a format that this Sluice reads")
 	}
 	return l, nil
 }
 
 func (d *delivery) letterOf(e *entry) Letter {
-	l := Letter{Time: d.opts.Buffer.Wall(), Lane: d.id, Route: e.route, Message: e.source, part: e.target.Part}
+	l := Letter{Time: d.buffer.Wall(), Lane: d.lane.id, Route: e.route, Message: e.source, part: e.target.Part}
 	if e.fault != nil {
 		l.Reason = e.fault.Error()
 	}
@@ -59,16 +59,16 @@ func (d *delivery) letterOf(e *entry) Letter {
 
 func (l *Loop) deadQueue() string { return stored(l.opts.Name, "dead") }
 
-// bury stages an entry as a dead letter.
-func (d *delivery) bury(batch *buffer.Batch, e *entry) {
-	batch.Push(d.letterOf(e).append(nil), d.deadQueue())
-	batch.Then(func(buffer.Receipt) { d.buried.Add(1) })
-	d.buriedLog.Do(func() {
-		d.log.Warn("a message will never be taken, and is now a dead letter; see `sluice dead list`",
+// deadLetter stages an entry as a dead letter.
+func (d *delivery) deadLetter(batch *buffer.Batch, e *entry) {
+	batch.Push(d.letterOf(e).append(nil), d.loop.deadQueue())
+	batch.Then(func(buffer.Receipt) { d.loop.deadLettered.Add(1) })
+	d.loop.deadLog.Do(func() {
+		d.loop.log.Warn("a message will never be taken, and is now a dead letter; see `sluice dead list`",
 			"id", e.Message.ID.String(), "route", e.route, "cause", e.fault)
 	})
-	if e.Mark == d.guilty {
-		d.widen(e.Mark)
+	if d.lane.rejected[e.Mark] != nil {
+		d.lane.widen(e.Mark)
 	}
 }
 

@@ -11,9 +11,9 @@ import (
 	"sluice/internal/message"
 )
 
-// FuzzWhatIsSetAside reads the same bytes as a letter and as the marks of what is set
-// aside. Each reads as what was written, and bytes that are cut short add no mark.
-func FuzzWhatIsSetAside(f *testing.F) {
+// FuzzWhatIsDiverted reads the same bytes as a letter and as the marks of what is
+// diverted. Each reads as what was written, and bytes that are cut short add no mark.
+func FuzzWhatIsDiverted(f *testing.F) {
 	sound := Letter{
 		Time: time.Unix(0, 1e18), Lane: message.Bulk, Route: "r", Reason: "too large", part: 3,
 		Message: &message.Message{ID: message.ID{Run: 3, Seq: 9}, Topic: "a/b", Headers: []message.Header{{Name: "h", Value: "v"}}, Payload: []byte("p")},
@@ -27,7 +27,7 @@ func FuzzWhatIsSetAside(f *testing.F) {
 		append([]byte{byte(message.Lanes)}, stored[1:]...),
 		append(binary.AppendUvarint(nil, 256), stored[1:]...),
 		append(binary.AppendVarint([]byte{0}, everyPart-1), stored[2:]...),
-		appendAside(nil, map[message.Mark]bool{{Run: 1 << 63, Place: 5 << partBits}: true, {Run: 2, Place: 1}: true}),
+		appendDiverted(nil, map[message.Mark]bool{{Run: 1 << 63, Place: 5 << partBits}: true, {Run: 2, Place: 1}: true}),
 		bytes.Repeat([]byte{0xff}, 40),
 	} {
 		f.Add(data)
@@ -43,12 +43,12 @@ func FuzzWhatIsSetAside(f *testing.F) {
 			}
 		}
 
-		aside := parseAside(data)
-		if written := appendAside(nil, aside); len(written) > len(data) || !maps.Equal(parseAside(written), aside) {
-			t.Errorf("%x holds %v, which is written as %x", data, aside, written)
+		diverted := parseDiverted(data)
+		if written := appendDiverted(nil, diverted); len(written) > len(data) || !maps.Equal(parseDiverted(written), diverted) {
+			t.Errorf("%x holds %v, which is written as %x", data, diverted, written)
 		}
-		for m := range parseAside(data[:len(data)*3/4]) {
-			if !aside[m] {
+		for m := range parseDiverted(data[:len(data)*3/4]) {
+			if !diverted[m] {
 				t.Errorf("%v is only in what is cut short", m)
 			}
 		}

@@ -28,10 +28,11 @@ const (
 // goroutine, waits for the receiver and moves the cursor. flights and slots are
 // all that they share.
 type delivery struct {
-	*lane
+	loop    *Loop
+	lane    *lane
+	buffer  *buffer.Buffer
 	table   *routing.Table
-	routing uint32       // its digest
-	stopped func() error // whether the shift has ended
+	routing uint32 // its digest
 	session Session
 	terms   Terms
 	flights chan flight
@@ -50,16 +51,16 @@ type delivery struct {
 	progressed bool // confirm's
 }
 
-func newDelivery(stop context.Context, ln *lane, session Session) *delivery {
+func newDelivery(ln *lane, session Session) *delivery {
 	terms := session.Terms()
 	terms.Messages, terms.Bytes = cmp.Or(terms.Messages, 4096), cmp.Or(terms.Bytes, 1<<20)
 	terms.InFlight = cmp.Or(terms.InFlight, 1)
-	terms.Linger = min(terms.Linger, cmp.Or(ln.opts.MaxLinger, terms.Linger))
-	ln.linger.Store(int64(terms.Linger))
-	reader, table := ln.cursor.Reader(), ln.routes.Load()
+	terms.Linger = min(terms.Linger, cmp.Or(ln.loop.opts.MaxLinger, terms.Linger))
+	ln.loop.linger.Store(int64(terms.Linger))
+	reader, table := ln.cursor.Reader(), ln.loop.routes.Load()
 	return &delivery{
-		lane: ln, table: table, routing: table.Digest(ln.opts.Name), stopped: stop.Err,
-		session: session, terms: terms, reader: reader, passed: reader.Position(), sent: terms.Held,
+		loop: ln.loop, lane: ln, buffer: ln.buffer, table: table, routing: table.Digest(ln.loop.opts.Name),
+		session: session, terms: terms, reader: reader, passed: reader.Position(), sent: terms.Cursor,
 		flights: make(chan flight, terms.InFlight), slots: make(chan struct{}, terms.InFlight), available: map[string]bool{},
 	}
 }
@@ -69,7 +70,7 @@ func (d *delivery) pump(ctx, stop context.Context) error {
 	check := time.NewTicker(checkInterval)
 	defer check.Stop()
 	for stop.Err() == nil {
-		more, err := d.gather()
+		more, err := d.gather(stop)
 		if err != nil {
 			return err
 		}
@@ -80,7 +81,7 @@ func (d *delivery) pump(ctx, stop context.Context) error {
 		}
 		// Parked messages go before the lane's, but after the cursor has caught up with
 		// the receiver: their runs could otherwise push the lane's out of its memory.
-		if caughtUp := len(d.pending) == 0 && !more || len(d.pending) > 0 && !d.pending[0].held; caughtUp && !d.checked {
+		if caughtUp := len(d.pending) == 0 && !more || len(d.pending) > 0 && !d.pending[0].received; caughtUp && !d.checked {
 			if err := d.unpark(ctx, stop); err != nil {
 				return err
 			}
@@ -99,23 +100,21 @@ func (d *delivery) pump(ctx, stop context.Context) error {
 			continue
 		default:
 			if grown = d.reader.Grown(); len(d.slots) == 0 {
-				d.report(d.lane, true, nil)
+				d.lane.report(true, nil)
 			}
 		}
 		select {
 		case slot <- struct{}{}:
-			err = d.sendPending(ctx)
+			err = d.sendPending(ctx, stop)
 		case <-grown:
 		case <-due:
-		case <-d.retried:
+		case <-d.lane.retried:
 			d.checked = false
 		case <-check.C:
 			if d.checked = false; len(d.slots) == 0 && len(d.pending) == 0 {
-				err = d.askAlive(ctx, stop)
+				err = d.askAlive(stop)
 			}
 		case <-stop.Done():
-		case <-ctx.Done():
-			err = context.Cause(ctx)
 		}
 		if err != nil {
 			return err
@@ -126,45 +125,44 @@ func (d *delivery) pump(ctx, stop context.Context) error {
 
 // linger returns how much longer what is pending may wait for a fuller batch.
 func (d *delivery) linger() time.Duration {
-	if d.terms.Linger == 0 || len(d.pending) == 0 || d.pending[0].held {
+	if d.terms.Linger == 0 || len(d.pending) == 0 || d.pending[0].received {
 		return 0
 	}
-	return d.terms.Linger - time.Duration(d.opts.Buffer.Now()-d.pending[0].Message.Received)
+	return d.terms.Linger - time.Duration(d.buffer.Now()-d.pending[0].Message.Received)
 }
 
-func (d *delivery) askAlive(ctx, stop context.Context) error {
+func (d *delivery) askAlive(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	defer context.AfterFunc(stop, cancel)()
 	return d.session.Alive(ctx)
 }
 
-// sendPending cuts a batch from what is pending and sends it. It holds a slot.
-func (d *delivery) sendPending(ctx context.Context) error {
-	if _, err := d.gather(); err != nil { // whatever came while it waited for the slot
+// sendPending cuts a batch from what is pending and sends it. Its caller has taken a slot.
+func (d *delivery) sendPending(ctx, stop context.Context) error {
+	if _, err := d.gather(stop); err != nil { // whatever came while it waited for the slot
 		return err
 	}
-	limit, alone := d.batchLimit(d.terms)
+	limit, alone := d.lane.batchLimit(d.terms)
 	first, n := &d.pending[0], 1
-	for n < min(limit, len(d.pending)) && d.pending[n].Mark.Run == first.Mark.Run && d.pending[n].held == first.held {
+	for n < min(limit, len(d.pending)) && d.pending[n].Mark.Run == first.Mark.Run && d.pending[n].received == first.received {
 		n++
 	}
-	cut, f := d.pending[:n], flight{end: d.reader.Position(), slot: true}
+	cut, f := d.pending[:n], flight{end: d.reader.Position(), usesSlot: true}
 	if n < len(d.pending) {
 		f.end = d.pending[n].before
 	}
-	if !d.runs[first.Mark.Run] && len(d.runs) >= maxRuns {
+	if !d.lane.runs[first.Mark.Run] && len(d.lane.runs) >= maxRuns {
 		if err := d.save(ctx); err != nil {
 			return err
 		}
 	}
-	d.runs[first.Mark.Run] = true
+	d.lane.runs[first.Mark.Run] = true
 
 	var items []Item
 	var err error
-	if first.held {
+	if first.received {
 		f.mark = cut[n-1].Mark
-	} else if items, err = d.sortOut(ctx, cut); err != nil {
+	} else if items, err = d.sortOut(stop, cut); err != nil {
 		return err
 	}
 	d.pending, d.bytes = slices.Delete(d.pending, 0, n), 0
@@ -183,7 +181,7 @@ func (d *delivery) sendPending(ctx context.Context) error {
 // send puts items in flight. With none, the flight only carries the cursor on.
 func (d *delivery) send(ctx context.Context, items []Item, f flight) error {
 	if len(items) > 0 {
-		if err := d.opts.Offload.apply(ctx, items); err != nil {
+		if err := d.loop.opts.Offload.apply(ctx, items); err != nil {
 			return stall{err}
 		}
 		f.items, f.mark = len(items), items[len(items)-1].Mark
@@ -209,26 +207,26 @@ func (d *delivery) launch(ctx context.Context, f flight) error {
 	}
 }
 
-// settle waits until the cursor has passed all that has been sent.
-func (d *delivery) settle(ctx context.Context) error {
-	f := flight{end: d.passed, settled: make(chan struct{})}
+// flush waits until the cursor has passed all that has been sent.
+func (d *delivery) flush(ctx context.Context) error {
+	f := flight{end: d.passed, passed: make(chan struct{})}
 	if err := d.launch(ctx, f); err != nil {
 		return err
 	}
-	return await(ctx, f.settled)
+	return await(ctx, f.passed)
 }
 
-// save settles, and then has the cursor synced.
+// save flushes, and then has the cursor synced.
 func (d *delivery) save(ctx context.Context) error {
-	if err := d.settle(ctx); err != nil {
+	if err := d.flush(ctx); err != nil {
 		return err
 	}
 	var batch buffer.Batch
-	batch.Advance(d.cursor, d.passed)
-	if err := d.write(ctx, &batch); err != nil {
+	batch.Advance(d.lane.cursor, d.passed)
+	if err := d.lane.write(ctx, &batch); err != nil {
 		return stall{err}
 	}
-	clear(d.runs)
+	clear(d.lane.runs)
 	return nil
 }
 

@@ -2,6 +2,7 @@ package egress
 
 import (
 	"context"
+	"fmt"
 	"iter"
 	"strings"
 	"time"
@@ -40,9 +41,9 @@ type Session interface {
 
 // Terms say where a session resumes and how much it takes at a time.
 type Terms struct {
-	// Held is what the receiver already has. It is empty for a receiver that keeps
+	// Cursor is what the receiver already has. It is empty for a receiver that keeps
 	// no cursor, which makes delivery at least once.
-	Held message.Cursor
+	Cursor message.Cursor
 
 	Messages int           // the most in a batch; 4,096 if zero
 	Bytes    int           // a batch is full once its messages reach this; 1 MiB if zero
@@ -53,9 +54,14 @@ type Terms struct {
 
 // A Preparer is a Session that must adapt or can refuse an item before it is sent.
 type Preparer interface {
-	// Prepare may change the item's Topic and Key to what the receiver allows. An
-	// error makes the item a dead letter, and the session goes on.
-	Prepare(item *Item) error
+	// Prepare may change the item's Topic and Key to what the receiver allows. A
+	// Refusal makes the item a dead letter, and the session goes on.
+	//
+	// It is a question, not a step of sending: the loop asks it any number of times
+	// about an item, and also about items that it never sends. So the item has no Mark
+	// yet, and nothing can be reserved for it. Whatever depends on the items sent before,
+	// such as the room in a queue, is decided in Send.
+	Prepare(ctx context.Context, item *Item) error
 }
 
 // A Prober is a Session whose topics may be missing. Items for a missing topic
@@ -75,10 +81,20 @@ type Relay interface {
 	Delivered() (message.Cursor, <-chan struct{})
 }
 
-// A Refusal is the error of a Send or a wait when the receiver will never take
-// one of the batch's items. The loop finds which by halving the batch: only an
-// item that is refused alone becomes a dead letter.
-type Refusal struct{ Reason error }
+// A Refusal is the error of a Prepare, a Send or a wait when the receiver will never
+// take an item. The item becomes a dead letter, and the rest of its batch is sent again.
+type Refusal struct {
+	Reason error
+
+	// Rejected names the items, each with its own reason, if the session knows them.
+	// Otherwise the loop halves the batch until one item is refused alone.
+	Rejected map[message.Mark]error
+}
+
+// Refusef returns a Refusal whose reason is formatted as by fmt.Errorf.
+func Refusef(format string, args ...any) error {
+	return &Refusal{Reason: fmt.Errorf(format, args...)}
+}
 
 func (r *Refusal) Error() string { return r.Reason.Error() }
 func (r *Refusal) Unwrap() error { return r.Reason }
@@ -87,7 +103,7 @@ func (r *Refusal) Unwrap() error { return r.Reason }
 type Batch struct {
 	Items []Item
 
-	// Cursor is Terms.Held advanced over every batch of the session, this one
+	// Cursor is Terms.Cursor advanced over every batch of the session, this one
 	// included. A receiver that keeps a cursor stores it atomically with Items.
 	Cursor message.Cursor
 
@@ -102,7 +118,7 @@ type Item struct {
 	Key     []byte           // the route's, or the message's own; nil if neither has one
 	Site    string           // the site that the route names, if it names one
 	TTL     time.Duration    // what is left, by the route or the message; zero is for ever
-	Mark    message.Mark     // its place in what this sender sends
+	Mark    message.Mark     // its place in what this sender sends; zero in Prepare
 	Variant string           // the same in each try; parts copies that rules or encryption made to differ
 }
 

@@ -2,6 +2,7 @@ package egress
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -14,24 +15,24 @@ import (
 // An entry is an item that has been read, and what is to become of it.
 type entry struct {
 	Item
-	source  *message.Message // as it is stored, before rules and encryption
-	route   string
-	target  routing.Target
-	before  buffer.Position // of its record
-	size    int             // of its record, if it is that record's last entry
-	held    bool            // the receiver has it
-	expired bool
-	fault   error // why it can never be sent
+	source   *message.Message // as it is stored, before rules and encryption
+	route    string
+	target   routing.Target
+	before   buffer.Position // of its record
+	size     int             // of its record, if it is that record's last entry
+	received bool            // the receiver has it
+	expired  bool
+	fault    error // why it can never be sent
 }
 
 // gather reads and renders until a batch is pending. It reports whether the lane
 // may hold more.
-func (d *delivery) gather() (more bool, err error) {
-	limit, _ := d.batchLimit(d.terms)
+func (d *delivery) gather(ctx context.Context) (more bool, err error) {
+	limit, _ := d.lane.batchLimit(d.terms)
 	if len(d.pending) == 0 {
 		d.bytes = 0
 	}
-	now := d.opts.Buffer.Now()
+	now := d.buffer.Now()
 	for len(d.pending) < limit && d.bytes < d.terms.Bytes {
 		if len(d.messages) == 0 {
 			// A slab keeps its messages' payloads alive, so it is no larger than the work in hand.
@@ -46,7 +47,7 @@ func (d *delivery) gather() (more bool, err error) {
 			d.messages = nil
 			return false, nil
 		}
-		if err := d.followRoutes(); err != nil {
+		if err := d.followRoutes(ctx); err != nil {
 			return false, err
 		}
 		d.messages, d.bytes = d.messages[1:], d.bytes+record.Size
@@ -59,7 +60,7 @@ func (d *delivery) gather() (more bool, err error) {
 			}
 		}
 		if len(d.pending) == first {
-			d.released.Add(1)
+			d.loop.released.Add(1)
 		} else {
 			d.pending[len(d.pending)-1].size = record.Size
 		}
@@ -70,7 +71,9 @@ func (d *delivery) gather() (more bool, err error) {
 				e.target = d.targets[target] // a later route may have put off its expiry
 				target++
 			}
-			d.judge(e, now)
+			if err := d.judge(ctx, e, now); err != nil {
+				return false, err
+			}
 		}
 	}
 	return true, nil
@@ -81,7 +84,7 @@ func (d *delivery) gather() (more bool, err error) {
 func (d *delivery) render(entries []entry, route *routing.Route, m *message.Message) []entry {
 	known := len(d.targets)
 	var err error
-	if d.targets, err = route.Render(m, d.opts.Name, d.targets); err != nil {
+	if d.targets, err = route.Render(m, d.loop.opts.Name, d.targets); err != nil {
 		return append(entries, unrendered(m, route.Name, err))
 	}
 	for _, t := range d.targets[known:] {
@@ -98,33 +101,52 @@ func unrendered(m *message.Message, route string, fault error) entry {
 	return entry{Item: Item{Message: m}, source: m, route: route, target: routing.Target{Part: everyPart}, fault: fault}
 }
 
-// judge completes an entry that has its target and its mark.
-func (d *delivery) judge(e *entry, now int64) {
+// judge completes an entry that has its target and its mark. Its error is the session's.
+func (d *delivery) judge(ctx context.Context, e *entry, now int64) error {
 	e.Topic, e.Key, e.Site = e.target.Topic, e.target.Key, e.target.Site
-	if e.held = d.terms.Held.Covers(e.Mark); e.held || e.fault != nil {
-		return
+	e.received = d.terms.Cursor.Covers(e.Mark)
+	if e.received || e.fault != nil {
+		return nil
 	}
 	m := e.Message
 	if ttl := min(cmp.Or(m.TTL, e.target.Expire), cmp.Or(e.target.Expire, m.TTL)); ttl > 0 {
 		e.TTL = ttl - time.Duration(now-m.Received)
 		e.expired = e.TTL <= 0
 	}
-	if to := e.target.Recipient; to != nil && !e.expired {
+	if e.expired {
+		return nil
+	}
+	if to := e.target.Recipient; to != nil {
 		sealed := *m
 		sealed.Payload, e.fault = to.Seal(m.Payload)
 		if !m.Tombstone {
 			e.Message = &sealed
 		}
 	}
-	if preparer, ok := d.session.(Preparer); ok && !e.expired && e.fault == nil {
-		whole := e.Message
-		e.Message = d.opts.Offload.standIn(whole)
-		e.fault = preparer.Prepare(&e.Item)
-		e.Message = whole // what is set aside stays whole
+	if e.fault == nil {
+		e.fault = d.lane.rejected[e.Mark]
 	}
-	if e.Mark == d.guilty {
-		e.fault = d.verdict
+	if e.fault != nil {
+		return nil
 	}
+	return d.prepare(ctx, e)
+}
+
+// prepare asks a Preparer about an entry. It shows the message as it will be sent, and no mark.
+func (d *delivery) prepare(ctx context.Context, e *entry) error {
+	preparer, ok := d.session.(Preparer)
+	if !ok {
+		return nil
+	}
+	whole, mark := e.Message, e.Mark
+	e.Message, e.Mark = d.loop.opts.Offload.standIn(whole), message.Mark{}
+	err := preparer.Prepare(ctx, &e.Item)
+	e.Message, e.Mark = whole, mark
+	if refusal, refused := errors.AsType[*Refusal](err); refused {
+		e.fault = refusal.Reason
+		return nil
+	}
+	return err
 }
 
 // leftOut reports whether the entry has expired, or a rule has dropped it.
@@ -136,9 +158,9 @@ func (e *entry) leftOut() bool {
 func (d *delivery) countLeftOut(e *entry) {
 	switch route := d.table.Route(e.route); {
 	case e.expired:
-		d.expired.Add(1)
+		d.loop.expired.Add(1)
 		route.CountDrop(routing.ByExpiry)
-	case route.Egresses[0] == d.opts.Name:
+	case route.Egresses[0] == d.loop.opts.Name:
 		route.CountDrop(routing.ByDrop)
 	}
 }

@@ -21,18 +21,18 @@ const (
 // A lane is one destination's delivery of one of the buffer's lanes: what lasts
 // from session to session. Its goroutine owns it, except where noted.
 type lane struct {
-	*Loop
+	loop    *Loop
+	buffer  *buffer.Buffer
 	id      message.Lane
 	cursor  *buffer.Cursor
 	parked  string        // begins the names of its parked queues
 	retried chan struct{} // dead letters have been put back
 
-	aside    map[message.Mark]bool // parked or buried, but not yet behind the saved cursor
-	runs     map[uint64]bool       // that have been sent since the cursor was last saved
-	holding  bool                  // the cursor has been told of parked messages
-	reviewed bool                  // every parked message has been rendered by today's routes
-	guilty   message.Mark          // was refused alone
-	verdict  error                 // why
+	diverted map[message.Mark]bool  // parked or dead-lettered, but not yet behind the saved cursor
+	runs     map[uint64]bool        // that have been sent since the cursor was last saved
+	holding  bool                   // the cursor has been told of parked messages
+	reviewed bool                   // every parked message has been rendered by today's routes
+	rejected map[message.Mark]error // the items of the last refusal, and the reason for each
 
 	// A write that failed may be on disk all the same. Until a restart tells, the lane
 	// sends nothing: a message could otherwise go now, and again as a parked one.
@@ -49,7 +49,7 @@ type lane struct {
 
 func newLane(l *Loop, id message.Lane) *lane {
 	ln := &lane{
-		Loop: l, id: id, cursor: l.opts.Buffer.Cursor(l.opts.Name, id), retried: make(chan struct{}, 1),
+		loop: l, buffer: l.opts.Buffer, id: id, cursor: l.opts.Buffer.Cursor(l.opts.Name, id), retried: make(chan struct{}, 1),
 		parked: stored(l.opts.Name, "parked/"+id.String()+"/"),
 		runs:   map[uint64]bool{}, missing: map[string]string{}, limit: math.MaxInt32,
 	}
@@ -63,8 +63,8 @@ func newLane(l *Loop, id message.Lane) *lane {
 type stall struct{ error }
 
 func (ln *lane) run(ctx context.Context) {
-	ln.reviewed, ln.guilty = false, message.Mark{} // the routes may have changed
-	defer ln.unhold()                              // no later loop may come to do so
+	ln.reviewed, ln.rejected = false, nil // the routes may have changed
+	defer ln.unhold()                     // no later loop may come to do so
 	for retry := new(backoff.Timer); ctx.Err() == nil; {
 		// The normal lane always has a session, so that status can say whether the
 		// destination is there. The others cost nothing until they are used.
@@ -75,11 +75,11 @@ func (ln *lane) run(ctx context.Context) {
 		if ctx.Err() != nil {
 			break
 		}
-		ln.failures.Add(1)
+		ln.loop.failures.Add(1)
 		if refusal := new(Refusal); (errors.As(err, &refusal) || errors.Is(err, errAbsent)) && ln.open {
 			continue
 		}
-		ln.report(ln, errors.As(err, new(stall)), err)
+		ln.report(errors.As(err, new(stall)), err)
 		if progressed {
 			retry.Reset()
 		}
@@ -95,7 +95,7 @@ func (ln *lane) awaitWork(ctx context.Context) {
 			return
 		}
 		ln.cursor.Advance(reader.Position())
-		ln.report(ln, false, nil)
+		ln.report(false, nil)
 		select {
 		case <-reader.Grown():
 		case <-ln.retried:
@@ -112,27 +112,32 @@ func (ln *lane) deliver(stop context.Context) (progressed bool, err error) {
 	if failure := ln.unwritten.Load(); failure != nil {
 		return false, stall{*failure}
 	}
-	if ln.aside == nil {
-		if ln.aside, err = ln.loadAside(); err != nil {
+	if ln.diverted == nil {
+		if ln.diverted, err = ln.loadDiverted(); err != nil {
 			return false, stall{err}
 		}
 	}
 	opening, cancel := context.WithTimeout(stop, openTimeout)
-	session, err := ln.opts.Destination.Open(opening, ln.id)
+	session, err := ln.loop.opts.Destination.Open(opening, ln.id)
 	cancel()
 	if err != nil {
-		ln.report(ln, false, err)
+		ln.report(false, err)
 		return false, err
 	}
 	defer session.Close()
 	// A cause that an earlier session met stands until this one gets past it.
-	ln.report(ln, true, ln.sendCause())
+	ln.report(true, ln.sendCause())
 
 	ctx, fail := context.WithCancelCause(context.WithoutCancel(stop))
 	defer fail(nil)
 	defer context.AfterFunc(stop, func() { time.AfterFunc(stopGrace, func() { fail(context.Canceled) }) })()
 
-	d := newDelivery(stop, ln, session)
+	// Reading ends at once with the epoch or the session. Only sending has the grace.
+	reading, stopReading := context.WithCancel(stop)
+	defer stopReading()
+	defer context.AfterFunc(ctx, stopReading)()
+
+	d := newDelivery(ln, session)
 	defer d.reader.Close()
 	confirmed := make(chan struct{})
 	go func() {
@@ -143,7 +148,7 @@ func (ln *lane) deliver(stop context.Context) (progressed bool, err error) {
 	}()
 	// Unless sending itself has failed, what is in flight lands first. A lane that
 	// stalls at each try would otherwise send those batches again each time.
-	if err = d.pump(ctx, stop); errors.As(err, new(*sendError)) {
+	if err = d.pump(ctx, reading); errors.As(err, new(*sendError)) {
 		fail(err)
 	}
 	close(d.flights)
@@ -196,24 +201,29 @@ func attempt(ctx context.Context, timeout time.Duration, f flight, step func(con
 
 // narrow halves the batch: to find what was refused, or to fit a slow line.
 func (ln *lane) narrow(failed *sendError) {
-	ln.mu.Lock()
-	defer ln.mu.Unlock()
+	ln.loop.mu.Lock()
+	defer ln.loop.mu.Unlock()
 	refusal := new(Refusal)
 	refused := errors.As(failed, &refusal)
+	if refused && len(refusal.Rejected) > 0 {
+		ln.rejected = refusal.Rejected
+		return
+	}
 	if refused || failed.timedOut {
 		ln.limit = (failed.items + 1) / 2
 	}
 	if refused {
-		if ln.suspect = failed.last; failed.items == 1 {
-			ln.guilty, ln.verdict = failed.last, refusal.Reason
+		ln.suspect = failed.last
+		if failed.items == 1 {
+			ln.rejected = map[message.Mark]error{failed.last: refusal.Reason}
 		}
 	}
 }
 
 // widen doubles the batch again after one that was confirmed.
 func (ln *lane) widen(confirmed message.Mark) {
-	ln.mu.Lock()
-	defer ln.mu.Unlock()
+	ln.loop.mu.Lock()
+	defer ln.loop.mu.Unlock()
 	if confirmed.Run != ln.suspect.Run || confirmed.Place >= ln.suspect.Place {
 		ln.limit, ln.suspect = 2*min(ln.limit, math.MaxInt32/2), message.Mark{}
 	}
@@ -221,7 +231,7 @@ func (ln *lane) widen(confirmed message.Mark) {
 
 // batchLimit returns the most items in the next batch, and whether it must fly alone.
 func (ln *lane) batchLimit(terms Terms) (items int, alone bool) {
-	ln.mu.Lock()
-	defer ln.mu.Unlock()
+	ln.loop.mu.Lock()
+	defer ln.loop.mu.Unlock()
 	return min(ln.limit, terms.Messages), ln.suspect != message.Mark{}
 }

@@ -44,15 +44,15 @@ type Loop struct {
 	log    *slog.Logger
 	lanes  [message.Lanes]*lane
 
-	delivered, expired, released, buried, failures atomic.Uint64
+	delivered, expired, released, deadLettered, failures atomic.Uint64
 
 	linger atomic.Int64 // of the latest session
 
-	buriedLog rate.Sometimes
-	orders    chan struct{} // held while an operator's order is carried out: a pause, a retry or a drop
+	deadLog rate.Sometimes
+	orders  chan struct{} // held while an operator's order is carried out: a pause, a retry or a drop
 
 	mu     sync.Mutex // guards the lanes' health, and these
-	shift  shift
+	epoch  epoch
 	paused bool
 	logged time.Time // when a cause was last logged; zero while all is well
 }
@@ -62,9 +62,9 @@ func New(opts Options) *Loop {
 	if opts.Log == nil {
 		opts.Log = slog.New(slog.DiscardHandler)
 	}
-	l := &Loop{opts: opts, log: opts.Log.With("egress", opts.Name), buriedLog: rate.Sometimes{First: 10, Interval: 10 * time.Second}}
-	l.orders, l.shift = make(chan struct{}, 1), shift{func() {}, make(chan struct{})}
-	close(l.shift.ended)
+	l := &Loop{opts: opts, log: opts.Log.With("egress", opts.Name), deadLog: rate.Sometimes{First: 10, Interval: 10 * time.Second}}
+	l.orders, l.epoch = make(chan struct{}, 1), epoch{func() {}, make(chan struct{})}
+	close(l.epoch.ended)
 	l.routes.Store(opts.Routes)
 	_, l.paused, _ = opts.Buffer.Get(pausedKey(l.opts.Name)) // only whether it is there matters
 	for id := range message.Lanes {
@@ -88,11 +88,11 @@ type Status struct {
 	Parked  []Parked                `json:"parked,omitempty"`
 	Dead    int                     `json:"dead"` // letters on disk
 
-	Delivered uint64 `json:"delivered"`
-	Expired   uint64 `json:"expired"`
-	Released  uint64 `json:"released"` // passed over, because their route is gone
-	Buried    uint64 `json:"buried"`   // made dead letters
-	Failures  uint64 `json:"failures"` // sessions that ended in an error, or never opened
+	Delivered    uint64 `json:"delivered"`
+	Expired      uint64 `json:"expired"`
+	Released     uint64 `json:"released"` // passed over, because their route is gone
+	DeadLettered uint64 `json:"buried"`   // made dead letters
+	Failures     uint64 `json:"failures"` // sessions that ended in an error, or never opened
 }
 
 // Parked is the messages that wait for one topic in one lane.
@@ -110,10 +110,10 @@ const listedParked = 100
 func (l *Loop) Status() Status {
 	s := Status{
 		Lanes: map[message.Lane]uint64{}, Delivered: l.delivered.Load(), Expired: l.expired.Load(),
-		Released: l.released.Load(), Buried: l.buried.Load(), Failures: l.failures.Load(),
+		Released: l.released.Load(), DeadLettered: l.deadLettered.Load(), Failures: l.failures.Load(),
 	}
 	for _, lane := range l.lanes {
-		// The cursor is read first: a message that is parked or buried meanwhile is
+		// The cursor is read first: a message that is parked or dead-lettered meanwhile is
 		// then counted twice rather than not at all.
 		backlog := lane.cursor.Backlog()
 		for _, topic := range lane.parkedTopics() {
@@ -148,18 +148,19 @@ func (l *Loop) Status() Status {
 	return s
 }
 
-// report records how a lane is doing, and logs what has changed.
-func (l *Loop) report(which *lane, open bool, cause error) {
+// report records how the lane is doing, and logs what has changed.
+func (ln *lane) report(open bool, cause error) {
+	l := ln.loop
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if which.cause == nil {
-		which.since = l.opts.Buffer.Wall()
+	if ln.cause == nil {
+		ln.since = l.opts.Buffer.Wall()
 	}
-	which.open, which.cause = open, cause
+	ln.open, ln.cause = open, cause
 	switch {
 	case cause != nil && time.Since(l.logged) > time.Minute:
 		l.logged = time.Now()
-		l.log.Warn("cannot deliver; messages wait on disk, and it will be tried again", "lane", which.id, "cause", cause)
+		l.log.Warn("cannot deliver; messages wait on disk, and it will be tried again", "lane", ln.id, "cause", cause)
 	case !l.logged.IsZero() && !slices.ContainsFunc(l.lanes[:], func(other *lane) bool { return other.cause != nil }):
 		l.logged = time.Time{}
 		l.log.Info("delivering again")

@@ -25,7 +25,7 @@ func (ln *lane) parkedQueue(topic string) string {
 }
 
 func (ln *lane) parkedTopics() []string {
-	topics := ln.opts.Buffer.Queues(ln.parked)
+	topics := ln.buffer.Queues(ln.parked)
 	for i, queue := range topics {
 		topics[i] = queue[len(ln.parked):]
 	}
@@ -49,18 +49,18 @@ func (ln *lane) unhold() {
 
 // roomToPark keeps parking to a third of the store, which subscribers need too.
 func (d *delivery) roomToPark(topic string) error {
-	b := d.opts.Buffer
+	b := d.buffer
 	items, bytes := 0, int64(0)
-	for _, queue := range b.Queues(d.parked) {
+	for _, queue := range b.Queues(d.lane.parked) {
 		n, size := b.QueueSize(queue)
 		items, bytes = items+n, bytes+size
 	}
 	if items < maxParked && bytes < b.Stats().StoreLimit/3 && b.Room() {
 		return nil
 	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return fmt.Errorf("%d messages are parked and there is no room for more, so the lane waits for topic %q: %s", items, topic, d.missing[topic])
+	d.loop.mu.Lock()
+	defer d.loop.mu.Unlock()
+	return fmt.Errorf("%d messages are parked and there is no room for more, so the lane waits for topic %q: %s", items, topic, d.lane.missing[topic])
 }
 
 // probe asks about the entries' topics that the session knows nothing of. One that
@@ -75,7 +75,7 @@ func (d *delivery) probe(ctx context.Context, entries []entry) error {
 	var topics []string
 	for i := range entries {
 		e := &entries[i]
-		if _, known := d.available[e.Topic]; !known && e.fault == nil && !e.expired && !d.aside[e.Mark] {
+		if _, known := d.available[e.Topic]; !known && e.fault == nil && !e.expired && !d.lane.diverted[e.Mark] {
 			topics = append(topics, strings.Clone(e.Topic))
 			d.available[topics[len(topics)-1]] = false
 		}
@@ -99,18 +99,18 @@ func (d *delivery) find(ctx context.Context, topics []string) ([]string, error) 
 	if err != nil {
 		return nil, err
 	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
+	d.loop.mu.Lock()
+	defer d.loop.mu.Unlock()
 	return slices.DeleteFunc(topics, func(topic string) bool {
 		reason := missing[topic]
 		if reason == nil {
-			delete(d.missing, topic)
+			delete(d.lane.missing, topic)
 			return false
 		}
-		if _, known := d.missing[topic]; !known && len(d.missing) < listedParked {
-			d.log.Warn("parking a topic's messages; the other topics flow", "topic", topic, "lane", d.id, "cause", reason)
+		if _, known := d.lane.missing[topic]; !known && len(d.lane.missing) < listedParked {
+			d.loop.log.Warn("parking a topic's messages; the other topics flow", "topic", topic, "lane", d.lane.id, "cause", reason)
 		}
-		d.missing[topic] = reason.Error()
+		d.lane.missing[topic] = reason.Error()
 		return true
 	}), nil
 }
@@ -118,7 +118,7 @@ func (d *delivery) find(ctx context.Context, topics []string) ([]string, error) 
 // unpark sends the parked messages whose topics have appeared. The lane waits
 // meanwhile, so that none of a topic's newer messages overtakes them.
 func (d *delivery) unpark(ctx, stop context.Context) error {
-	topics := d.parkedTopics()
+	topics := d.lane.parkedTopics()
 	for _, topic := range topics {
 		if _, known := d.available[topic]; !known || topic == unfiled {
 			if err := d.workThrough(ctx, stop, topic, false); err != nil {
@@ -126,13 +126,13 @@ func (d *delivery) unpark(ctx, stop context.Context) error {
 			}
 		}
 	}
-	d.reviewed = true
+	d.lane.reviewed = true
 
-	topics = slices.DeleteFunc(d.parkedTopics(), func(topic string) bool { return topic == unfiled })
+	topics = slices.DeleteFunc(d.lane.parkedTopics(), func(topic string) bool { return topic == unfiled })
 	for _, topic := range topics {
 		d.available[topic] = false
 	}
-	found, err := d.find(ctx, topics)
+	found, err := d.find(stop, topics)
 	if err != nil {
 		return err
 	}
@@ -144,13 +144,13 @@ func (d *delivery) unpark(ctx, stop context.Context) error {
 	}
 
 	// Forget the missing topics that nothing waits for, so that they are asked about anew.
-	waiting := d.parkedTopics()
+	waiting := d.lane.parkedTopics()
 	idle := func(topic string) bool { _, found := slices.BinarySearch(waiting, topic); return !found }
 	maps.DeleteFunc(d.available, func(topic string, available bool) bool { return !available && idle(topic) })
-	d.mu.Lock()
-	maps.DeleteFunc(d.missing, func(topic, _ string) bool { return idle(topic) })
-	d.mu.Unlock()
-	d.unhold()
+	d.loop.mu.Lock()
+	maps.DeleteFunc(d.lane.missing, func(topic, _ string) bool { return idle(topic) })
+	d.loop.mu.Unlock()
+	d.lane.unhold()
 	return nil
 }
 
@@ -159,15 +159,15 @@ func (d *delivery) unpark(ctx, stop context.Context) error {
 // moves those that now go to another topic. If the topic is there it sends the
 // rest. Each queue is a run of its own in the receiver's cursor.
 func (d *delivery) workThrough(ctx, stop context.Context, topic string, there bool) error {
-	queue := d.parkedQueue(topic)
+	queue := d.lane.parkedQueue(topic)
 	hash := fnv.New64a()
 	hash.Write([]byte(queue))
 	for after := uint64(0); ; {
 		if err := stop.Err(); err != nil {
 			return err
 		}
-		limit, _ := d.batchLimit(d.terms)
-		parked, err := d.opts.Buffer.Items(queue, after, limit, d.terms.Bytes)
+		limit, _ := d.lane.batchLimit(d.terms)
+		parked, err := d.buffer.Items(queue, after, limit, d.terms.Bytes)
 		if err != nil {
 			return stall{err}
 		}
@@ -181,7 +181,7 @@ func (d *delivery) workThrough(ctx, stop context.Context, topic string, there bo
 				break
 			}
 			after = s.Number
-			item, stays, err := d.refile(&batch, s.Data, topic, message.Mark{Run: s.Run ^ hash.Sum64(), Place: s.Number})
+			item, stays, err := d.refile(stop, &batch, s.Data, topic, message.Mark{Run: s.Run ^ hash.Sum64(), Place: s.Number})
 			if err != nil {
 				return stall{err}
 			}
@@ -200,14 +200,14 @@ func (d *delivery) workThrough(ctx, stop context.Context, topic string, there bo
 			if err := d.send(ctx, items, flight{end: d.passed}); err != nil {
 				return err
 			}
-			if err := d.settle(ctx); err != nil {
+			if err := d.flush(ctx); err != nil {
 				return err
 			}
 		}
-		if err := d.write(ctx, &batch); err != nil {
+		if err := d.lane.write(ctx, &batch); err != nil {
 			return stall{err}
 		}
-		if !there && d.reviewed && len(items) > 0 {
+		if !there && d.lane.reviewed && len(items) > 0 {
 			return nil // what follows was rendered by these routes, and has not been sent
 		}
 	}
@@ -215,12 +215,12 @@ func (d *delivery) workThrough(ctx, stop context.Context, topic string, there bo
 
 // refile decides about one parked message. Unless it stays in its topic's queue,
 // the batch gets whatever takes its place.
-func (d *delivery) refile(batch *buffer.Batch, data []byte, topic string, mark message.Mark) (item Item, stays bool, err error) {
+func (d *delivery) refile(ctx context.Context, batch *buffer.Batch, data []byte, topic string, mark message.Mark) (item Item, stays bool, err error) {
 	l, err := parseLetter(data)
-	if err != nil || d.terms.Held.Covers(mark) {
+	if err != nil || d.terms.Cursor.Covers(mark) {
 		return item, false, err
 	}
-	if err := d.followRoutes(); err != nil {
+	if err := d.followRoutes(ctx); err != nil {
 		return item, false, err
 	}
 	var entries []entry
@@ -238,15 +238,18 @@ func (d *delivery) refile(batch *buffer.Batch, data []byte, topic string, mark m
 	for i := range entries {
 		e := &entries[i]
 		e.Mark = mark
-		switch d.judge(e, d.opts.Buffer.Now()); {
+		if err := d.judge(ctx, e, d.buffer.Now()); err != nil {
+			return item, false, err
+		}
+		switch {
 		case e.leftOut():
 			batch.Then(func(buffer.Receipt) { d.countLeftOut(e) })
 		case e.fault != nil:
-			d.bury(batch, e)
+			d.deadLetter(batch, e)
 		case e.Topic == topic && len(entries) == 1:
 			return e.Item, true, nil
 		default:
-			batch.Push(d.letterOf(e).append(nil), d.parkedQueue(e.Topic))
+			batch.Push(d.letterOf(e).append(nil), d.lane.parkedQueue(e.Topic))
 		}
 	}
 	return item, false, nil

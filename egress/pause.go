@@ -31,7 +31,7 @@ func (l *Loop) Pause(ctx context.Context, paused bool) error {
 	}
 	l.mu.Lock()
 	l.paused = paused
-	last := l.shift
+	last := l.epoch
 	l.mu.Unlock()
 	if last.end(); paused {
 		l.log.Warn("paused; messages wait on disk until `sluice resume`")

@@ -28,19 +28,19 @@ const (
 // errAbsent ends a session so that the next can park what a missing topic holds up.
 var errAbsent = errors.New("a topic is missing")
 
-// A Parcel is an item on its way, and what the broker has said of it.
-type Parcel struct {
+// An Outgoing is an item on its way, and what the broker has said of it.
+type Outgoing struct {
 	*Item
 	Taken   bool  // the broker has made it durable
 	Missing error // why the broker has no place for its topic now
 }
 
-func (p Parcel) unanswered() bool { return !p.Taken && p.Missing == nil }
+func (p Outgoing) unanswered() bool { return !p.Taken && p.Missing == nil }
 
-// A Carrier sends parcels in order, without waiting between them, and then records the
-// answers that it gets. It returns when its context ends, and nil only if each parcel that
-// it sent is Taken or Missing. It may stop after any parcel, and is then given the rest.
-type Carrier func(ctx context.Context, parcels []Parcel) error
+// A Carrier sends items in order, without waiting between them, and then records the
+// answers that it gets. It returns when its context ends, and nil only if each item that
+// it sent is Taken or Missing. It may stop after any item, and is then given the rest.
+type Carrier func(ctx context.Context, items []Outgoing) error
 
 // A Pipeline is one lane's way to a broker that keeps no cursor, answers for each
 // message by itself, and tells of a missing topic only when it is sent to. When a batch
@@ -70,23 +70,23 @@ type absence struct {
 // Carry returns the wait of a Send, which does all its work.
 func (p *Pipeline) Carry(batch *Batch, carry Carrier) func(context.Context) error {
 	return func(ctx context.Context) error {
-		parcels := make([]Parcel, 0, len(batch.Items))
+		items := make([]Outgoing, 0, len(batch.Items))
 		for i := range batch.Items {
 			if item := &batch.Items[i]; !p.taken[item.Mark] {
-				parcels = append(parcels, Parcel{Item: item})
+				items = append(items, Outgoing{Item: item})
 			}
 		}
-		for rest := parcels; len(rest) > 0; {
+		for rest := items; len(rest) > 0; {
 			n := p.together(rest)
 			err := p.attempt(ctx, rest[:n], carry)
-			if unsent := slices.IndexFunc(rest[:n], Parcel.unanswered); err == nil && unsent >= 0 {
+			if unsent := slices.IndexFunc(rest[:n], Outgoing.unanswered); err == nil && unsent >= 0 {
 				n = unsent
 			}
 			if missing := p.note(rest[:n]); missing && err == nil {
 				err = errAbsent
 			}
 			if err != nil {
-				p.remember(parcels)
+				p.remember(items)
 				return err
 			}
 			rest = rest[n:]
@@ -100,10 +100,10 @@ func (p *Pipeline) Carry(batch *Batch, carry Carrier) func(context.Context) erro
 
 // attempt gives up on a broker that is there but does not answer, as happens when it
 // drops a message while it recovers.
-func (p *Pipeline) attempt(ctx context.Context, parcels []Parcel, carry Carrier) error {
+func (p *Pipeline) attempt(ctx context.Context, items []Outgoing, carry Carrier) error {
 	patience := answerTime
-	for _, parcel := range parcels {
-		patience += time.Duration(len(parcel.Message.Payload)) * (time.Second / slowestLine)
+	for _, out := range items {
+		patience += time.Duration(len(out.Message.Payload)) * (time.Second / slowestLine)
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -116,55 +116,55 @@ func (p *Pipeline) attempt(ctx context.Context, parcels []Parcel, carry Carrier)
 		}
 	}
 	defer time.AfterFunc(patience, expire).Stop()
-	err := carry(ctx, parcels)
+	err := carry(ctx, items)
 	if err != nil && ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
 	return err
 }
 
-// together returns how many parcels may go at once. One that is likely to fail goes
+// together returns how many items may go at once. One that is likely to fail goes
 // alone: a broker that hangs up on a message leaves those before it unanswered, and a
 // topic that appears halfway through would get its later messages first.
-func (p *Pipeline) together(parcels []Parcel) int {
+func (p *Pipeline) together(items []Outgoing) int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for i, parcel := range parcels {
-		if _, absent := p.absent[parcel.Topic]; absent || len(parcel.Message.Payload) > max(p.proven, surelyFits) {
+	for i, out := range items {
+		if _, absent := p.absent[out.Topic]; absent || len(out.Message.Payload) > max(p.proven, surelyFits) {
 			return max(i, 1)
 		}
 	}
-	return len(parcels)
+	return len(items)
 }
 
 // note learns from the broker's answers, and reports whether a topic was missing.
-func (p *Pipeline) note(parcels []Parcel) (missing bool) {
+func (p *Pipeline) note(items []Outgoing) (missing bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for _, parcel := range parcels {
-		if parcel.Taken {
-			p.proven = max(p.proven, len(parcel.Message.Payload))
-			delete(p.absent, parcel.Topic)
+	for _, out := range items {
+		if out.Taken {
+			p.proven = max(p.proven, len(out.Message.Payload))
+			delete(p.absent, out.Topic)
 		}
 	}
-	for _, parcel := range parcels {
-		if parcel.Missing != nil {
+	for _, out := range items {
+		if out.Missing != nil {
 			if p.absent == nil || len(p.absent) > maxRemembered {
 				p.absent = map[string]absence{}
 			}
-			p.absent[strings.Clone(parcel.Topic)], p.failed, missing = absence{parcel.Missing, true}, time.Now(), true
+			p.absent[strings.Clone(out.Topic)], p.failed, missing = absence{out.Missing, true}, time.Now(), true
 		}
 	}
 	return missing
 }
 
-func (p *Pipeline) remember(parcels []Parcel) {
+func (p *Pipeline) remember(items []Outgoing) {
 	if p.proven = 0; p.taken == nil || len(p.taken) > maxRemembered {
 		p.taken = map[message.Mark]bool{}
 	}
-	for _, parcel := range parcels {
-		if parcel.Taken {
-			p.taken[parcel.Mark] = true
+	for _, out := range items {
+		if out.Taken {
+			p.taken[out.Mark] = true
 		}
 	}
 }

@@ -12,8 +12,8 @@ import (
 	"sluice/internal/message"
 )
 
-// parcelBatch makes an item of each topic. One named "big" has a large payload.
-func parcelBatch(topics ...string) *Batch {
+// outBatch makes an item of each topic. One named "big" has a large payload.
+func outBatch(topics ...string) *Batch {
 	batch := new(Batch)
 	for i, topic := range topics {
 		m := new(message.Message)
@@ -29,17 +29,17 @@ func TestPipelineSendsALargeMessageAloneAndRepeatsNothingTaken(t *testing.T) {
 	var p Pipeline
 	var trips []string
 	hangUp := errors.New("too large")
-	carry := func(_ context.Context, parcels []Parcel) error {
+	carry := func(_ context.Context, items []Outgoing) error {
 		var topics []string
-		for i := range parcels {
-			topics, parcels[i].Taken = append(topics, parcels[i].Topic), parcels[i].Topic != "big" || hangUp == nil
+		for i := range items {
+			topics, items[i].Taken = append(topics, items[i].Topic), items[i].Topic != "big" || hangUp == nil
 		}
 		if trips = append(trips, strings.Join(topics, " ")); slices.Contains(topics, "big") {
 			return hangUp
 		}
 		return nil
 	}
-	batch := parcelBatch("a", "b", "big", "c", "big", "d")
+	batch := outBatch("a", "b", "big", "c", "big", "d")
 	if err := p.Carry(batch, carry)(t.Context()); !errors.Is(err, hangUp) {
 		t.Fatalf("got %v", err)
 	}
@@ -53,9 +53,9 @@ func TestPipelineSendsALargeMessageAloneAndRepeatsNothingTaken(t *testing.T) {
 func TestPipelineGivesACarrierThatStopsEarlyTheRestAndMoreTime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var sent []string
-		err := new(Pipeline).Carry(parcelBatch("a", "b", "c"), func(ctx context.Context, parcels []Parcel) error {
+		err := new(Pipeline).Carry(outBatch("a", "b", "c"), func(ctx context.Context, items []Outgoing) error {
 			time.Sleep(answerTime * 2 / 3)
-			sent, parcels[0].Taken = append(sent, parcels[0].Topic), true
+			sent, items[0].Taken = append(sent, items[0].Topic), true
 			return ctx.Err()
 		})(t.Context())
 		if err != nil || !slices.Equal(sent, []string{"a", "b", "c"}) {
@@ -68,9 +68,9 @@ func TestPipelineTriesEachMissingTopicInTurn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var p Pipeline
 		fail := func(topics ...string) {
-			err := p.Carry(parcelBatch(topics...), func(_ context.Context, parcels []Parcel) error {
-				for i := range parcels {
-					parcels[i].Missing = errors.New("no queue")
+			err := p.Carry(outBatch(topics...), func(_ context.Context, items []Outgoing) error {
+				for i := range items {
+					items[i].Missing = errors.New("no queue")
 				}
 				return nil
 			})(t.Context())
@@ -100,7 +100,7 @@ func TestPipelineOutwaitsABlockedBrokerButNotASilentOne(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		began := time.Now()
 		p := Pipeline{Blocked: func() bool { return time.Since(began) < time.Hour }}
-		err := p.Carry(parcelBatch("a"), func(ctx context.Context, _ []Parcel) error {
+		err := p.Carry(outBatch("a"), func(ctx context.Context, _ []Outgoing) error {
 			<-ctx.Done()
 			return ctx.Err()
 		})(t.Context())

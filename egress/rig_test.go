@@ -35,6 +35,7 @@ type receiver struct {
 	forgets  bool // keeps no cursor
 	down     bool
 	silent   bool
+	stuck    bool // Prepare waits for its context
 	lenient  bool // takes poison
 	mishap   func() (before, after error)
 	relays   bool
@@ -72,7 +73,7 @@ type session struct {
 
 func (s *session) Terms() egress.Terms {
 	terms := s.terms
-	terms.Held = s.held
+	terms.Cursor = s.held
 	return terms
 }
 
@@ -86,9 +87,19 @@ func (s *session) Alive(ctx context.Context) error {
 	return ctx.Err()
 }
 
-func (s *session) Prepare(item *egress.Item) error {
-	if item.Topic = strings.ReplaceAll(item.Topic, "/", "."); strings.Contains(item.Topic, " ") {
-		return errors.New("illegal topic")
+func (s *session) Prepare(ctx context.Context, item *egress.Item) error {
+	if item.Mark != (message.Mark{}) {
+		panic("Prepare could reserve something under this mark")
+	}
+	var stuck bool
+	s.set(func() { stuck = s.stuck })
+	if stuck {
+		<-ctx.Done()
+		return ctx.Err()
+	}
+	item.Topic = strings.ReplaceAll(item.Topic, "/", ".")
+	if strings.Contains(item.Topic, " ") {
+		return egress.Refusef("illegal topic")
 	}
 	return nil
 }

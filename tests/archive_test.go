@@ -73,7 +73,7 @@ func testHalfLandedBatch(t *testing.T, weed *harness.SeaweedFS) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		held := session.Terms().Held
+		held := session.Terms().Cursor
 		rest := slices.DeleteFunc(slices.Clone(items[:upTo]), func(item egress.Item) bool { return held.Covers(item.Mark) })
 		wait, _ := session.Send(t.Context(), &egress.Batch{Items: rest, Cursor: held.With(items[upTo-1].Mark)})
 		return wait(t.Context())

@@ -61,7 +61,7 @@ type session struct {
 // Terms keep a batch to what a broker that syncs each message can take in good time.
 func (s *session) Terms() egress.Terms { return egress.Terms{Messages: 256} }
 
-func (s *session) Prepare(item *egress.Item) error {
+func (s *session) Prepare(_ context.Context, item *egress.Item) error {
 	item.Topic = addresses.Map(item.Topic)
 	return nil
 }
@@ -119,7 +119,7 @@ func (s *session) Send(_ context.Context, batch *egress.Batch) (func(context.Con
 	return s.Carry(batch, s.publish), nil
 }
 
-func (s *session) publish(ctx context.Context, parcels []egress.Parcel) (failure error) {
+func (s *session) publish(ctx context.Context, items []egress.Outgoing) (failure error) {
 	defer s.guard(ctx)()
 	if len(s.senders) > maxSenders {
 		for address, sender := range s.senders {
@@ -129,10 +129,10 @@ func (s *session) publish(ctx context.Context, parcels []egress.Parcel) (failure
 			}
 		}
 	}
-	receipts, missing := make([]amqp.SendReceipt, 0, len(parcels)), map[string]error{}
-	for i := range parcels {
+	receipts, missing := make([]amqp.SendReceipt, 0, len(items)), map[string]error{}
+	for i := range items {
 		var receipt amqp.SendReceipt
-		p := &parcels[i]
+		p := &items[i]
 		if p.Missing = missing[p.Topic]; p.Missing == nil {
 			sender, err := s.sender(ctx, p.Topic)
 			if c := condition(err); (c == amqp.ErrCondNotFound || c == amqp.ErrCondUnauthorizedAccess) && s.conn.Err() == nil {
@@ -148,12 +148,12 @@ func (s *session) publish(ctx context.Context, parcels []egress.Parcel) (failure
 		receipts = append(receipts, receipt)
 	}
 	for i := range receipts {
-		if p := &parcels[i]; p.Missing == nil {
+		if p := &items[i]; p.Missing == nil {
 			err := outcome(receipts[i].Wait(ctx))
 			p.Taken, failure = err == nil, cmp.Or(failure, err)
 		}
 	}
-	return s.classify(failure, parcels)
+	return s.classify(failure, items)
 }
 
 // outcome is nil only for accepted. The library's Send is nil for released and modified too.
@@ -174,14 +174,14 @@ func condition(err error) amqp.ErrCond {
 	return ""
 }
 
-func (s *session) classify(err error, parcels []egress.Parcel) error {
+func (s *session) classify(err error, items []egress.Outgoing) error {
 	if err == nil {
 		return nil
 	}
 	if condition(err) == amqp.ErrCondMessageSizeExceeded {
 		return &egress.Refusal{Reason: fmt.Errorf("the message is too large for the broker (%w); raise its limit", err)}
 	}
-	if first := parcels[0]; condition(err) == amqp.ErrCondDecodeError && len(parcels) == 1 && len(first.Message.Payload) >= suspectBytes {
+	if first := items[0]; condition(err) == amqp.ErrCondDecodeError && len(items) == 1 && len(first.Message.Payload) >= suspectBytes {
 		if s.suspect.mark != first.Mark {
 			*s.suspect = suspect{mark: first.Mark}
 		}

@@ -45,7 +45,7 @@ type session struct {
 }
 
 func (s *session) Terms() egress.Terms {
-	return egress.Terms{Held: s.held, Messages: batchMessages, Bytes: batchBytes}
+	return egress.Terms{Cursor: s.held, Messages: batchMessages, Bytes: batchBytes}
 }
 
 func (s *session) Alive(ctx context.Context) error { return s.cfg.Ping(ctx, s.client) }

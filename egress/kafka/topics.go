@@ -83,7 +83,7 @@ func (c *catalog) note(topic string, bytes int) bool {
 
 // Prepare gives the item a topic name that Kafka allows. It refuses a message that is
 // plainly too large, which spares a search for it through aborted transactions.
-func (s *session) Prepare(item *egress.Item) error {
+func (s *session) Prepare(ctx context.Context, item *egress.Item) error {
 	name, known := s.names[item.Topic]
 	if !known {
 		if len(s.names) >= maxNames {
@@ -91,20 +91,25 @@ func (s *session) Prepare(item *egress.Item) error {
 		}
 		given := strings.Clone(item.Topic)
 		if name = wire.TopicName(given); slices.Contains(reserved, name) {
-			return fmt.Errorf("kafka topic %s is not for messages; give the route another topic", name)
+			return egress.Refusef("kafka topic %s is not for messages; give the route another topic", name)
 		}
 		s.names[given] = name
 	}
 	item.Topic = name
 
-	err := s.topics.admit(item)
-	if err != nil && time.Since(s.topics.limit(name).read) > limitLife {
+	if s.topics.admit(item) == nil {
+		return nil
+	}
+	if time.Since(s.topics.limit(name).read) > limitLife {
 		// The limit may have been raised for the sake of this very message.
-		if _, outage := s.readSettings(context.Background(), name); outage == nil {
-			err = s.topics.admit(item)
+		if _, err := s.readSettings(ctx, name); err != nil {
+			return err
 		}
 	}
-	return err
+	if err := s.topics.admit(item); err != nil {
+		return &egress.Refusal{Reason: err}
+	}
+	return nil
 }
 
 // Missing creates what it may, and reads the settings of the topics that exist.

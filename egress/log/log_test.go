@@ -45,7 +45,7 @@ func deliver(ctx context.Context, l *Log, lane message.Lane, last, size int) (co
 		return 0, err
 	}
 	defer s.Close()
-	batch := &egress.Batch{Cursor: s.Terms().Held}
+	batch := &egress.Batch{Cursor: s.Terms().Cursor}
 	for seq := 1; seq <= last; seq++ {
 		mark := message.Mark{Run: run, Place: uint64(seq)}
 		if batch.Cursor.Covers(mark) {

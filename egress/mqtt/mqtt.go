@@ -75,11 +75,14 @@ func (s *session) translate(item *egress.Item) *message.Message {
 
 // Prepare refuses the topics that brokers keep for themselves. They call that a missing
 // permission, which the lane would wait for.
-func (s *session) Prepare(item *egress.Item) error {
+func (s *session) Prepare(_ context.Context, item *egress.Item) error {
 	if strings.HasPrefix(item.Topic, "$SYS") || strings.HasPrefix(item.Topic, "$share") {
-		return fmt.Errorf("MQTT topic %q is the broker's own; give the route another topic", item.Topic)
+		return egress.Refusef("MQTT topic %q is the broker's own; give the route another topic", item.Topic)
 	}
-	return s.client.Check(s.translate(item))
+	if err := s.client.Check(s.translate(item)); err != nil {
+		return &egress.Refusal{Reason: err}
+	}
+	return nil
 }
 
 func (s *session) Send(ctx context.Context, batch *egress.Batch) (func(context.Context) error, error) {

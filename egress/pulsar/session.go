@@ -68,10 +68,10 @@ type session struct {
 
 func (s *session) Terms() egress.Terms { return egress.Terms{Messages: batchMessages, Bytes: 2 << 20} }
 
-func (s *session) Prepare(item *egress.Item) error {
+func (s *session) Prepare(_ context.Context, item *egress.Item) error {
 	item.Topic = topicNames.Map(item.Topic)
 	if strings.HasPrefix(item.Topic, "__change_events") || strings.Contains(item.Topic, "__transaction_") {
-		return fmt.Errorf("pulsar topic %s is not for messages; give the route another topic", item.Topic)
+		return egress.Refusef("pulsar topic %s is not for messages; give the route another topic", item.Topic)
 	}
 	return nil
 }
@@ -147,13 +147,13 @@ func (s *session) translate(item *egress.Item) (*pulsar.ProducerMessage, outlet)
 }
 
 func (s *session) Send(_ context.Context, batch *egress.Batch) (func(context.Context) error, error) {
-	return s.Carry(batch, func(ctx context.Context, parcels []egress.Parcel) error {
+	return s.Carry(batch, func(ctx context.Context, items []egress.Outgoing) error {
 		s.routing = batch.Routing
-		return s.publish(ctx, parcels)
+		return s.publish(ctx, items)
 	}), nil
 }
 
-func (s *session) publish(ctx context.Context, parcels []egress.Parcel) error {
+func (s *session) publish(ctx context.Context, items []egress.Outgoing) error {
 	if len(s.producers) > maxProducers {
 		for o, p := range s.producers {
 			delete(s.producers, o)
@@ -167,21 +167,21 @@ func (s *session) publish(ctx context.Context, parcels []egress.Parcel) error {
 	defer fail(nil)
 	defer context.AfterFunc(s.watch.broken, func() { fail(context.Cause(s.watch.broken)) })()
 
-	taken, owed := make(chan int, len(parcels)), 0
-	var trial *egress.Parcel // has a delay that is not proven, and so is the last to go
-	var least int64          // what the broker can take that delay to be
+	taken, owed := make(chan int, len(items)), 0
+	var trial *egress.Outgoing // has a delay that is not proven, and so is the last to go
+	var least int64            // what the broker can take that delay to be
 	missing, open := map[string]error{}, map[pulsar.Producer]bool{}
-	for i := 0; i < len(parcels) && trial == nil && ctx.Err() == nil; i++ {
-		parcel := &parcels[i]
-		if parcel.Missing = missing[parcel.Topic]; parcel.Missing != nil {
+	for i := 0; i < len(items) && trial == nil && ctx.Err() == nil; i++ {
+		item := &items[i]
+		if item.Missing = missing[item.Topic]; item.Missing != nil {
 			continue
 		}
-		out, o := s.translate(parcel.Item)
+		out, o := s.translate(item.Item)
 		p, err := s.producer(ctx, o)
 		switch {
 		case mentions(err, "TopicNotFound", "AuthorizationError", "TopicTerminated"):
-			parcel.Missing = fmt.Errorf("pulsar topic %s: %w; create it, and let this role produce to it", s.path(parcel.Topic), err)
-			missing[parcel.Topic] = parcel.Missing
+			item.Missing = fmt.Errorf("pulsar topic %s: %w; create it, and let this role produce to it", s.path(item.Topic), err)
+			missing[item.Topic] = item.Missing
 			s.watch.last.Store(nil)
 		case err != nil:
 			fail(err)
@@ -199,7 +199,7 @@ func (s *session) publish(ctx context.Context, parcels []egress.Parcel) error {
 				}
 			})
 			if !s.cfg.Batch && most > (*s.delays)[o.topic] {
-				trial, least = parcel, out.DeliverAt.UnixMilli()-time.Now().UnixMilli()
+				trial, least = item, out.DeliverAt.UnixMilli()-time.Now().UnixMilli()
 			}
 		}
 	}
@@ -209,7 +209,7 @@ func (s *session) publish(ctx context.Context, parcels []egress.Parcel) error {
 	for ; owed > 0; owed-- {
 		select {
 		case i := <-taken:
-			parcels[i].Taken = true
+			items[i].Taken = true
 		case <-ctx.Done():
 			owed = 0
 		}

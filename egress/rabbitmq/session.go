@@ -45,7 +45,7 @@ func (s *session) Terms() egress.Terms { return egress.Terms{Messages: batchMess
 
 // Prepare refuses headers that overflow their one frame, on which the broker would
 // hang up without saying which message was at fault.
-func (s *session) Prepare(item *egress.Item) error {
+func (s *session) Prepare(_ context.Context, item *egress.Item) error {
 	item.Topic = wire.RoutingKeys.Map(item.Topic)
 	m, frame := item.Message, s.conn.Connection.Config.FrameSize
 	if frame == 0 || len(m.Headers) == 0 && len(item.Key)+len(m.Topic)+len(m.ContentType)+len(m.ReplyTo)+len(m.Correlation) < 1<<10 {
@@ -56,7 +56,7 @@ func (s *session) Prepare(item *egress.Item) error {
 		size += len(headerNames.Map(name)) + len(egress.Text(value)) + 6
 	}
 	if size > frame {
-		return fmt.Errorf("the message's headers are too large: they have %d bytes, and rabbitmq's frame_max is %d", size, frame)
+		return egress.Refusef("the message's headers are too large: they have %d bytes, and rabbitmq's frame_max is %d", size, frame)
 	}
 	return nil
 }
@@ -89,16 +89,16 @@ func (s *session) Send(_ context.Context, batch *egress.Batch) (func(context.Con
 	return s.Carry(batch, s.publish), nil
 }
 
-func (s *session) publish(ctx context.Context, parcels []egress.Parcel) error {
+func (s *session) publish(ctx context.Context, items []egress.Outgoing) error {
 	defer s.conn.Guard(ctx)()
 	exchange := s.exchange
 	if exchange == wire.DefaultExchange {
 		exchange = ""
 	}
 	var failure error
-	confirms := make([]*amqp.DeferredConfirmation, 0, len(parcels))
+	confirms := make([]*amqp.DeferredConfirmation, 0, len(items))
 	flush := s.conn.Gather()
-	for _, p := range parcels {
+	for _, p := range items {
 		confirm, err := s.conn.PublishWithDeferredConfirm(exchange, p.Topic, true, false, s.translate(p.Item))
 		if failure = err; err != nil {
 			break
@@ -108,11 +108,11 @@ func (s *session) publish(ctx context.Context, parcels []egress.Parcel) error {
 	flush()
 	for i, confirm := range confirms {
 		// A channel that closes answers for all that it has not, so this ends with ctx.
-		if parcels[i].Taken = confirm.Wait(); !parcels[i].Taken && failure == nil {
-			failure = fmt.Errorf("a queue for routing key %q is full or has no leader; drain it, or raise its limit", parcels[i].Topic)
+		if items[i].Taken = confirm.Wait(); !items[i].Taken && failure == nil {
+			failure = fmt.Errorf("a queue for routing key %q is full or has no leader; drain it, or raise its limit", items[i].Topic)
 		}
 	}
-	s.markReturned(parcels)
+	s.markReturned(items)
 	if failure == nil {
 		return nil
 	}
@@ -121,7 +121,7 @@ func (s *session) publish(ctx context.Context, parcels []egress.Parcel) error {
 
 // markReturned takes back the confirms of messages that no queue took. A return comes
 // before its confirm, so all are here.
-func (s *session) markReturned(parcels []egress.Parcel) {
+func (s *session) markReturned(items []egress.Outgoing) {
 	if len(s.returns) == 0 {
 		return
 	}
@@ -130,8 +130,8 @@ func (s *session) markReturned(parcels []egress.Parcel) {
 		r := <-s.returns
 		returned[[2]string{r.MessageId, r.RoutingKey}] = true
 	}
-	for i := range parcels {
-		if p := &parcels[i]; returned[[2]string{p.Message.ID.String(), p.Topic}] {
+	for i := range items {
+		if p := &items[i]; returned[[2]string{p.Message.ID.String(), p.Topic}] {
 			p.Taken, p.Missing = false, fmt.Errorf("no queue takes routing key %q from rabbitmq exchange %s; bind one", p.Topic, s.exchange)
 		}
 	}

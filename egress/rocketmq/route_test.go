@@ -36,7 +36,7 @@ func FuzzARouteHasBoundedQueues(f *testing.F) {
 
 func TestAMessageThatTheBrokerWouldHangUpOnIsRefused(t *testing.T) {
 	item := &egress.Item{Topic: "t", Message: &message.Message{Payload: make([]byte, wire.MaxRequest)}}
-	if err := (&session{cfg: new(Config)}).Prepare(item); err == nil || !strings.Contains(err.Error(), "too large") {
+	if err := (&session{cfg: new(Config)}).Prepare(t.Context(), item); err == nil || !strings.Contains(err.Error(), "too large") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/binary"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"hash/crc32"
 	"maps"
@@ -47,17 +46,17 @@ var (
 func (s *session) Terms() egress.Terms { return egress.Terms{Bytes: 2 << 20} }
 
 // Prepare refuses what a broker would hang up on, or refuse without saying why.
-func (s *session) Prepare(item *egress.Item) error {
+func (s *session) Prepare(_ context.Context, item *egress.Item) error {
 	item.Topic = topicNames.Map(item.Topic)
 	if slices.Contains(systemTopics, item.Topic) || strings.HasPrefix(strings.ToLower(item.Topic), "rmq_sys_") {
-		return fmt.Errorf("rocketmq topic %s is not for messages; give the route another topic", item.Topic)
+		return egress.Refusef("rocketmq topic %s is not for messages; give the route another topic", item.Topic)
 	}
 	m := item.Message
 	if len(m.Payload) > maxPayload {
-		return fmt.Errorf("the message is too large: it has %d bytes, and rocketmq's protocol takes %d; offload it to S3", len(m.Payload), maxPayload)
+		return egress.Refusef("the message is too large: it has %d bytes, and rocketmq's protocol takes %d; offload it to S3", len(m.Payload), maxPayload)
 	}
 	if len(m.Payload) == 0 && item.Delay(s.cfg.Delay) > 0 {
-		return errors.New("rocketmq cannot delay a message that has no payload; retry it once its delay has passed")
+		return egress.Refusef("rocketmq cannot delay a message that has no payload; retry it once its delay has passed")
 	}
 	size := len(item.Key) + len(m.Client) + len(m.Topic) + len(m.Site) + 16*len(m.Via)
 	for name, value := range m.AllHeaders() {
@@ -66,7 +65,7 @@ func (s *session) Prepare(item *egress.Item) error {
 	// No spelling, and no repetition of the key, makes them eight times as long.
 	if size > maxProperties/8 {
 		if size = len(s.appendProperties(nil, item)); size > maxProperties {
-			return fmt.Errorf("the message's headers are too large: they have %d bytes, and rocketmq takes %d", size, maxProperties)
+			return egress.Refusef("the message's headers are too large: they have %d bytes, and rocketmq takes %d", size, maxProperties)
 		}
 	}
 	return nil
@@ -117,11 +116,11 @@ func (s *session) Send(_ context.Context, batch *egress.Batch) (func(context.Con
 }
 
 // publish sends to all queues at once, and to each one request after another.
-func (s *session) publish(ctx context.Context, parcels []egress.Parcel) error {
+func (s *session) publish(ctx context.Context, items []egress.Outgoing) error {
 	s.refresh()
-	shares := map[*queue][]*egress.Parcel{}
-	for i := range parcels {
-		p := &parcels[i]
+	shares := map[*queue][]*egress.Outgoing{}
+	for i := range items {
+		p := &items[i]
 		queues, err := s.queues(ctx, p.Topic)
 		if err != nil {
 			return err
@@ -149,12 +148,12 @@ func (s *session) publish(ctx context.Context, parcels []egress.Parcel) error {
 	return <-failures
 }
 
-func (s *session) fill(ctx context.Context, q queue, parcels []*egress.Parcel) error {
+func (s *session) fill(ctx context.Context, q queue, items []*egress.Outgoing) error {
 	if q.addr == "" {
 		return fmt.Errorf("rocketmq broker %s has no master", q.broker)
 	}
-	for len(parcels) > 0 {
-		request, n := s.request(q, parcels)
+	for len(items) > 0 {
+		request, n := s.request(q, items)
 		switch _, err := s.call(ctx, q.addr, request); {
 		case n > 1 && tooMany(err): // none of them was stored
 			s.room.Store(int64(len(request.Body) / 2))
@@ -162,36 +161,36 @@ func (s *session) fill(ctx context.Context, q queue, parcels []*egress.Parcel) e
 		case refusedWith(err, wire.MessageIllegal):
 			return &egress.Refusal{Reason: fmt.Errorf("the message is too large, or its delay too long: %w", err)}
 		case refusedWith(err, wire.TopicNotExist):
-			for _, p := range parcels {
+			for _, p := range items {
 				p.Missing = missing(q.topic, errNoTopic)
 			}
 			return nil
 		case err != nil:
 			return err
 		}
-		for _, p := range parcels[:n] {
+		for _, p := range items[:n] {
 			p.Taken = true
 		}
-		parcels = parcels[n:]
+		items = items[n:]
 	}
 	return nil
 }
 
-// request makes a batch of the first n parcels, or else sends the first by itself: a batch
+// request makes a batch of the first n items, or else sends the first by itself: a batch
 // cannot have a delay, and its refusal blames no message. An empty one can only be in a batch.
-func (s *session) request(q queue, parcels []*egress.Parcel) (request wire.Command, n int) {
+func (s *session) request(q queue, items []*egress.Outgoing) (request wire.Command, n int) {
 	request = wire.Command{Code: wire.SendMessage, Fields: map[string]string{
 		"producerGroup": "sluice", "topic": q.topic, "bname": q.broker, "queueId": strconv.Itoa(q.id),
 		"defaultTopic": patternTopic, "defaultTopicQueueNums": strconv.Itoa(createdQueues),
 		"sysFlag": "0", "flag": "0", "bornTimestamp": strconv.FormatInt(time.Now().UnixMilli(), 10),
 	}}
 	room, guess := int(s.room.Load()), 0
-	for i := 0; i < len(parcels) && guess < room; i++ {
-		guess += len(parcels[i].Message.Payload) + usualProperties
+	for i := 0; i < len(items) && guess < room; i++ {
+		guess += len(items[i].Message.Payload) + usualProperties
 	}
 	request.Body = make([]byte, 0, min(guess, room))
 	var properties []byte
-	for _, p := range parcels {
+	for _, p := range items {
 		properties = s.appendProperties(properties[:0], p.Item)
 		if len(p.Message.Payload) > 0 && p.Delay(s.cfg.Delay) > 0 ||
 			n+len(p.Message.Payload) > 0 && len(request.Body)+wire.BatchedSize(p.Message.Payload, properties) > room {
@@ -199,7 +198,7 @@ func (s *session) request(q queue, parcels []*egress.Parcel) (request wire.Comma
 		}
 		request.Body, n = wire.AppendBatched(request.Body, p.Message.Payload, properties), n+1
 	}
-	first := parcels[0]
+	first := items[0]
 	if n > 1 || len(first.Message.Payload) == 0 {
 		request.Fields["batch"], request.Fields["properties"] = "true", string(wire.AppendProperty(nil, "WAIT", "true"))
 		return request, n

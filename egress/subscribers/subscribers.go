@@ -4,7 +4,6 @@ package subscribers
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 
@@ -54,7 +53,7 @@ type session struct {
 	held message.Cursor
 }
 
-func (s *session) Terms() egress.Terms { return egress.Terms{Held: s.held, Messages: 1024} }
+func (s *session) Terms() egress.Terms { return egress.Terms{Cursor: s.held, Messages: 1024} }
 
 func (s *session) Send(ctx context.Context, batch *egress.Batch) (func(context.Context) error, error) {
 	var staged buffer.Batch
@@ -77,9 +76,9 @@ func (s *session) Send(ctx context.Context, batch *egress.Batch) (func(context.C
 	return receipt.Wait, err
 }
 
-func (s *session) Prepare(item *egress.Item) error {
+func (s *session) Prepare(_ context.Context, item *egress.Item) error {
 	if strings.HasPrefix(item.Topic, "$SYS/") {
-		return errors.New("only Sluice publishes under $SYS/; change the route's topic")
+		return egress.Refusef("only Sluice publishes under $SYS/; change the route's topic")
 	}
 	return nil
 }

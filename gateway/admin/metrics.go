@@ -204,7 +204,7 @@ func (m series) ofEgress(e Egress) {
 	m.gauge("egress_dead_letters", float64(e.Dead), "Messages that the destination will never take.")
 	m.counter("egress_delivered_messages", e.Delivered, "Messages that the destination has confirmed.")
 	m.counter("egress_expired_messages", e.Expired, "Messages that expired while they waited.")
-	m.counter("egress_dead_messages", e.Buried, "Messages made dead letters.")
+	m.counter("egress_dead_messages", e.DeadLettered, "Messages made dead letters.")
 	m.counter("egress_released_messages", e.Released, "Messages passed over because their route was released.")
 	m.counter("egress_failures", e.Failures, "Connections that failed, or could not be made.")
 }

@@ -192,7 +192,7 @@ type session struct {
 }
 
 func (s *session) Terms() egress.Terms {
-	return egress.Terms{Held: s.conn.Held(s.lane), Messages: link.MaxMessages, Bytes: 256 << 10, InFlight: 32}
+	return egress.Terms{Cursor: s.conn.Held(s.lane), Messages: link.MaxMessages, Bytes: 256 << 10, InFlight: 32}
 }
 
 func (s *session) Send(ctx context.Context, batch *egress.Batch) (func(context.Context) error, error) {

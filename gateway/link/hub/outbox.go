@@ -162,7 +162,7 @@ func (o *Outbox) sweep(ctx context.Context) {
 
 // Open returns the session that fills one lane's queues.
 func (o *Outbox) Open(ctx context.Context, lane message.Lane) (egress.Session, error) {
-	s := &filling{Outbox: o, lane: lane, key: o.prefix + "queued/" + lane.String(), booked: map[string]room{}}
+	s := &filling{Outbox: o, lane: lane, key: o.prefix + "queued/" + lane.String()}
 	if err := o.buffer.Latest().Wait(ctx); err != nil { // the last session's last batch
 		return nil, err
 	}
@@ -180,21 +180,9 @@ type filling struct {
 	key     string
 	held    message.Cursor
 	scratch []byte
-
-	// The buffer counts only what is synced, so room is booked for the rest.
-	bookings []booking // in order
-	booked   map[string]room
 }
 
-type room struct{ items, bytes int64 }
-
-type booking struct {
-	mark  message.Mark
-	site  string
-	bytes int64
-}
-
-func (s *filling) Terms() egress.Terms { return egress.Terms{Held: s.held} }
+func (s *filling) Terms() egress.Terms { return egress.Terms{Cursor: s.held} }
 
 func (s *filling) encode(it *egress.Item) []byte {
 	m := shared.Addressed(it)
@@ -203,58 +191,62 @@ func (s *filling) encode(it *egress.Item) []byte {
 	return s.scratch
 }
 
-// Prepare makes a dead letter of a command that its site's queue cannot hold.
-func (s *filling) Prepare(it *egress.Item) error {
+// Prepare refuses a command that no site could ever be sent.
+func (s *filling) Prepare(_ context.Context, it *egress.Item) error {
 	if it.Site == "" {
-		return errors.New("its route names no site; add one, such as site: \"{target}\"")
+		return egress.Refusef("its route names no site; add one, such as site: \"{target}\"")
 	}
 	if err := link.CheckSite(it.Site); err != nil {
-		return err
+		return &egress.Refusal{Reason: err}
 	}
-	size := int64(len(s.encode(it)))
-	if size > link.MaxBytes-2*readBytes {
-		return link.ErrTooLarge
+	if len(s.encode(it)) > link.MaxBytes-2*readBytes {
+		return &egress.Refusal{Reason: link.ErrTooLarge}
 	}
-	items, bytes := s.buffer.QueueSize(s.queue(it.Site, s.lane))
-	booked := s.booked[it.Site]
-	// Offline sites may have filled the store. One that keeps up only borrows from the reserve.
-	if keepsUp := bytes+booked.bytes < readBytes; !s.buffer.Room() && (!keepsUp || s.absent(it.Site) || !s.buffer.ReserveRoom()) {
-		return errors.New("the buffer has no room for more queued commands; raise buffer.max_size, and retry this one")
-	}
-	if items += int(booked.items); items >= s.cfg.MaxMessages || bytes+booked.bytes+size > int64(s.cfg.MaxSize) {
-		return fmt.Errorf("the queue for site %q is full, with %d commands in %v; retry this one once the site is back, or raise queue.max_messages or queue.max_size",
-			it.Site, items, config.Size(bytes+booked.bytes))
-	}
-	site := strings.Clone(it.Site)
-	s.bookings, s.booked[site] = append(s.bookings, booking{it.Mark, site, size}), room{booked.items + 1, booked.bytes + size}
 	return nil
 }
 
-// settle releases the bookings up to a mark.
-func (s *filling) settle(mark message.Mark) {
-	n := 1 + slices.IndexFunc(s.bookings, func(b booking) bool { return b.mark == mark })
-	for _, b := range s.bookings[:n] {
-		if booked := s.booked[b.site]; booked.items > 1 {
-			s.booked[b.site] = room{booked.items - 1, booked.bytes - b.bytes}
-		} else {
-			delete(s.booked, b.site)
-		}
-	}
-	s.bookings = slices.Delete(s.bookings, 0, n)
+// A queueSize is what a site's queue holds.
+type queueSize struct {
+	items int
+	bytes int64
 }
 
+// admit says why a site's queue cannot take a command of so many bytes.
+func (s *filling) admit(site string, queued queueSize, bytes int64) error {
+	// Offline sites may have filled the store. One that keeps up only borrows from the reserve.
+	if keepsUp := queued.bytes < readBytes; !s.buffer.Room() && (!keepsUp || s.absent(site) || !s.buffer.ReserveRoom()) {
+		return errors.New("the buffer has no room for more queued commands; raise buffer.max_size, and retry this one")
+	}
+	if queued.items >= s.cfg.MaxMessages || queued.bytes+bytes > int64(s.cfg.MaxSize) {
+		return fmt.Errorf("the queue for site %q is full, with %d commands in %v; retry this one once the site is back, or raise queue.max_messages or queue.max_size",
+			site, queued.items, config.Size(queued.bytes))
+	}
+	return nil
+}
+
+// Send returns only when the batch is synced, so the queues' sizes count every earlier one.
 func (s *filling) Send(ctx context.Context, batch *egress.Batch) (func(context.Context) error, error) {
 	var writes buffer.Batch
+	sizes, refusal := map[string]queueSize{}, egress.Refusal{Rejected: map[message.Mark]error{}}
 	for i := range batch.Items {
-		writes.Push(s.encode(&batch.Items[i]), s.queue(batch.Items[i].Site, s.lane))
+		it := &batch.Items[i]
+		queue, data := s.queue(it.Site, s.lane), s.encode(it)
+		size, known := sizes[queue]
+		if !known {
+			size.items, size.bytes = s.buffer.QueueSize(queue)
+		}
+		if err := s.admit(it.Site, size, int64(len(data))); err != nil {
+			refusal.Reason, refusal.Rejected[it.Mark] = err, err
+			continue
+		}
+		sizes[queue] = queueSize{size.items + 1, size.bytes + int64(len(data))}
+		writes.Push(data, queue)
+	}
+	if refusal.Reason != nil {
+		return nil, &refusal
 	}
 	writes.Put(s.key, batch.Cursor.Append(nil))
-	// It waits here, so that no Prepare counts an item as both booked and queued.
-	if err := s.buffer.Write(ctx, &writes); err != nil {
-		return nil, err
-	}
-	s.settle(batch.Items[len(batch.Items)-1].Mark)
-	return func(context.Context) error { return nil }, nil
+	return func(context.Context) error { return nil }, s.buffer.Write(ctx, &writes)
 }
 
 func (s *filling) Alive(context.Context) error { return nil }

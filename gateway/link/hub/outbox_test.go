@@ -27,7 +27,7 @@ func TestOfflineSitesLeaveRoomForOneThatIsConnected(t *testing.T) {
 	send := func(site string) (err error) {
 		place++
 		item := egress.Item{Message: &message.Message{Payload: make([]byte, 10_000)}, Topic: "cmd", Site: site, Mark: message.Mark{Run: 1, Place: place}}
-		if err = session.(egress.Preparer).Prepare(&item); err == nil {
+		if err = session.(egress.Preparer).Prepare(t.Context(), &item); err == nil {
 			_, err = session.Send(t.Context(), &egress.Batch{Items: []egress.Item{item}})
 		}
 		return err

@@ -8,9 +8,9 @@ import (
 	"sluice/routing"
 )
 
-// A shift is a stretch of a loop's work. A pause, a resumption or a change to the
+// An epoch is a stretch of a loop's work. A pause, a resumption or a change to the
 // egress's routes ends it, and the next reads on from the cursors.
-type shift struct {
+type epoch struct {
 	end   context.CancelFunc
 	ended chan struct{} // closed once nothing of it is in flight
 }
@@ -29,7 +29,7 @@ func (l *Loop) work(ctx context.Context) {
 	ended := make(chan struct{})
 	defer close(ended)
 	l.mu.Lock()
-	l.shift = shift{end, ended}
+	l.epoch = epoch{end, ended}
 	paused := l.paused
 	if paused {
 		l.logged = time.Time{}
@@ -56,17 +56,18 @@ func (l *Loop) Reroute(routes *routing.Table, afresh bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if afresh {
-		l.shift.end() // first, so that a session which sees the table sees this too
+		l.epoch.end() // first, so that a session which sees the table sees this too
 	}
 	l.routes.Store(routes)
 }
 
-// followRoutes takes up a new table, unless that came with the end of the shift.
-func (d *delivery) followRoutes() (err error) {
-	if routes := d.routes.Load(); routes != d.table {
-		if err = d.stopped(); err == nil {
-			d.table = routes
+// followRoutes takes up a new table, unless that came with the end of the epoch.
+func (d *delivery) followRoutes(stop context.Context) error {
+	if routes := d.loop.routes.Load(); routes != d.table {
+		if err := stop.Err(); err != nil {
+			return err
 		}
+		d.table = routes
 	}
-	return err
+	return nil
 }
