@@ -34,6 +34,11 @@ type Batch struct {
 	// and cannot free until they are written. Only a full disk makes it wait: see Pace.
 	Derived bool
 
+	// Grows says that the batch brings new state for a publisher, so it waits while
+	// there is no Room, as it does for a full lane. A batch that frees room must not
+	// set it, or it would wait for itself.
+	Grows bool
+
 	// Void, if set, is read under the buffer's lock, and true refuses the batch with ErrVoid.
 	// So whoever sets it and then calls Latest has a receipt for every batch that it let in.
 	Void *atomic.Bool
@@ -106,6 +111,9 @@ func (b *Batch) Put(key string, value []byte) { b.add(op{kind: opPut, name: key,
 
 // Delete removes a state key, if it is there.
 func (b *Batch) Delete(key string) { b.add(op{kind: opDelete, name: key}) }
+
+// DeletePrefix removes every state key that has the prefix, at the cost of one.
+func (b *Batch) DeletePrefix(prefix string) { b.add(op{kind: opDeletePrefix, name: prefix}) }
 
 // Push adds an item to the end of each queue, and stores its data once.
 func (b *Batch) Push(data []byte, queues ...string) {

@@ -37,6 +37,9 @@ import (
 var (
 	ErrFull   = errors.New("the buffer is full")
 	ErrClosed = errors.New("the buffer is closed")
+
+	// ErrStateFull is the ErrFull of a batch that Grows.
+	ErrStateFull = fmt.Errorf("%w: it has no room for more sessions, queues and other state", ErrFull)
 )
 
 // Options say where a buffer lives and how it behaves.
@@ -73,6 +76,7 @@ type Buffer struct {
 	hurried chan struct{} // closed by Hurry
 	quit    chan struct{} // closed by Close
 	stopped chan struct{} // closed when the committer has ended
+	failed  chan struct{} // closed when failure is set
 	hurry   sync.Once
 
 	mu            sync.Mutex
@@ -87,6 +91,9 @@ type Buffer struct {
 	failure       error
 	syncs         SyncTimes
 	room          signal // there may be room for a batch that waits
+	stateFull     bool   // someone has been pushed back for want of Room, which has not returned since
+	roomWanted    signal // stateFull has become true
+	roomFreed     signal // stateFull has become false, or the buffer has stopped
 	advanced      signal // a cursor has moved
 	addresses     []*Address
 	shares        []*Share
@@ -111,7 +118,8 @@ func Open(opts Options) (*Buffer, error) {
 	b := &Buffer{
 		opts: opts, folder: folder, run: rand.Uint64() | 1<<63,
 		kick: make(chan struct{}, 1), hurried: make(chan struct{}), quit: make(chan struct{}), stopped: make(chan struct{}),
-		open: newCommit(), cursors: map[string]*[message.Lanes]Cursor{}, addressByName: map[[2]string]*Address{},
+		failed: make(chan struct{}),
+		open:   newCommit(), cursors: map[string]*[message.Lanes]Cursor{}, addressByName: map[[2]string]*Address{},
 	}
 	b.damage = &damageLog{folder: b.folder, log: opts.Log}
 	b.store = newStore(b.damage)
@@ -165,6 +173,7 @@ func (b *Buffer) Close() error {
 		close(b.quit)
 	}
 	b.room.fire()
+	b.roomFreed.fire()
 	b.advanced.fire()
 	b.mu.Unlock()
 	b.Hurry()
@@ -186,6 +195,11 @@ func (b *Buffer) closeFiles() {
 	}
 	_ = b.lock.Close()
 }
+
+// Failed returns a channel that is closed when a write or a sync has failed for good.
+// What was submitted and not yet synced is then lost, so the owner must discard all
+// that it derived from that, Close the buffer, and Open it again.
+func (b *Buffer) Failed() <-chan struct{} { return b.failed }
 
 // ID names this buffer. It is drawn when the folder is first used, and kept.
 func (b *Buffer) ID() string { return b.id }

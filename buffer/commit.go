@@ -96,6 +96,7 @@ func (c *committer) keepHouse() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.reopenShares()
+	c.offerRoom()
 	if c.cursorsMoved() || c.sharesTaken() || c.clock.read().worthSaving(c.lastSave) {
 		c.saveDue = true
 		c.wake(now)
@@ -261,6 +262,7 @@ func (c *committer) publish(this *commit, frames [logCount][]byte, next [logCoun
 		m.cursor.saved = m.to
 	}
 	c.writing = 0
+	c.offerRoom()
 	c.syncs.add(took)
 	c.mu.Unlock()
 
@@ -279,6 +281,8 @@ func (c *committer) fail(this *commit, cause error) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.failure = err
+	close(c.failed)
+	c.roomFreed.fire()
 	for _, lost := range []*commit{this, c.open} {
 		if lost != nil {
 			lost.settle(err)

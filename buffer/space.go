@@ -79,9 +79,44 @@ func (b *Buffer) outpaced(lane message.Lane) bool {
 	})
 }
 
-// Room reports whether the store can take more. Whoever pushes to a queue, or puts
-// a value whose size others choose, asks first, and decides what to do without it.
+// Room reports whether the store can take more. A batch that Grows waits until it can.
 func (b *Buffer) Room() bool { return b.storeBelow(b.budget.queues, queueIndexBytes) }
+
+// RoomFreed returns a channel that is closed once there is Room, or the buffer has
+// stopped. Until then its caller counts as pushed back.
+func (b *Buffer) RoomFreed() <-chan struct{} {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.Room() || b.refusal() != nil {
+		return alwaysDone
+	}
+	return b.wantRoom()
+}
+
+// RoomWanted returns a channel that is closed once someone is pushed back for want of
+// Room. It returns a closed one from then until there is Room again.
+func (b *Buffer) RoomWanted() <-chan struct{} {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.stateFull {
+		return alwaysDone
+	}
+	return b.roomWanted.wait()
+}
+
+func (b *Buffer) wantRoom() (freed <-chan struct{}) {
+	b.stateFull = true
+	b.roomWanted.fire()
+	return b.roomFreed.wait()
+}
+
+// offerRoom wakes those who wait for Room, if there is some. The caller holds mu.
+func (b *Buffer) offerRoom() {
+	if b.stateFull && b.Room() {
+		b.stateFull = false
+		b.roomFreed.fire()
+	}
+}
 
 // ReserveRoom is Room for what must be written even when queues have filled the
 // store, because a lane waits behind it.

@@ -14,6 +14,7 @@ type Stats struct {
 	Bytes      int64 // in all four logs
 	StoreBytes int64 // of live state and queues
 	StoreLimit int64 // what Room allows
+	StoreFull  bool  // someone is pushed back for want of Room
 	Lanes      [message.Lanes]LaneStats
 	Commits    uint64
 	Syncs      SyncTimes
@@ -39,7 +40,7 @@ func (b *Buffer) Stats() Stats {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	s.Commits, s.DiskFull, s.Failure, s.Bytes = b.open.ordinal, b.diskFull.Load(), b.failure, b.bytesOnDisk()
-	s.Syncs = b.syncs
+	s.Syncs, s.StoreFull = b.syncs, b.stateFull
 	for lane := range message.Lanes {
 		l := b.logs[lane]
 		s.Lanes[lane] = LaneStats{

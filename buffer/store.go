@@ -37,6 +37,7 @@ const (
 	opPush
 	opRemove
 	opDrop
+	opDeletePrefix
 )
 
 func (o op) append(frames []byte) []byte {
@@ -139,6 +140,20 @@ func (s *store) apply(seg *segment, run, seq uint64, end int64, body []byte) (ok
 	case opDelete:
 		if key := f.Text(); !f.Short {
 			s.deleteKey(key)
+		}
+	case opDeletePrefix:
+		prefix := f.Text()
+		var keys []string
+		s.keys.Ascend(prefix, func(key string, _ *blob) bool {
+			if strings.HasPrefix(key, prefix) {
+				keys = append(keys, key)
+			}
+			return !f.Short && strings.HasPrefix(key, prefix)
+		})
+		for _, key := range keys {
+			if !f.Short {
+				s.deleteKey(key)
+			}
 		}
 	case opPush:
 		copied := false
@@ -244,35 +259,6 @@ func (s *store) read(b *blob) (data []byte, sound bool, err error) {
 		return nil, false, nil
 	}
 	return data, true, nil
-}
-
-// Get reads a state key from disk.
-func (b *Buffer) Get(key string) (value []byte, found bool, err error) {
-	s := b.store
-	s.files.RLock()
-	defer s.files.RUnlock()
-	s.mu.RLock()
-	at, found := s.keys.Get(key)
-	s.mu.RUnlock()
-	if !found {
-		return nil, false, nil
-	}
-	return s.read(at)
-}
-
-// Scan calls visit for each state key that has the prefix, in order, until it
-// returns an error. visit may keep what it is given, and may use the buffer.
-func (b *Buffer) Scan(prefix string, visit func(key string, value []byte) error) error {
-	for _, key := range withPrefix(b.store, &b.store.keys, prefix) {
-		value, found, err := b.Get(key)
-		if found {
-			err = visit(key, value)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 func withPrefix[V any](s *store, m *btree.Map[string, V], prefix string) (names []string) {

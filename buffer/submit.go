@@ -7,13 +7,13 @@ import (
 )
 
 // Submit adds the batch to the next commit, behind all submitted before it, and
-// resets it. It waits while a lane that the batch appends to is full. Writes to
-// the store never wait for room: see Room. On an error the batch is left as it is.
+// resets it. It waits while a lane that the batch appends to is full, or the
+// batch Grows and there is no Room. On an error the batch is left as it is.
 func (b *Buffer) Submit(ctx context.Context, batch *Batch) (Receipt, error) {
 	return b.submit(ctx, batch, true)
 }
 
-// TrySubmit is Submit, but gives ErrFull rather than wait for a full lane.
+// TrySubmit is Submit, but gives ErrFull rather than wait for room.
 func (b *Buffer) TrySubmit(ctx context.Context, batch *Batch) (Receipt, error) {
 	return b.submit(ctx, batch, false)
 }
@@ -82,6 +82,13 @@ func (b *Buffer) join(batch *Batch, patient bool) (r Receipt, retry <-chan struc
 		}
 		share.waited = true
 		return r, share.freed.wait(), nil
+	}
+	if batch.Grows && !b.Room() {
+		freed := b.wantRoom()
+		if !patient {
+			return r, nil, ErrStateFull
+		}
+		return r, freed, nil
 	}
 	if !batch.Prompt && b.pendingBytes(logCount) >= b.budget.commit {
 		b.wake(now)
