@@ -54,6 +54,7 @@ type staged struct {
 	frames [logCount][]byte
 	moves  []move
 	then   []func(Receipt)
+	when   []func() bool
 }
 
 type move struct {
@@ -140,6 +141,25 @@ func (b *Batch) Advance(c *Cursor, to Position) {
 // buffer's lock: f must be quick, and must not call the buffer.
 func (b *Batch) Then(f func(Receipt)) { b.stage().then = append(b.stage().then, f) }
 
+// When makes the batch wait, as one that Grows does, until hasRoom is true. It is for a
+// caller that divides the Room further. hasRoom is asked under the buffer's lock, again
+// after each commit and each second: it may call Room and Fill, and nothing else here.
+func (b *Batch) When(hasRoom func() bool) { b.stage().when = append(b.stage().when, hasRoom) }
+
+// DropAppends takes the lanes' messages out of the batch, and returns how many there were.
+func (b *Batch) DropAppends() (n int) {
+	if b.staged == nil {
+		return 0
+	}
+	for lane := range message.Lanes {
+		for frames := b.frames[lane]; len(frames) > 0; n++ {
+			_, frames = cutFrame(frames)
+		}
+		b.frames[lane] = b.frames[lane][:0]
+	}
+	return n
+}
+
 // Size is how many bytes the batch will write.
 func (b *Batch) Size() (n int) {
 	if b.staged != nil {
@@ -158,7 +178,8 @@ func (b *Batch) Reset() {
 		}
 		clear(s.then)
 		clear(s.moves)
-		s.then, s.moves = s.then[:0], s.moves[:0]
+		clear(s.when)
+		s.then, s.moves, s.when = s.then[:0], s.moves[:0], s.when[:0]
 		stagedPool.Put(s)
 	}
 	*b = Batch{}

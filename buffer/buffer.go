@@ -90,11 +90,13 @@ type Buffer struct {
 	tooTight      [message.Lanes]bool // a batch has not fitted since space was last freed
 	failure       error
 	syncs         SyncTimes
-	room          signal // there may be room for a batch that waits
-	stateFull     bool   // someone has been pushed back for want of Room, which has not returned since
-	roomWanted    signal // stateFull has become true
-	roomFreed     signal // stateFull has become false, or the buffer has stopped
-	advanced      signal // a cursor has moved
+	room          signal    // there may be room for a batch that waits
+	stateFull     bool      // someone has been pushed back for want of Room, which has not returned since
+	roomWanted    signal    // stateFull has become true
+	roomFreed     signal    // stateFull has become false, or the buffer has stopped
+	unmetAt       time.Time // when a batch's When was last false
+	reconsider    signal    // it is time to ask each When again
+	advanced      signal    // a cursor has moved
 	addresses     []*Address
 	shares        []*Share
 	addressByName map[[2]string]*Address
@@ -174,6 +176,7 @@ func (b *Buffer) Close() error {
 	}
 	b.room.fire()
 	b.roomFreed.fire()
+	b.reconsider.fire()
 	b.advanced.fire()
 	b.mu.Unlock()
 	b.Hurry()

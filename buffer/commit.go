@@ -283,6 +283,7 @@ func (c *committer) fail(this *commit, cause error) error {
 	c.failure = err
 	close(c.failed)
 	c.roomFreed.fire()
+	c.reconsider.fire()
 	for _, lost := range []*commit{this, c.open} {
 		if lost != nil {
 			lost.settle(err)

@@ -2,6 +2,7 @@ package buffer
 
 import (
 	"slices"
+	"time"
 
 	"sluice/internal/message"
 )
@@ -98,11 +99,15 @@ func (b *Buffer) RoomFreed() <-chan struct{} {
 func (b *Buffer) RoomWanted() <-chan struct{} {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.stateFull {
+	if b.pushesStateBack() {
 		return alwaysDone
 	}
 	return b.roomWanted.wait()
 }
+
+// A batch that waits for its When asks again at each housekeeping, so one that has not
+// asked for two of them has gone.
+func (b *Buffer) pushesStateBack() bool { return b.stateFull || time.Since(b.unmetAt) < 2*housekeeping }
 
 func (b *Buffer) wantRoom() (freed <-chan struct{}) {
 	b.stateFull = true
@@ -112,6 +117,7 @@ func (b *Buffer) wantRoom() (freed <-chan struct{}) {
 
 // offerRoom wakes those who wait for Room, if there is some. The caller holds mu.
 func (b *Buffer) offerRoom() {
+	b.reconsider.fire()
 	if b.stateFull && b.Room() {
 		b.stateFull = false
 		b.roomFreed.fire()
@@ -124,6 +130,9 @@ func (b *Buffer) ReserveRoom() bool { return b.storeBelow(b.budget.store, maxInd
 
 // Fill is how much of Room is in use. It is 1 or more when there is none left.
 func (b *Buffer) Fill() float64 { return b.fill(b.store.liveBytes.Load(), b.store.indexBytes.Load()) }
+
+// QueueSpace is the number of bytes that Fill is a part of. It shrinks as the lanes fill.
+func (b *Buffer) QueueSpace() int64 { return b.budget.queues }
 
 // QueueFill is about what a queue would add to Fill if it shared no item with another.
 func (b *Buffer) QueueFill(queue string) float64 {

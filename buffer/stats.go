@@ -40,7 +40,7 @@ func (b *Buffer) Stats() Stats {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	s.Commits, s.DiskFull, s.Failure, s.Bytes = b.open.ordinal, b.diskFull.Load(), b.failure, b.bytesOnDisk()
-	s.Syncs, s.StoreFull = b.syncs, b.stateFull
+	s.Syncs, s.StoreFull = b.syncs, b.pushesStateBack()
 	for lane := range message.Lanes {
 		l := b.logs[lane]
 		s.Lanes[lane] = LaneStats{

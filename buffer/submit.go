@@ -2,6 +2,8 @@ package buffer
 
 import (
 	"context"
+	"slices"
+	"time"
 
 	"sluice/internal/message"
 )
@@ -89,6 +91,14 @@ func (b *Buffer) join(batch *Batch, patient bool) (r Receipt, retry <-chan struc
 			return r, nil, ErrStateFull
 		}
 		return r, freed, nil
+	}
+	if slices.ContainsFunc(batch.when, func(hasRoom func() bool) bool { return !hasRoom() }) {
+		b.unmetAt = time.Now()
+		b.roomWanted.fire()
+		if !patient {
+			return r, nil, ErrStateFull
+		}
+		return r, b.reconsider.wait(), nil
 	}
 	if !batch.Prompt && b.pendingBytes(logCount) >= b.budget.commit {
 		b.wake(now)
