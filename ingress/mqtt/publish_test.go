@@ -177,6 +177,7 @@ func TestAnOpenPacketIDSwallowsOnlyItsOwnMessage(t *testing.T) {
 		want(t, "stored", s.DrainPayloads(), []string{"first", "second"})
 
 		keys := func() (n int) {
+			synctest.Wait() // an ended session's keys are deleted behind the commit that ends it
 			must(t, s.Input.Latest().Wait(t.Context()))
 			must(t, s.Input.Scan("", func(key string, _ []byte) error {
 				if strings.Contains(key, "qos2/") {
