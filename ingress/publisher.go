@@ -124,7 +124,9 @@ func (p *Publisher) stage(m *message.Message, lane message.Lane) (err error) {
 		m.Headers = slices.DeleteFunc(slices.Clone(m.Headers), reserved) // other messages may share them
 	}
 	taken := false
+	m.Offer = message.NotOffered
 	if d.subscribers != nil {
+		m.Offer = message.Offered
 		if taken, err = d.subscribers.Offer(&p.batch, m); err != nil {
 			return err
 		}

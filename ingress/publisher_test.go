@@ -94,6 +94,7 @@ func TestARelayedMessageKeepsItsHistoryAndRevisitsNoSite(t *testing.T) {
 	submit(t, p, p.Relay(sent.Clone(), message.Normal))
 	got := take(t, b, message.Normal)
 	sent.Via, sent.Ingress, sent.Received, sent.Payload = []string{"region", "here"}, "devices", got[0].Received, []byte{}
+	sent.Offer = message.NotOffered
 	if len(got) != 1 || !reflect.DeepEqual(got[0], sent) || input.Stats().Looped != 2 {
 		t.Errorf("stored %+v; stats %+v", got, input.Stats())
 	}

@@ -23,9 +23,9 @@ type Destination struct {
 	direct func(ingress string) bool
 }
 
-// New returns the destination. direct reports whether an ingress offers its
-// messages to subscribers as they come in: such a message is not handed over
-// again under the same topic.
+// New returns the destination. A message that subscribers were offered as it came in
+// is not handed over again under the same topic. Format 1 did not record that, so for
+// its messages direct says whether an ingress is one for devices.
 func New(buf *buffer.Buffer, b *broker.Broker, direct func(ingress string) bool) *Destination {
 	return &Destination{buf, b, direct}
 }
@@ -61,7 +61,7 @@ func (s *session) Send(ctx context.Context, batch *egress.Batch) (func(context.C
 	now := s.buffer.Now()
 	for i := range batch.Items {
 		item := &batch.Items[i]
-		if item.Topic == item.Message.Topic && s.direct(item.Message.Ingress) {
+		if item.Topic == item.Message.Topic && s.offered(item.Message) {
 			continue
 		}
 		m := *item.Message
@@ -74,6 +74,10 @@ func (s *session) Send(ctx context.Context, batch *egress.Batch) (func(context.C
 	staged.Put(s.key, batch.Cursor.Append(nil))
 	receipt, err := s.buffer.Submit(ctx, &staged)
 	return receipt.Wait, err
+}
+
+func (s *session) offered(m *message.Message) bool {
+	return m.Offer == message.Offered || m.Offer == message.OfferUnknown && s.direct(m.Ingress)
 }
 
 func (s *session) Prepare(_ context.Context, item *egress.Item) error {

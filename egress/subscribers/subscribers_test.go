@@ -28,7 +28,7 @@ func must[T any](v T, err error) T {
 }
 
 // Each run admits a command and a device's message, and loses power at some write
-// while the loop hands them over.
+// while the loop hands them over. By then the two ingresses have swapped names.
 func TestEachMessageReachesAnAbsentDeviceOnceThroughPowerCuts(t *testing.T) {
 	routes := routing.Compile([]routing.Config{{Name: "all", Match: "#", To: []routing.Destination{{Egress: subscribers.Name}}}},
 		[]string{"core", "devices"}, []string{subscribers.Name}, config.NewFaults())
@@ -62,7 +62,7 @@ func TestEachMessageReachesAnAbsentDeviceOnceThroughPowerCuts(t *testing.T) {
 					stopped := make(chan struct{})
 					go func() {
 						defer close(stopped)
-						to := subscribers.New(buf, b, func(name string) bool { return name == "devices" })
+						to := subscribers.New(buf, b, func(name string) bool { return name == "core" })
 						egress.New(egress.Options{Name: subscribers.Name, Destination: to, Buffer: buf, Routes: routes}).Run(ctx)
 					}()
 					synctest.Wait()

@@ -34,7 +34,7 @@ func TestAcceptedMeansOnDiskWithAllThatWasSent(t *testing.T) {
 		s.cutPower()
 		got := s.Drain()[0]
 		want := &message.Message{
-			ID: got.ID, Time: got.Time, Received: got.Received, Site: "here", Ingress: "devices", Client: "pump", QoS: 1,
+			ID: got.ID, Time: got.Time, Received: got.Received, Site: "here", Ingress: "devices", Client: "pump", QoS: 1, Offer: message.Offered,
 			Topic: "up//a b/..", Key: []byte("k"), TTL: time.Minute, Retain: true, Payload: []byte("\x00\xff"),
 			ContentType: "image/png", ReplyTo: "back/1", Correlation: "\x00\xff",
 			Headers: []message.Header{{Name: "unit", Value: "C"}, {Name: "unit", Value: "F"}, {Name: "traceparent", Value: "00-1"}},

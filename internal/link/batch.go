@@ -120,6 +120,7 @@ func (b *Batch) pack() ([]byte, error) {
 		}
 		payload := m.Payload
 		m.ID.Seq, m.Time, m.Received, m.TTL, m.Ingress, m.Payload = 0, 0, 0, 0, "", nil
+		m.Offer = message.OfferUnknown
 		p.head = m.Append(p.head[:0])
 		if total += len(p.head) + len(payload); total > MaxBytes || i >= MaxMessages {
 			return nil, ErrTooLarge

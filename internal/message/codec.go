@@ -18,19 +18,21 @@ import (
 // A string is a uvarint length and its bytes. A new field takes a new flag, so
 // that what is already stored stays readable.
 const (
-	flagQoS       = 3 // two bits
-	flagRetain    = 1 << 2
-	flagID        = 1 << 3 // run (8 bytes), lane and sequence (uvarints)
-	flagReceived  = 1 << 4 // varint, relative to time
-	flagKey       = 1 << 5
-	flagHeaders   = 1 << 6 // a count, then names and values
-	flagTTL       = 1 << 7 // varint, nanoseconds
-	flagVia       = 1 << 8 // a count, then names
-	flagExchange  = 1 << 9 // content type, reply address, correlation data
-	flagText      = 1 << 10
-	flagTombstone = 1 << 11
-	flagStep      = 1 << 12 // uvarint, then the fault
-	flagsKnown    = 1<<13 - 1
+	flagQoS        = 3 // two bits
+	flagRetain     = 1 << 2
+	flagID         = 1 << 3 // run (8 bytes), lane and sequence (uvarints)
+	flagReceived   = 1 << 4 // varint, relative to time
+	flagKey        = 1 << 5
+	flagHeaders    = 1 << 6 // a count, then names and values
+	flagTTL        = 1 << 7 // varint, nanoseconds
+	flagVia        = 1 << 8 // a count, then names
+	flagExchange   = 1 << 9 // content type, reply address, correlation data
+	flagText       = 1 << 10
+	flagTombstone  = 1 << 11
+	flagStep       = 1 << 12 // uvarint, then the fault
+	flagOffered    = 1 << 13
+	flagNotOffered = 1 << 14
+	flagsKnown     = 1<<15 - 1
 )
 
 var errMalformed = errors.New("malformed stored message")
@@ -46,7 +48,8 @@ func (m *Message) flags() uint64 {
 		when(m.Received != m.Time, flagReceived) | when(m.Key != nil, flagKey) |
 		when(len(m.Headers) > 0, flagHeaders) | when(m.TTL != 0, flagTTL) | when(len(m.Via) > 0, flagVia) |
 		when(m.ContentType != "" || m.ReplyTo != "" || m.Correlation != "", flagExchange) |
-		when(m.Text, flagText) | when(m.Tombstone, flagTombstone) | when(m.Step != 0 || m.Fault != "", flagStep)
+		when(m.Text, flagText) | when(m.Tombstone, flagTombstone) | when(m.Step != 0 || m.Fault != "", flagStep) |
+		when(m.Offer == Offered, flagOffered) | when(m.Offer == NotOffered, flagNotOffered)
 }
 
 // Append appends the message's stored form to b.
@@ -130,6 +133,11 @@ func (m *Message) Decode(data []byte) error {
 	}
 	if flags&flagStep != 0 {
 		m.Step, m.Fault = int(uint16(f.Uvarint())), f.Text()
+	}
+	if flags&flagOffered != 0 {
+		m.Offer = Offered
+	} else if flags&flagNotOffered != 0 {
+		m.Offer = NotOffered
 	}
 	m.Payload = f.Rest
 	if f.Short || flags&^flagsKnown != 0 || m.QoS > 2 {

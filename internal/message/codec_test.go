@@ -1,6 +1,7 @@
 package message
 
 import (
+	"encoding/binary"
 	"encoding/hex"
 	"reflect"
 	"testing"
@@ -30,7 +31,8 @@ func TestTheStoredFormIsFixed(t *testing.T) {
 			t.Errorf("the first %d bytes passed for a message", n)
 		}
 	}
-	stored[1] |= 0x20
+	_, n := binary.Uvarint(stored)
+	stored = append(binary.AppendUvarint(nil, everyField().flags()|(flagsKnown+1)), stored[n:]...)
 	if err := new(Message).Decode(stored); err == nil {
 		t.Error("a field from a later version was ignored")
 	}
@@ -46,6 +48,7 @@ func TestAMessageSurvivesStorage(t *testing.T) {
 			ContentType: text.Draw(t, "type"), ReplyTo: text.Draw(t, "reply"), Correlation: text.Draw(t, "correlation"),
 			QoS: rapid.ByteMax(2).Draw(t, "qos"), Retain: rapid.Bool().Draw(t, "retain"),
 			Text: rapid.Bool().Draw(t, "text"), Tombstone: rapid.Bool().Draw(t, "tombstone"),
+			Offer: Offer(rapid.ByteMax(2).Draw(t, "offer")),
 		}
 		if rapid.Bool().Draw(t, "has id") {
 			m.ID = ids.Draw(t, "id")

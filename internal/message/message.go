@@ -33,6 +33,16 @@ func Reserved(name string) bool {
 	return len(name) >= len(prefix) && strings.EqualFold(name[:len(prefix)], prefix)
 }
 
+// An Offer says whether local subscribers were offered a message as it came in.
+type Offer uint8
+
+// OfferUnknown is for a message that was stored in format 1, or has not come in yet.
+const (
+	OfferUnknown Offer = iota
+	Offered
+	NotOffered
+)
+
 // A Message is what a publisher sent, and where and when it came in.
 type Message struct {
 	// ID is zero until the message is read back from the lane that first took it.
@@ -44,6 +54,7 @@ type Message struct {
 	Ingress string // the listener that took it at this site
 	Client  string // the name its publisher gave itself, if any
 	Origin  uint64 // its publisher's session among the local subscribers, if any; never stored
+	Offer   Offer  // whether this site's subscribers have had it; never sent to another site
 
 	// Received is when this site took it, by the buffer's steady clock, and TTL
 	// is how long after that it expires. A TTL of zero is for ever.
