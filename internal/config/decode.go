@@ -90,6 +90,9 @@ func (d *decoder) decode(n *node, v reflect.Value, path []any) {
 		d.decodeSecretFile(n, v, path)
 	case v.Kind() == reflect.Struct && !isText:
 		d.decodeStruct(d.entries(n, path), v, path)
+		if keeper, ok := v.Addr().Interface().(SourceKeeper); ok {
+			keeper.KeepSource(Source{d.dir, n})
+		}
 	case v.Kind() == reflect.Map:
 		d.decodeMap(n, v, path)
 	case v.Kind() == reflect.Slice && !isText:
