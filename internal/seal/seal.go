@@ -82,9 +82,21 @@ func ReadRecipient(path config.Path) (*Recipient, error) {
 	if err != nil {
 		return nil, err
 	}
+	return NewRecipient(public.Bytes())
+}
+
+// NewRecipient is the inverse of Bytes.
+func NewRecipient(raw []byte) (*Recipient, error) {
+	public, err := ecdh.X25519().NewPublicKey(raw)
+	if err != nil {
+		return nil, err
+	}
 	key, err := hpke.NewDHKEMPublicKey(public)
 	return &Recipient{keyID(public), key}, err
 }
+
+// Bytes returns the public key.
+func (r *Recipient) Bytes() []byte { return r.key.Bytes() }
 
 // ID names the key in what it seals. It is empty for a nil Recipient.
 func (r *Recipient) ID() string {
