@@ -8,8 +8,8 @@ import (
 	"slices"
 	"time"
 
-	"sluice/gateway/admin"
 	"sluice/gateway/link/hub"
+	"sluice/gateway/status"
 )
 
 const drainPoll = 100 * time.Millisecond
@@ -19,7 +19,7 @@ func (g *Gateway) Drained() <-chan struct{} { return g.drained }
 
 // Drain pushes every publisher back, and waits until nothing that was acknowledged is
 // left, telling as it goes what is. If ctx ends first, it takes messages again.
-func (g *Gateway) Drain(ctx context.Context, ignoreSubscribers bool, tell func(admin.Drain)) (err error) {
+func (g *Gateway) Drain(ctx context.Context, ignoreSubscribers bool, tell func(status.Drain)) (err error) {
 	if !g.draining.CompareAndSwap(false, true) {
 		return errors.New("the gateway is already being drained; watch it with `sluice status`")
 	}
@@ -41,7 +41,8 @@ func (g *Gateway) Drain(ctx context.Context, ignoreSubscribers bool, tell func(a
 		}
 		left := g.leftToDrain(ignoreSubscribers)
 		left.Done, wasEmpty = left.Left == 0 && wasEmpty, left.Left == 0
-		if tell(left); left.Done {
+		tell(left)
+		if left.Done {
 			g.log.Info("drained")
 			close(g.drained)
 			return nil
@@ -66,15 +67,15 @@ func (g *Gateway) shutGate(shut bool) error {
 }
 
 // leftToDrain counts what the gateway still owes, and names what does not simply flow out.
-func (g *Gateway) leftToDrain(ignoreSubscribers bool) (d admin.Drain) {
+func (g *Gateway) leftToDrain(ignoreSubscribers bool) (d status.Drain) {
 	block := func(n uint64, format string, args ...any) {
 		if n > 0 {
 			d.Blockers = append(d.Blockers, fmt.Sprintf(format, append([]any{n}, args...)...))
 		}
 	}
-	status := g.Status()
-	for _, name := range slices.Sorted(maps.Keys(status.Egress)) {
-		e := status.Egress[name]
+	now := g.Status()
+	for _, name := range slices.Sorted(maps.Keys(now.Egress)) {
+		e := now.Egress[name]
 		d.Left += e.Backlog + uint64(e.Dead)
 		if e.Paused {
 			block(e.Backlog, "egress %[2]q is paused, with %[1]d waiting; run `sluice resume %[2]s`", name)
@@ -86,8 +87,8 @@ func (g *Gateway) leftToDrain(ignoreSubscribers bool) (d admin.Drain) {
 			block(uint64(parked.Messages), "egress %[2]q has %[1]d parked for the topic %[3]q; create it, or correct the route and reload", name, parked.Topic)
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(status.Routes)) {
-		r := status.Routes[name]
+	for _, name := range slices.Sorted(maps.Keys(now.Routes)) {
+		r := now.Routes[name]
 		block(r.Held, "route %[2]q has delayed messages or open windows (%[1]d); they pass when they are due", name)
 		if r.Cause != "" {
 			block(r.Backlog, "route %[2]q cannot apply its rules, with %[1]d waiting: %[3]s", name, r.Cause)
@@ -98,7 +99,7 @@ func (g *Gateway) leftToDrain(ignoreSubscribers bool) (d admin.Drain) {
 		d.Left += uint64(commands[name])
 		block(uint64(commands[name]), "ingress %[2]q has commands for sites (%[1]d); they pass when the sites connect, or expire", name)
 	}
-	if owed := uint64(status.Subscribers.Queued + status.Subscribers.InFlight); !ignoreSubscribers {
+	if owed := uint64(now.Subscribers.Queued + now.Subscribers.InFlight); !ignoreSubscribers {
 		d.Left += owed
 		block(owed, "local subscribers have yet to take %d; let them connect, or leave those with --ignore-subscribers")
 	}

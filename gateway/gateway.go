@@ -1,4 +1,4 @@
-// Package gateway loads a config, wires the parts that it names, reloads and stops them.
+// Package gateway starts the parts that a config names, and reloads, drains and stops them.
 //
 // Start either binds every listener and serves them all, or leaves nothing
 // running. It refuses a config under which an acknowledged message could never be
@@ -14,13 +14,19 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"sluice/buffer"
 	"sluice/egress"
+	"sluice/gateway/adapter"
 	"sluice/gateway/admin"
+	"sluice/gateway/backlog"
+	"sluice/gateway/conf"
+	"sluice/gateway/status"
 	"sluice/ingress"
 	"sluice/internal/broker"
 	"sluice/internal/message"
@@ -29,9 +35,17 @@ import (
 
 // Options are what a Gateway is made from. Only Config is required.
 type Options struct {
-	Config  *Config
+	Config  *conf.Config
 	Log     *slog.Logger // silent if nil
 	Version string
+
+	// Load reads the config again for a reload. By default it reads Config.File.
+	Load func() (*conf.Config, error)
+
+	// These stand in for the machine's disk, network and wall clock, as in the simulation.
+	FS        buffer.FS
+	Transport adapter.Transport
+	Wall      func() time.Time
 }
 
 // A Gateway is a running config. Its methods are safe for concurrent use.
@@ -45,18 +59,18 @@ type Gateway struct {
 	broker  *broker.Broker
 	admin   *admin.Server
 	audit   *slog.Logger // for logins, refusals and admin actions
-	trends  trends
+	trends  status.Trends
 
 	gate         *ingress.Gate
 	deviceInputs sync.Map // whether each ingress that has run is one for devices, by name
 
 	wired    atomic.Pointer[wiring]
-	changing chan struct{} // held to replace the wiring, to work its crews, or to reroute the gate
+	changing chan struct{} // held to replace the wiring, to work its tasks, or to reroute the gate
 	reloads  atomic.Pointer[reloadTally]
 	draining atomic.Bool
 	drained  chan struct{}
 
-	observers    crew
+	observers    taskGroup
 	stopOnce     sync.Once
 	stopErr      error
 	life, failed context.Context // life ends with Stop; the cause of failed is the first part to fail
@@ -65,8 +79,11 @@ type Gateway struct {
 
 // Start opens the data folder, binds every listener and begins to serve.
 func Start(opts Options) (*Gateway, error) {
-	if opts.Config.table == nil {
-		return nil, errors.New("gateway: the config must come from Load or Parse")
+	if !opts.Config.Whole() {
+		return nil, errors.New("gateway: the config must come from conf.Load or conf.Parse")
+	}
+	if opts.Load == nil {
+		opts.Load = func() (*conf.Config, error) { return conf.Load(opts.Config.File) }
 	}
 	g := &Gateway{opts: opts, log: cmp.Or(opts.Log, slog.New(slog.DiscardHandler)), started: time.Now()}
 	g.changing, g.drained = make(chan struct{}, 1), make(chan struct{})
@@ -89,21 +106,24 @@ func (g *Gateway) open() (err error) {
 	cfg := g.opts.Config
 	w := &wiring{config: cfg}
 	g.wired.Store(w)
-	if g.buffer, err = buffer.Open(buffer.Options{Dir: cfg.bufferDir(), Config: cfg.Buffer, Log: g.log}); err != nil {
+	g.buffer, err = buffer.Open(buffer.Options{Dir: cfg.BufferDir(), Config: cfg.Buffer, FS: g.opts.FS, Wall: g.opts.Wall, Log: g.log})
+	if err != nil {
 		return err
 	}
-	tls.UseClock(g.buffer.Date)
+	if g.opts.Wall == nil { // the whole process checks certificates by this date, which a stand-in must not set
+		tls.UseClock(g.buffer.Date)
+	}
 	waiting, err := g.Waiting()
 	if err != nil {
 		return err
 	}
-	if err := cfg.refuseOrphans(waiting); err != nil {
+	if err := backlog.RefuseOrphans(cfg, waiting); err != nil {
 		return err
 	}
-	if err := egress.ForgetPauses(g.life, g.buffer, cfg.hasEgress); err != nil {
+	if err := egress.ForgetPauses(g.life, g.buffer, cfg.HasEgress); err != nil {
 		return err
 	}
-	if g.site, err = siteName(cfg.Site, g.buffer); err != nil {
+	if g.site, err = cfg.SiteName(g.buffer); err != nil {
 		return err
 	}
 	g.broker, err = broker.Open(broker.Options{Buffer: g.buffer, Config: cfg.Subscribers, Version: g.opts.Version, Log: g.log})
@@ -116,24 +136,31 @@ func (g *Gateway) open() (err error) {
 	if w.tenants, err = ingress.OpenTenants(cfg.Tenants, g.buffer); err != nil {
 		return err
 	}
-	g.audit = cfg.auditLog(g.log)
+	g.audit = cfg.AuditLog(g.log)
 	g.gate = ingress.NewGate(ingress.Options{
-		Site: g.site, Buffer: g.buffer, Routes: cfg.table, Subscribers: g.broker,
-		Memory: ingress.NewMemory(cfg.Limits), Log: g.log, Audit: g.audit,
+		Site: g.site, Buffer: g.buffer, Routes: cfg.Table(), Subscribers: g.broker,
+		Memory: ingress.NewMemory(cfg.Limits), Log: g.log, Audit: g.audit, Listen: g.listen,
 	})
-	g.seatTenants(w)
-	for _, s := range cfg.sections() {
+	g.applyTenants(w)
+	for _, s := range cfg.Sections() {
 		p, err := g.openPart(cfg, s)
 		if err != nil {
 			return err
 		}
-		p.enlist(cfg)
+		g.attach(p, cfg)
 		w.parts = append(w.parts, p)
 	}
-	if g.admin, err = admin.Listen(cfg.Admin, g, g.log, g.audit); err != nil {
-		return fmt.Errorf("admin: %w", explainBind(err))
+	if g.admin, err = admin.Listen(cfg.Admin, g, g.listen, g.log, g.audit); err != nil {
+		return fmt.Errorf("admin: %w", adapter.ExplainBind(err))
 	}
 	return nil
+}
+
+func (g *Gateway) listen(address string) (net.Listener, error) {
+	if g.opts.Transport != nil {
+		return g.opts.Transport.Listen(address)
+	}
+	return net.Listen("tcp", address)
 }
 
 // abandon undoes an open that failed.
@@ -154,9 +181,9 @@ func (g *Gateway) serve() {
 	w := g.current()
 	w.startStages()
 	for _, p := range w.parts {
-		p.start()
+		g.startPart(p)
 	}
-	g.observers.start(g.sample)
+	g.observers.start(func(ctx context.Context) { g.trends.Watch(ctx, g.sample) })
 	g.run(&g.observers, "admin", g.admin.Serve)
 	g.noteAdminAddress()
 	cfg := g.opts.Config
@@ -164,9 +191,9 @@ func (g *Gateway) serve() {
 		"data", string(cfg.Data), "admin", g.AdminAddr(), "console", g.ConsoleURL())
 }
 
-// run starts a task that should last until its crew is stopped.
-func (g *Gateway) run(c *crew, name string, task func(context.Context) error) {
-	c.start(func(ctx context.Context) {
+// run starts a task that should last until its group is stopped.
+func (g *Gateway) run(tasks *taskGroup, name string, task func(context.Context) error) {
+	tasks.start(func(ctx context.Context) {
 		if err := task(ctx); err != nil && ctx.Err() == nil {
 			g.fail(fmt.Errorf("%s: %w", name, err))
 		}
@@ -178,7 +205,7 @@ func (g *Gateway) run(c *crew, name string, task func(context.Context) error) {
 func (g *Gateway) publishWill(ctx context.Context, m *message.Message) error {
 	input := g.gate.Input(m.Ingress)
 	for _, p := range g.current().parts {
-		if p.input != nil && p.name == m.Ingress {
+		if p.input != nil && p.section.Name == m.Ingress {
 			input = p.input
 		}
 	}
@@ -188,7 +215,7 @@ func (g *Gateway) publishWill(ctx context.Context, m *message.Message) error {
 // Addr returns the address that the named ingress has bound, or "" if it has none.
 func (g *Gateway) Addr(ingress string) string {
 	if p := find(g.current().parts, "ingress", ingress); p != nil {
-		return p.addr()
+		return p.opened.Addr()
 	}
 	return ""
 }
@@ -199,9 +226,21 @@ func (g *Gateway) AdminAddr() string { return g.admin.Addr().String() }
 // Egress returns the delivery loop of the named destination, or nil.
 func (g *Gateway) Egress(name string) *egress.Loop {
 	for _, p := range g.current().parts {
-		if p.name == name && p.loop != nil {
+		if p.section.Name == name && p.loop != nil {
 			return p.loop
 		}
 	}
 	return nil
 }
+
+// noteAdminAddress tells the commands, which run on the machine's own disk, where to ask.
+func (g *Gateway) noteAdminAddress() {
+	if g.opts.FS != nil {
+		return
+	}
+	if err := os.WriteFile(g.opts.Config.AdminFile(), []byte(g.AdminAddr()+"\n"), 0o600); err != nil {
+		g.log.Warn("cannot note the admin address in the data folder; commands will go by the config", "error", err)
+	}
+}
+
+func (g *Gateway) forgetAdminAddress() { _ = os.Remove(g.opts.Config.AdminFile()) }

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -9,18 +10,19 @@ import (
 	"testing"
 
 	"sluice/buffer"
+	"sluice/gateway/conf"
 )
 
-func parse(t *testing.T, dir, text string) *Config {
+func parse(t *testing.T, dir, text string) *conf.Config {
 	t.Helper()
-	cfg, err := Parse(filepath.Join(dir, DefaultFile), []byte("admin: {listen: '127.0.0.1:0'}\n"+text))
+	cfg, err := conf.Parse(filepath.Join(dir, conf.DefaultFile), []byte("admin: {listen: '127.0.0.1:0'}\n"+text))
 	if err != nil {
 		t.Fatal(err)
 	}
 	return cfg
 }
 
-func start(t *testing.T, cfg *Config) *Gateway {
+func start(t *testing.T, cfg *conf.Config) *Gateway {
 	t.Helper()
 	g, err := Start(Options{Config: cfg})
 	if err != nil {
@@ -67,8 +69,8 @@ ingress:
 func TestPortZeroIsReportedAsBound(t *testing.T) {
 	cfg := parse(t, t.TempDir(), "ingress: {a: {type: mqtt, listen: '127.0.0.1:0'}}")
 	g := start(t, cfg)
-	noted, _ := cfg.adminAddress()
-	for _, addr := range []string{g.Status().Ingress["a"].Listen, noted} {
+	noted, _ := os.ReadFile(cfg.AdminFile())
+	for _, addr := range []string{g.Status().Ingress["a"].Listen, strings.TrimSpace(string(noted))} {
 		conn, err := net.Dial("tcp", addr)
 		if err != nil {
 			t.Fatal(err)
@@ -78,8 +80,8 @@ func TestPortZeroIsReportedAsBound(t *testing.T) {
 	if err := g.Stop(); err != nil {
 		t.Fatal(err)
 	}
-	if addr, err := cfg.adminAddress(); err == nil {
-		t.Errorf("a stopped gateway is still said to be at %s", addr)
+	if _, err := cfg.AdminClient(); err == nil {
+		t.Error("a stopped gateway is still said to have an address")
 	}
 }
 
@@ -95,15 +97,14 @@ func TestTheSiteKeepsTheNameItFirstHad(t *testing.T) {
 		t.Errorf("the site is %q on the host %q", got, host)
 	}
 
-	err := parse(t, dir, "").withBuffer(func(b *buffer.Buffer) error {
-		if saved, _, _ := b.Get(siteKey); string(saved) != host {
-			t.Errorf("%q was saved", saved)
-		}
-		var batch buffer.Batch
-		batch.Put(siteKey, []byte("former-host"))
-		return b.Write(t.Context(), &batch)
-	})
-	if err != nil {
+	const siteKey = "gateway/site"
+	g := start(t, parse(t, dir, ""))
+	if saved, _, _ := g.buffer.Get(siteKey); string(saved) != host {
+		t.Errorf("%q was saved", saved)
+	}
+	var batch buffer.Batch
+	batch.Put(siteKey, []byte("former-host"))
+	if err := errors.Join(g.buffer.Write(t.Context(), &batch), g.Stop()); err != nil {
 		t.Fatal(err)
 	}
 	if got := siteUnder(""); got != "former-host" {

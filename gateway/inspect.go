@@ -3,7 +3,8 @@ package gateway
 import (
 	"slices"
 
-	"sluice/gateway/admin"
+	"sluice/gateway/backlog"
+	"sluice/gateway/status"
 	"sluice/ingress"
 	"sluice/routing/rehearsal"
 )
@@ -21,13 +22,13 @@ func (g *Gateway) Rehearsal() *rehearsal.Site {
 }
 
 // Connections yields the clients of every ingress.
-func (g *Gateway) Connections(yield func(admin.Connection) bool) {
+func (g *Gateway) Connections(yield func(status.Connection) bool) {
 	for _, p := range g.current().parts {
 		if p.input == nil {
 			continue
 		}
 		for _, c := range p.input.Clients() {
-			if !yield(admin.Connection{Ingress: p.name, Type: p.typ, Client: c}) {
+			if !yield(status.Connection{Ingress: p.section.Name, Type: p.section.Type.Name, Client: c}) {
 				return
 			}
 		}
@@ -41,3 +42,6 @@ func (g *Gateway) Disconnect(id uint64) bool {
 
 // ConsoleURL returns where a browser on this machine finds the console.
 func (g *Gateway) ConsoleURL() string { return g.admin.ConsoleURL() }
+
+// Waiting lists the routes by which messages are still to be delivered.
+func (g *Gateway) Waiting() ([]status.Waiting, error) { return backlog.In(g.buffer) }

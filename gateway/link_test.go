@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"sluice/gateway/backlog"
 	"sluice/tls/tlstest"
 )
 
@@ -29,10 +30,10 @@ routes: [{name: down, from: [web], match: "#", sync: true, to: [{egress: sites, 
 		if err := g.Stop(); err != nil {
 			t.Fatal(err)
 		}
-		if _, err := parse(t, dir, hub).Release(t.Context(), "sites", ""); err == nil {
+		if _, err := backlog.Release(t.Context(), parse(t, dir, hub), "sites", ""); err == nil {
 			t.Error("commands that can be delivered were released")
 		}
-		if err := parse(t, dir, hub).CheckBacklog(t.Context()); err != nil {
+		if err := backlog.Check(t.Context(), parse(t, dir, hub)); err != nil {
 			t.Error(err)
 		}
 
@@ -41,7 +42,7 @@ routes: [{name: down, from: [web], match: "#", sync: true, to: [{egress: sites, 
 		if _, err := Start(Options{Config: cfg}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Fatalf("got %v, want %s", err, want)
 		}
-		if held, err := cfg.Release(t.Context(), "sites", ""); held != 1 || err != nil {
+		if held, err := backlog.Release(t.Context(), cfg, "sites", ""); held != 1 || err != nil {
 			t.Errorf("released %d: %v", held, err)
 		}
 		start(t, cfg)
@@ -53,7 +54,7 @@ func TestTheDoctorTriesUDPOnlyForAHubThatBindsIt(t *testing.T) {
 	for transport, want := range map[string][]string{"auto": {"tcp", "udp"}, "tcp": {"tcp"}} {
 		cfg := parse(t, t.TempDir(), fmt.Sprintf(`ingress: {sites: {type: link, listen: "127.0.0.1:0", transport: %s, tls: {cert: %q, key: %q, ca: %q}}}`,
 			transport, cert.Cert, cert.Key, cert.CA))
-		if got := cfg.sections()[0].networks(); !slices.Equal(got, want) {
+		if got := cfg.Ingress["sites"].Settings.Network().Protocols(); !slices.Equal(got, want) {
 			t.Errorf("with transport %s it tries %v", transport, got)
 		}
 	}

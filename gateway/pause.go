@@ -14,7 +14,8 @@ func (g *Gateway) Pause(name string, on bool) error {
 		}
 		told := loop
 		loop = g.Egress(name)
-		switch done(); loop {
+		done()
+		switch loop {
 		case told:
 			return nil
 		case nil: // a reload has removed the egress, perhaps before it could see this pause

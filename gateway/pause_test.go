@@ -2,14 +2,15 @@ package gateway
 
 import (
 	"errors"
+	"os"
 	"runtime"
 	"testing"
 )
 
 // successor returns what a reload would put in the place of a wiring's only part.
 func successor(g *Gateway, w *wiring) *part {
-	p := &part{section: w.parts[0].section, gateway: g, destination: w.parts[0].destination}
-	p.enlist(w.config)
+	p := &part{section: w.parts[0].section, opened: w.parts[0].opened}
+	g.attach(p, w.config)
 	return p
 }
 
@@ -46,7 +47,9 @@ func TestAPauseReachesTheLoopThatAReloadHasJustMade(t *testing.T) {
 // reloadTo has the gateway take up a config that parse would.
 func reloadTo(t *testing.T, g *Gateway, text string) {
 	t.Helper()
-	write(t, g.Config().File, "admin: {listen: '127.0.0.1:0'}\n"+text)
+	if err := os.WriteFile(g.Config().File, []byte("admin: {listen: '127.0.0.1:0'}\n"+text), 0o600); err != nil {
+		t.Fatal(err)
+	}
 	if outcome, err := g.Reload(); err != nil || len(outcome.Warnings) > 0 {
 		t.Fatal(err, outcome.Warnings)
 	}

@@ -5,27 +5,28 @@ import (
 	"errors"
 	"time"
 
-	"sluice/gateway/admin"
+	"sluice/gateway/conf"
+	"sluice/gateway/status"
 )
 
 // A reloadTally is what status says of reloads.
 type reloadTally struct {
-	last            *admin.Reload
+	last            *status.Reload
 	total, failures uint64
 }
 
 // Reload reads the config's file again and applies it: all of it, or after an error none.
 // The outcome is logged, and kept for Status.
-func (g *Gateway) Reload() (admin.Reload, error) {
+func (g *Gateway) Reload() (status.Reload, error) {
 	done, err := g.beginChange()
 	if err != nil {
-		return admin.Reload{}, err
+		return status.Reload{}, err
 	}
 	defer done()
 
-	var outcome admin.Reload
+	var outcome status.Reload
 	if err = g.reload(&outcome); err != nil {
-		outcome = admin.Reload{Cause: err.Error()}
+		outcome = status.Reload{Cause: err.Error()}
 		g.log.Error("the config was not reloaded, and the last one stays in force", "cause", err)
 	} else {
 		for _, warning := range outcome.Warnings {
@@ -35,7 +36,8 @@ func (g *Gateway) Reload() (admin.Reload, error) {
 	}
 	outcome.Time, outcome.OK = time.Now(), err == nil
 	tally := *g.reloads.Load()
-	if tally.last, tally.total = &outcome, tally.total+1; err != nil {
+	tally.last, tally.total = &outcome, tally.total+1
+	if err != nil {
 		tally.failures++
 	}
 	g.reloads.Store(&tally)
@@ -52,24 +54,27 @@ func (g *Gateway) beginChange() (done func(), err error) {
 	}
 }
 
-func (g *Gateway) reload(outcome *admin.Reload) error {
+func (g *Gateway) reload(outcome *status.Reload) error {
 	last := g.current()
 	if err := errors.Join(context.Cause(g.life), context.Cause(g.failed), g.Failure()); err != nil {
 		return err
 	}
-	next, err := Load(last.config.File)
+	next, err := g.opts.Load()
 	if err != nil {
 		return err
 	}
-	pl, err := g.plan(last, next)
+	changes, err := conf.Compare(last.config, next, g.site)
 	if err != nil {
 		return err
 	}
-	s := &swap{Gateway: g, plan: pl, last: last, next: &wiring{config: next}}
+	s := &swap{
+		g: g, changes: changes, last: last, next: &wiring{config: next},
+		kept: last.partsOf(changes.Kept), leaving: last.partsOf(changes.Leaving),
+	}
 	if err := s.prepare(); err != nil {
 		return errors.Join(err, s.undo())
 	}
-	outcome.Changes = pl.changes
+	outcome.Changes = changes.Summary
 	for _, w := range next.Warnings {
 		outcome.Warnings = append(outcome.Warnings, w.String())
 	}

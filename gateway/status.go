@@ -1,73 +1,102 @@
 package gateway
 
 import (
-	"math"
-
 	"sluice/buffer"
-	"sluice/egress/log"
-	"sluice/gateway/admin"
+	"sluice/gateway/status"
 	"sluice/internal/message"
 )
 
-// Status returns a snapshot of every part.
-func (g *Gateway) Status() *admin.Status {
+// Status returns a snapshot of every part, with its trends and findings.
+func (g *Gateway) Status() *status.Status {
 	w := g.current()
-	s := &admin.Status{
-		Site: g.site, Version: g.opts.Version, Started: g.started, Admin: g.AdminAddr(),
-		Buffer: bufferStatus(g.buffer.Stats()), Subscribers: g.broker.Stats(), Tenants: w.tenants.Stats(),
-		Ingress: map[string]admin.Ingress{}, Routes: map[string]admin.Route{}, Egress: map[string]admin.Egress{},
-	}
+	s := g.counts(w)
+	s.Site, s.Version, s.Started, s.Admin = g.site, g.opts.Version, g.started, g.AdminAddr()
+	s.Subscribers, s.Tenants, s.Certificates = g.broker.Stats(), w.tenants.Stats(), w.config.Expiries()
 	s.Buffer.Key, s.Buffer.KeyBytes = g.keysInUse()
-	s.Certificates = w.config.expiries()
 	reloads := g.reloads.Load()
 	s.Reload, s.Reloads, s.ReloadFailures = reloads.last, reloads.total, reloads.failures
 	s.NotReady, s.Draining = g.NotReady(), g.draining.Load()
 	s.Ready = s.NotReady == ""
-	staged := map[string]uint64{} // what is still in stages, by the egress that it is for
-	for _, r := range w.config.table.Routes() {
+	for _, p := range w.parts {
+		p.describe(s)
+	}
+	g.trends.Complete(s)
+	return s
+}
+
+// counts returns the part of a status that is cheap enough to sample every second.
+func (g *Gateway) counts(w *wiring) *status.Status {
+	s := &status.Status{
+		Buffer:  bufferStatus(g.buffer.Stats()),
+		Ingress: map[string]status.Ingress{}, Routes: map[string]status.Route{}, Egress: map[string]status.Egress{},
+	}
+	for _, r := range w.config.Table().Routes() {
 		c := w.config.Routes[r.Index]
-		route := admin.Route{Index: r.Index, From: c.From, Match: c.Match, When: c.When, Lane: r.Lane, To: r.Egresses, Stats: r.Stats()}
+		route := status.Route{Index: r.Index, From: c.From, Match: c.Match, When: c.When, Lane: r.Lane, To: r.Egresses, Stats: r.Stats()}
 		if stage := w.stages[r.Name]; stage != nil {
 			route.Status = stage.Status()
 		}
 		s.Routes[r.Name] = route
-		for _, name := range r.Egresses {
-			staged[name] += route.Backlog + route.Held
-		}
 	}
 	for _, p := range w.parts {
-		var details any
-		if p.details != nil {
-			details = p.details()
-		}
+		name, typ := p.section.Name, p.section.Type.Name
 		if p.input != nil {
-			in := admin.Ingress{
-				Type: p.typ, Listen: p.addr(), Stats: p.input.Stats(), Rate: p.accepted.rate(), Details: details, Sites: p.sites(),
-			}
-			if p.cause != nil {
-				in.Cause = p.cause()
-			}
-			s.Ingress[p.name] = in
+			s.Ingress[name] = status.Ingress{Type: typ, Stats: p.input.Stats()}
 		}
 		if p.loop != nil {
-			e := admin.Egress{Type: p.typ, Status: p.loop.Status(), Rate: p.delivered.rate(), Details: details}
-			e.DrainSeconds = drainSeconds(e.Backlog, p.backlog.fall())
-			e.Backlog += staged[p.name]
-			s.Egress[p.name] = e
+			s.Egress[name] = status.Egress{Type: typ, Status: p.loop.Status(), Linger: p.loop.Linger()}
 		}
 	}
-	g.trends.addTo(s)
-	s.Attention = s.Assess()
 	return s
 }
 
+// sample returns the counts for the trends. It asks the disk, which Status must not wait for.
+func (g *Gateway) sample() *status.Status {
+	s := g.counts(g.current())
+	if free, err := g.buffer.Free(); err == nil {
+		s.Buffer.RoomBytes = min(s.Buffer.RoomBytes, free)
+	}
+	return s
+}
+
+// describe adds what is particular to the part's type to its counts.
+func (p *part) describe(s *status.Status) {
+	name := p.section.Name
+	var details any
+	if p.opened.Details != nil {
+		details = p.opened.Details()
+	}
+	if p.input != nil {
+		in := s.Ingress[name]
+		in.Listen, in.Details = p.opened.Addr(), details
+		if p.opened.Cause != nil {
+			in.Cause = p.opened.Cause()
+		}
+		if p.opened.Sites != nil {
+			in.Sites = p.opened.Sites()
+		}
+		s.Ingress[name] = in
+	}
+	if p.loop != nil {
+		e := s.Egress[name]
+		e.Details = details
+		s.Egress[name] = e
+	}
+}
+
+// History returns the last hour, or the part of it that followed a moment.
+func (g *Gateway) History(after int64) []status.Moment { return g.trends.History(after) }
+
 // keysInUse sums over the buffer and the embedded logs, which share their keys.
 func (g *Gateway) keysInUse() (current string, total map[string]int64) {
-	if current, total = g.buffer.Keys(); total == nil {
+	current, total = g.buffer.Keys()
+	if total == nil {
 		return "", nil
 	}
 	for _, p := range g.current().parts {
-		if archive, ok := p.destination.(*log.Log); ok {
+		if archive, ok := p.opened.Destination.(interface {
+			Keys() (string, map[string]int64)
+		}); ok {
 			_, bytes := archive.Keys()
 			for id, n := range bytes {
 				total[id] += n
@@ -77,14 +106,6 @@ func (g *Gateway) keysInUse() (current string, total map[string]int64) {
 	return current, total
 }
 
-// drainSeconds goes by how the backlog itself changes, so it allows for live traffic.
-func drainSeconds(backlog uint64, change float64) float64 {
-	if change >= 0 {
-		return 0
-	}
-	return math.Ceil(float64(backlog) / -change)
-}
-
 // Failure returns the write or sync that has stopped the buffer, if one has.
 func (g *Gateway) Failure() error { return g.buffer.Stats().Failure }
 
@@ -92,7 +113,8 @@ func (g *Gateway) Failure() error { return g.buffer.Stats().Failure }
 // reason: the other lanes and the subscribers still work, and a load balancer that
 // turned devices away would stop those too.
 func (g *Gateway) NotReady() string {
-	switch stats := g.buffer.Stats(); {
+	stats := g.buffer.Stats()
+	switch {
 	case stats.Failure != nil:
 		return stats.Failure.Error()
 	case g.life.Err() != nil:
@@ -105,10 +127,10 @@ func (g *Gateway) NotReady() string {
 	return ""
 }
 
-func bufferStatus(stats buffer.Stats) admin.Buffer {
-	b := admin.Buffer{
+func bufferStatus(stats buffer.Stats) status.Buffer {
+	b := status.Buffer{
 		Bytes: stats.Bytes, MaxBytes: stats.MaxSize, StoreBytes: stats.StoreBytes, StoreLimit: stats.StoreLimit,
-		Commits: stats.Commits, Syncs: stats.Syncs, DiskFull: stats.DiskFull, Damaged: stats.Damaged, Lanes: map[string]admin.Lane{},
+		Commits: stats.Commits, Syncs: stats.Syncs, DiskFull: stats.DiskFull, Damaged: stats.Damaged, Lanes: map[string]status.Lane{},
 	}
 	if stats.Failure != nil {
 		b.Failure = stats.Failure.Error()
@@ -116,10 +138,13 @@ func bufferStatus(stats buffer.Stats) admin.Buffer {
 	for _, damage := range stats.Damage {
 		b.Damage = append(b.Damage, damage.String())
 	}
+	room := stats.Lanes[message.Normal].Limit
 	for lane := range message.Lanes {
 		l := stats.Lanes[lane]
-		b.Lanes[lane.String()] = admin.Lane{Bytes: l.Bytes, Full: l.Full, Appended: l.Appended, Dropped: l.Dropped}
+		room -= l.Bytes
+		b.Lanes[lane.String()] = status.Lane{Bytes: l.Bytes, Full: l.Full, Appended: l.Appended, Dropped: l.Dropped}
 		b.Full = b.Full || l.Full
 	}
+	b.RoomBytes = max(0, room)
 	return b
 }

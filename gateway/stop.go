@@ -29,15 +29,15 @@ func (g *Gateway) Stop() error {
 		w := g.current()
 
 		// The loops outlast the listeners, since a sync route's ack waits for delivery.
-		if !dismissWithin(ackGrace, servers(w.parts)...) {
+		if !stopWithin(ackGrace, servers(w.parts)...) {
 			g.log.Warn("some clients were not sent all their acks; they will send those messages again")
 		}
 		g.catchUp()
-		if !dismissWithin(loopGrace, append(loops(w.parts), w.staging)...) {
+		if !stopWithin(loopGrace, append(loops(w.parts), w.staging)...) {
 			g.log.Warn("some deliveries were not confirmed; they resume at the next start")
 		}
 		g.broker.Close()
-		dismissWithin(time.Second, &g.observers)
+		stopWithin(time.Second, &g.observers)
 		g.forgetAdminAddress()
 
 		var backlog uint64
@@ -50,18 +50,11 @@ func (g *Gateway) Stop() error {
 	return g.stopErr
 }
 
-// dismissWithin reports whether all the crews' tasks returned in time.
-func dismissWithin(limit time.Duration, crews ...*crew) bool {
-	ctx, cancel := context.WithTimeout(context.Background(), limit)
-	defer cancel()
-	return dismiss(ctx, crews...) == nil
-}
-
 // hurry lifts sync_interval, which can be longer than a connection waits for its last acks.
 func (g *Gateway) hurry() {
 	g.buffer.Hurry()
 	for _, p := range g.current().parts {
-		if d, ok := p.destination.(interface{ Hurry() }); ok {
+		if d, ok := p.opened.Destination.(interface{ Hurry() }); ok {
 			d.Hurry()
 		}
 	}

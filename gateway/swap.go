@@ -8,7 +8,10 @@ import (
 
 	"sluice/buffer"
 	"sluice/egress"
-	"sluice/gateway/admin"
+	"sluice/gateway/adapter"
+	"sluice/gateway/backlog"
+	"sluice/gateway/conf"
+	"sluice/gateway/status"
 	"sluice/internal/message"
 	"sluice/routing"
 )
@@ -23,12 +26,13 @@ const (
 // A swap is one reload at work. prepare does all that can fail, the harmless first; undo
 // takes back as much as it did; and commit cannot fail.
 type swap struct {
-	*Gateway
-	*plan
-	last, next *wiring
+	g             *Gateway
+	changes       *conf.Changes
+	last, next    *wiring
+	kept, leaving []*part // of last
 
 	opened []*part // and not yet started
-	held   bool    // the gate is
+	held   bool    // publishers are held at the gate
 	halted bool    // the stages and the leaving parts have been told to stop
 }
 
@@ -38,13 +42,13 @@ func (s *swap) prepare() (err error) {
 		return err
 	}
 	// While the gate is held, a backlog that is found empty stays so.
-	narrower := cfg.refuseOrphans(s.last.couldWait()) != nil
+	narrower := backlog.RefuseOrphans(cfg, s.last.couldWait()) != nil
 	if narrower {
 		if err := s.refuseLasting(); err != nil {
 			return err
 		}
 		s.held = true
-		s.gate.Hold()
+		s.g.gate.Hold()
 		if err := s.settle(); err != nil {
 			return err
 		}
@@ -52,11 +56,11 @@ func (s *swap) prepare() (err error) {
 
 	// The stages and the loops outlast the listeners, since a sync route's ack waits for them.
 	s.halted = true
-	if err := dismiss(s.life, servers(s.leaving)...); err != nil {
+	if err := stopTasks(s.g.life, servers(s.leaving)...); err != nil {
 		return errStopping
 	}
 	if narrower {
-		if err := dismiss(s.life, s.last.staging); err != nil {
+		if err := stopTasks(s.g.life, s.last.staging); err != nil {
 			return errStopping
 		}
 		if err := s.settle(); err != nil { // again, for what the stages put out meanwhile
@@ -71,31 +75,32 @@ func (s *swap) prepare() (err error) {
 			return err
 		}
 	}
-	for _, section := range s.arriving {
-		if find(s.opened, section.side, section.name) == nil {
-			p, err := s.openPart(cfg, section)
+	for _, section := range s.changes.Arriving {
+		if find(s.opened, section.Side, section.Name) == nil {
+			p, err := s.g.openPart(cfg, section)
 			if err != nil {
 				return err
 			}
 			s.opened = append(s.opened, p)
 		}
 	}
-	if s.next.tenants, err = s.last.tenants.Reopen(cfg.Tenants, s.buffer); err != nil {
+	if s.next.tenants, err = s.last.tenants.Reopen(cfg.Tenants, s.g.buffer); err != nil {
 		return err
 	}
-	cfg.table.CountOn(s.last.config.table)
-	return s.openStages(s.next) // last, as it forgets what removed rules remembered
+	cfg.Table().CountOn(s.last.config.Table())
+	return s.g.openStages(s.next) // last, as it forgets what removed rules remembered
 }
 
 // openEarly opens the arriving parts while nothing has been disturbed. One that replaces
 // another is only tried, since it must start from the state that the other leaves.
 func (s *swap) openEarly() error {
-	for _, section := range s.arriving {
-		switch p, err := s.openPart(s.next.config, section); {
+	for _, section := range s.changes.Arriving {
+		p, err := s.g.openPart(s.next.config, section)
+		switch {
 		case err != nil && !slices.ContainsFunc(s.leaving, func(old *part) bool { return old.keepsOut(section, err) }):
 			return err
 		case err != nil:
-		case slices.ContainsFunc(s.leaving, func(old *part) bool { return old.name == section.name }):
+		case slices.ContainsFunc(s.leaving, func(old *part) bool { return old.section.Name == section.Name }):
 			p.discard()
 		default:
 			s.opened = append(s.opened, p)
@@ -105,26 +110,26 @@ func (s *swap) openEarly() error {
 }
 
 // keepsOut reports whether the part has the port or the folder that a section failed to get.
-func (p *part) keepsOut(s section, failure error) bool {
-	if errors.Is(failure, errInUse) {
-		return slices.Contains([]string{port(p.addr()), port(p.listen())}, port(s.listen()))
+func (p *part) keepsOut(s conf.Section, failure error) bool {
+	if errors.Is(failure, adapter.ErrInUse) {
+		return slices.Contains([]string{adapter.Port(p.opened.Addr()), adapter.Port(p.section.Settings.Network().Listen)}, adapter.Port(s.Settings.Network().Listen))
 	}
-	return errors.Is(failure, buffer.ErrLocked) && p.sameName(s) && p.typ == s.typ
+	return errors.Is(failure, buffer.ErrLocked) && p.section.SameName(s) && p.section.Type == s.Type
 }
 
 // couldWait lists every way in which messages can be waiting under a wiring.
-func (w *wiring) couldWait() (all []admin.Waiting) {
+func (w *wiring) couldWait() (all []status.Waiting) {
 	for _, p := range w.parts {
 		if p.loop != nil {
-			all = append(all, admin.Waiting{Egress: p.name, Commands: w.config.hasHub(p.name)})
+			all = append(all, status.Waiting{Egress: p.section.Name, Commands: w.config.HasHub(p.section.Name)})
 		}
 	}
-	for _, r := range w.config.table.Routes() {
+	for _, r := range w.config.Table().Routes() {
 		for _, name := range r.Egresses {
-			all = append(all, admin.Waiting{Egress: name, Route: r.Name})
+			all = append(all, status.Waiting{Egress: name, Route: r.Name})
 		}
 		for _, step := range r.Steps {
-			waiting := admin.Waiting{Egress: routing.Stage(r.Name), Route: r.Name}
+			waiting := status.Waiting{Egress: routing.Stage(r.Name), Route: r.Name}
 			if step.Holds() {
 				waiting.Route, waiting.Rule = "", step.Name
 			}
@@ -137,25 +142,25 @@ func (w *wiring) couldWait() (all []admin.Waiting) {
 // refuseLasting refuses the orphans that a moment would not deliver, so that no publisher
 // is held in vain.
 func (s *swap) refuseLasting() error {
-	waiting, err := s.Waiting()
+	waiting, err := s.g.Waiting()
 	if err != nil {
 		return err
 	}
-	lasting := slices.DeleteFunc(slices.Clone(waiting), func(w admin.Waiting) bool {
-		if loop := s.Egress(w.Egress); loop != nil && w.Route != "" {
+	lasting := slices.DeleteFunc(slices.Clone(waiting), func(w status.Waiting) bool {
+		if loop := s.g.Egress(w.Egress); loop != nil && w.Route != "" {
 			status := loop.Status()
 			return status.Cause == "" && !status.Paused
 		}
 		return w.Route != ""
 	})
-	if s.next.config.refuseOrphans(lasting) == nil {
+	if backlog.RefuseOrphans(s.next.config, lasting) == nil {
 		return nil
 	}
 	return s.orphaned(waiting)
 }
 
-func (s *swap) orphaned(waiting []admin.Waiting) error {
-	if err := s.next.config.refuseOrphans(waiting); err != nil {
+func (s *swap) orphaned(waiting []status.Waiting) error {
+	if err := backlog.RefuseOrphans(s.next.config, waiting); err != nil {
 		return fmt.Errorf("%w\nto release a backlog, stop the gateway first", err)
 	}
 	return nil
@@ -163,12 +168,12 @@ func (s *swap) orphaned(waiting []admin.Waiting) error {
 
 // settle waits a moment for the backlogs that the next config could not deliver.
 func (s *swap) settle() error {
-	if err := s.buffer.Latest().Wait(s.life); err != nil {
+	if err := s.g.buffer.Latest().Wait(s.g.life); err != nil {
 		return err
 	}
 	limit := time.After(settleLimit + 2*s.last.config.Buffer.SyncInterval) // a stage's sync, and an embedded log's
 	for {
-		waiting, err := s.Waiting()
+		waiting, err := s.g.Waiting()
 		if err != nil {
 			return err
 		}
@@ -179,7 +184,7 @@ func (s *swap) settle() error {
 		case <-time.After(settlePoll):
 		case <-limit:
 			return err
-		case <-s.life.Done():
+		case <-s.g.life.Done():
 			return errStopping
 		}
 	}
@@ -188,18 +193,18 @@ func (s *swap) settle() error {
 // finishHalt stops what is left of the stages and the leaving parts, and waits until
 // their successors can read all that they wrote.
 func (s *swap) finishHalt() error {
-	if err := dismiss(s.life, slices.Concat(servers(s.leaving), loops(s.leaving), []*crew{s.last.staging})...); err != nil {
+	if err := stopTasks(s.g.life, slices.Concat(servers(s.leaving), loops(s.leaving), []*taskGroup{s.last.staging})...); err != nil {
 		return errStopping
 	}
 	for _, p := range s.leaving {
 		if err := p.close(); err != nil {
-			s.log.Warn("a destination did not close cleanly", "cause", err)
+			s.g.log.Warn("a destination did not close cleanly", "cause", err)
 		}
 	}
 	if len(s.leaving)+len(s.last.stages) == 0 {
 		return nil
 	}
-	return s.buffer.Latest().Wait(s.life)
+	return s.g.buffer.Latest().Wait(s.g.life)
 }
 
 // saveCursors keeps a crash from bringing back a backlog that the next config has no route for.
@@ -207,42 +212,42 @@ func (s *swap) saveCursors() error {
 	var batch buffer.Batch
 	for _, w := range s.last.couldWait() {
 		for lane := range message.Lanes {
-			cursor := s.buffer.Cursor(w.Egress, lane)
+			cursor := s.g.buffer.Cursor(w.Egress, lane)
 			batch.Advance(cursor, cursor.Position())
 		}
 	}
-	return s.buffer.Write(s.life, &batch)
+	return s.g.buffer.Write(s.g.life, &batch)
 }
 
 // commit puts the next wiring in force, and returns warnings.
 func (s *swap) commit() (warnings []string) {
 	cfg := s.next.config
 	for _, p := range s.opened {
-		p.enlist(cfg)
+		s.g.attach(p, cfg)
 	}
 	// The loops learn of a route before any message can go by it.
 	for _, p := range s.kept {
 		if p.loop != nil {
-			p.loop.Reroute(cfg.table, s.rerouted[p.name])
+			p.loop.Reroute(cfg.Table(), s.changes.Rerouted[p.section.Name])
 		}
 	}
 	s.next.parts = slices.Concat(s.kept, s.opened)
-	s.wired.Store(s.next)
-	s.seatTenants(s.next)
-	for _, section := range cfg.sections() {
-		if p := find(s.kept, section.side, section.name); p != nil {
+	s.g.wired.Store(s.next)
+	s.g.applyTenants(s.next)
+	for _, section := range cfg.Sections() {
+		if p := find(s.kept, section.Side, section.Name); p != nil {
 			if err := p.guard(section); err != nil { // a file that has changed since it was checked
-				warnings = append(warnings, fmt.Sprintf("%s keeps the users that it had: %v; correct that, and reload again", p.title(), err))
+				warnings = append(warnings, fmt.Sprintf("%s keeps the users that it had: %v; correct that, and reload again", p.section, err))
 			}
 		}
 	}
-	s.gate.Reroute(cfg.table)
+	s.g.gate.Reroute(cfg.Table())
 	s.next.startStages()
 	for _, p := range s.opened {
-		p.start()
+		s.g.startPart(p)
 	}
-	s.opts.Config.Log.setLevel(cfg.Log.Level)
-	if err := egress.ForgetPauses(s.life, s.buffer, cfg.hasEgress); err != nil {
+	s.g.opts.Config.Log.SetLevel(cfg.Log.Level)
+	if err := egress.ForgetPauses(s.g.life, s.g.buffer, cfg.HasEgress); err != nil {
 		warnings = append(warnings, fmt.Sprintf("an egress that was removed may be paused if it is added again: %v", err))
 	}
 	return warnings
@@ -254,17 +259,17 @@ func (s *swap) undo() error {
 		p.discard()
 	}
 	if s.held {
-		defer s.gate.Reroute(s.last.config.table)
+		defer s.g.gate.Reroute(s.last.config.Table())
 	}
 	if !s.halted {
 		return nil
 	}
 	err := s.restore()
-	if err == nil || s.life.Err() != nil {
+	if err == nil || s.g.life.Err() != nil {
 		return nil
 	}
 	err = fmt.Errorf("the last config could not be put back either: %w", err)
-	s.fail(err)
+	s.g.fail(err)
 	return err
 }
 
@@ -274,26 +279,27 @@ func (s *swap) restore() error {
 	}
 	w := &wiring{config: s.last.config, parts: slices.Clone(s.kept)}
 	var err error
-	if w.tenants, err = s.last.tenants.Reopen(w.config.Tenants, s.buffer); err != nil { // for their old quotas
+	if w.tenants, err = s.last.tenants.Reopen(w.config.Tenants, s.g.buffer); err != nil { // for their old quotas
 		return err
 	}
-	s.seatTenants(w)
-	if err := s.openStages(w); err != nil {
+	s.g.applyTenants(w)
+	if err := s.g.openStages(w); err != nil {
 		return err
 	}
 	var errs []error
-	for _, section := range w.config.sections() {
-		if find(s.kept, section.side, section.name) != nil {
+	for _, section := range w.config.Sections() {
+		if find(s.kept, section.Side, section.Name) != nil {
 			continue
 		}
-		p, err := s.openPart(w.config, section)
-		if errs = append(errs, err); err == nil {
-			p.enlist(w.config)
-			p.start()
+		p, err := s.g.openPart(w.config, section)
+		errs = append(errs, err)
+		if err == nil {
+			s.g.attach(p, w.config)
+			s.g.startPart(p)
 			w.parts = append(w.parts, p)
 		}
 	}
-	s.wired.Store(w)
+	s.g.wired.Store(w)
 	w.startStages()
 	return errors.Join(errs...)
 }

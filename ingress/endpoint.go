@@ -31,9 +31,6 @@ type Endpoint struct {
 	Anonymous bool `yaml:"anonymous"`
 }
 
-// Listener returns e, to whoever has only the settings that embed it.
-func (e *Endpoint) Listener() *Endpoint { return e }
-
 func (e *Endpoint) checkAuth(f config.Faults, exposed bool, ways string) {
 	e.Auth.Check(f)
 	switch certified := e.TLS != nil && e.TLS.CA != ""; {
@@ -84,21 +81,34 @@ func isLoopback(host string) bool {
 	return strings.EqualFold(host, "localhost") || err == nil && addr.IsLoopback()
 }
 
-// Bind listens on TCP, under the input's Limit unless that is nil. With TLS it offers these
-// application protocols, and each connection's handshake happens at its first read or write.
+// Bind listens on TCP, under the input's Limit. With TLS it offers these application
+// protocols, and each connection's handshake happens at its first read or write.
 func (e *Endpoint) Bind(input *Input, protocols ...string) (net.Listener, error) {
+	return e.BindWith(func(address string) (net.Listener, error) {
+		listen := input.gate.opts.Listen
+		if listen == nil {
+			listen = func(address string) (net.Listener, error) { return net.Listen("tcp", address) }
+		}
+		l, err := listen(address)
+		if err != nil {
+			return nil, err
+		}
+		return input.Limit(l), nil
+	}, protocols...)
+}
+
+// BindWith is Bind for a listener that is no ingress.
+func (e *Endpoint) BindWith(listen func(address string) (net.Listener, error), protocols ...string) (net.Listener, error) {
 	secure, err := e.TLS.Server()
 	if err != nil {
 		return nil, err
 	}
-	l, err := net.Listen("tcp", e.Listen)
+	l, err := listen(e.Listen)
 	if err != nil {
 		return nil, err
 	}
-	if input != nil {
-		l = input.Limit(l)
-	}
-	if l = BehindProxies(l, e.ProxyFrom); secure == nil {
+	l = BehindProxies(l, e.ProxyFrom)
+	if secure == nil {
 		return l, nil
 	}
 	secure.NextProtos = protocols

@@ -12,6 +12,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"net"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -46,6 +47,9 @@ type Options struct {
 	Tenants     *Tenants       // until SetTenants; none if nil
 	Memory      *Memory        // the default budget if nil
 	Log, Audit  *slog.Logger   // silent if nil
+
+	// Listen stands in for the machine's TCP, if it is set.
+	Listen func(address string) (net.Listener, error)
 }
 
 // A Gate is shared by all of a site's ingresses.

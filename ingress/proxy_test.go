@@ -31,7 +31,7 @@ func TestOnlyNamedLoadBalancersGiveAClientsAddress(t *testing.T) {
 		var e ingress.Endpoint
 		_, err := config.Parse("", []byte("listen: 127.0.0.1:0\nproxy_from: "+c.proxies), &e)
 		check(err)
-		l, err := e.Bind(nil)
+		l, err := e.BindWith(func(address string) (net.Listener, error) { return net.Listen("tcp", address) })
 		check(err)
 		client, err := net.Dial("tcp", l.Addr().String())
 		check(err)

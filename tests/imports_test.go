@@ -15,6 +15,9 @@ import (
 // leaves may be imported by every package.
 var leaves = []string{"internal/backoff", "internal/diagnosis", "internal/config", "internal/message", "internal/seal", "tls"}
 
+// types describe themselves with gateway/adapter.
+var types = []string{"ingress/*", "egress/*", "gateway/link/*"}
+
 // rooms says what else each package may import of Sluice. The first pattern that
 // matches a package applies, and a package may always import its parent folder.
 var rooms = []struct {
@@ -23,16 +26,19 @@ var rooms = []struct {
 }{
 	{"cmd/sluice", []string{"*", "*/*", "*/*/*"}},
 	{"gateway", []string{"*", "*/*", "*/*/*"}},
-	{"gateway/admin", []string{"ingress", "egress", "routing", "routing/*", "internal/broker", "internal/link", "buffer"}},
+	{"gateway/adapter", []string{"ingress", "egress", "buffer", "internal/broker", "internal/link"}},
+	{"gateway/status", []string{"ingress", "egress", "routing", "routing/*", "internal/broker", "internal/link", "buffer"}},
+	{"gateway/admin", []string{"gateway/status", "ingress", "egress", "routing", "routing/*", "internal/broker", "internal/link", "buffer"}},
 	{"gateway/link", []string{"ingress", "egress", "internal/link"}},
 	{"gateway/link/*", []string{"ingress", "egress", "buffer", "internal/link"}},
 	{"gateway/*", []string{"*", "*/*", "*/*/*"}},
 	{"ingress", []string{"internal/access", "routing", "buffer", "internal/wire/socket"}},
 	{"egress", []string{"routing", "buffer"}},
 	{"ingress/ingresstest", []string{"routing", "internal/broker", "buffer", "buffer/simdisk"}},
-	{"ingress/kafka", []string{"routing", "internal/wire/*"}},    // its topic is a template
-	{"ingress/rabbitmq", []string{"routing", "internal/wire/*"}}, // its topic is a template
-	{"ingress/snmp", []string{"internal/access"}},                // its auth has only some of the keys
+	{"ingress/kafka", []string{"routing", "internal/wire/*"}},                                         // its topic is a template
+	{"ingress/rabbitmq", []string{"routing", "internal/wire/*"}},                                      // its topic is a template
+	{"ingress/http", []string{"ingress/mqtt", "ingress/stomp", "internal/broker", "internal/wire/*"}}, // it tunnels those
+	{"ingress/snmp", []string{"internal/access"}},                                                     // its auth has only some of the keys
 	{"ingress/*", []string{"internal/broker", "internal/wire/*"}},
 	{"egress/log", []string{"buffer"}},                            // it is a buffer of its own
 	{"egress/subscribers", []string{"internal/broker", "buffer"}}, // its cursor is in the commit that queues
@@ -112,7 +118,11 @@ var confined = map[string]string{
 func mayImport(pkg string) (patterns []string, known bool) {
 	for _, room := range rooms {
 		if matches(pkg)(room.pattern) {
-			return slices.Concat(leaves, room.imports, []string{path.Dir(pkg)}), true
+			patterns = slices.Concat(leaves, room.imports, []string{path.Dir(pkg)})
+			if slices.ContainsFunc(types, func(pattern string) bool { return matches(pkg)(pattern) }) {
+				patterns = append(patterns, "gateway/adapter")
+			}
+			return patterns, true
 		}
 	}
 	return nil, false

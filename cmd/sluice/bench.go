@@ -14,7 +14,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
-	"sluice/gateway"
+	"sluice/gateway/conf"
+	"sluice/gateway/replay"
 	"sluice/internal/config"
 	"sluice/internal/message"
 	"sluice/routing"
@@ -32,8 +33,6 @@ type bench struct {
 	duration       time.Duration
 	size           config.Size
 	rate, inFlight int
-
-	lingers bool // the egress in hand waits for its batches to fill
 }
 
 type benchResult struct {
@@ -69,7 +68,7 @@ func benchCommand() *cobra.Command {
 			case b.duration <= 0 || b.inFlight < 1 || b.rate < 0 || b.size > 16<<20:
 				return errors.New("--duration and --in-flight must be above zero, --rate not below, and --size at most 16MiB")
 			}
-			cfg, err := peekErrand(cmd, names)
+			cfg, err := peekForSending(cmd, names)
 			if err != nil {
 				return err
 			}
@@ -112,46 +111,45 @@ type chunk struct {
 	latency  time.Duration
 }
 
-func (b *bench) run(cmd *cobra.Command, cfg *gateway.Config, name string) (r benchResult, err error) {
+func (b *bench) run(cmd *cobra.Command, cfg *conf.Config, name string) (r benchResult, err error) {
 	route := routing.Config{Name: "bench", Match: b.topic, To: []routing.Destination{{Egress: name}}}
-	errand, err := gateway.StartErrand(cfg, name, []routing.Config{route}, version())
+	sender, err := replay.Start(cfg, name, []routing.Config{route}, version())
 	if err != nil {
 		return r, err
 	}
-	defer func() { err = errors.Join(err, errand.Close()) }()
+	defer func() { err = errors.Join(err, sender.Close()) }()
 	cmd.PrintErrf("writing to the real destination of %s, under the topic %s, for %v\n", name, printable(b.topic), b.duration)
-	defer showErrand(cmd, errand, func() string { return name })()
+	defer showSender(cmd, sender, func() string { return name })()
 
 	// The first message pays for connecting, and finds a missing topic.
-	add := b.load(errand)
-	b.lingers = cfg.Egress[name].Type == "s3"
+	add := b.load(sender)
 	add(0)
 	warming, cancel := context.WithTimeout(cmd.Context(), benchWarmUp)
 	defer cancel()
-	if err := errand.Finish(warming); errors.Is(err, context.DeadlineExceeded) {
+	if err := sender.Finish(warming); errors.Is(err, context.DeadlineExceeded) {
 		return r, fmt.Errorf("%s took no message in %v; mend what it waits for, or name a topic that exists with --topic", name, benchWarmUp)
 	} else if err != nil {
 		return r, err
 	}
 
 	began, cpu := time.Now(), cpuTime()
-	chunks, err := b.drive(cmd.Context(), errand, add)
+	chunks, err := b.drive(cmd.Context(), sender, add)
 	elapsed, cpu := time.Since(began), cpuTime()-cpu
 	if err == nil {
-		err = errand.Finish(cmd.Context())
+		err = sender.Finish(cmd.Context())
 	}
 	if err != nil {
 		return r, err
 	}
 	r = summarize(chunks)
-	r.Egress, r.Type, r.Rate = name, cfg.Egress[name].Type, float64(r.Messages)/elapsed.Seconds()
+	r.Egress, r.Type, r.Rate = name, cfg.Egress[name].Type.Name, float64(r.Messages)/elapsed.Seconds()
 	r.Bytes, r.Cores, r.CPUMicros = r.Rate*float64(b.size), cpu.Seconds()/elapsed.Seconds(), cpu.Seconds()*1e6/float64(r.Messages)
 	return r, nil
 }
 
 // load returns a function that stages the nth message. A payload is JSON padded with
 // random digits, so that it compresses about as readings do, and is the same in each run.
-func (b *bench) load(errand *gateway.Errand) func(n int) {
+func (b *bench) load(sender *replay.Sender) func(n int) {
 	random, digits := rand.New(rand.NewPCG(1, 1)), make([]byte, int(b.size)+1<<20)
 	for i := range digits {
 		digits[i] = '0' + byte(random.IntN(10))
@@ -165,13 +163,13 @@ func (b *bench) load(errand *gateway.Errand) func(n int) {
 		p := append(strconv.AppendInt(append(m.Payload[:0], `{"seq":`...), int64(n), 10), `,"pad":"`...)
 		p = append(p, digits[random.IntN(1<<20):][:max(int(b.size)-len(p)-2, 0)]...)
 		m.Payload, m.Key = append(p, `"}`...)[:b.size], keys[n%benchDevices]
-		errand.Add(&m)
+		sender.Add(&m)
 	}
 }
 
 // drive sends for the duration, and returns when all is delivered. The window opens as
 // deliveries come back, so that a slow egress is not left with hours of backlog.
-func (b *bench) drive(ctx context.Context, errand *gateway.Errand, add func(int)) (chunks []chunk, err error) {
+func (b *bench) drive(ctx context.Context, sender *replay.Sender, add func(int)) (chunks []chunk, err error) {
 	group, ctx := errgroup.WithContext(ctx)
 	flying, landed := make(chan chunk, 1<<16), make(chan int, 1<<16+2)
 	group.Go(func() error {
@@ -193,7 +191,7 @@ func (b *bench) drive(ctx context.Context, errand *gateway.Errand, add func(int)
 				done += <-landed
 			}
 			c := chunk{due: time.Now()}
-			c.messages = min(benchChunk, 1+(1<<20)/int(b.size+1), b.window(done, c.due.Sub(began))-(sent-done))
+			c.messages = min(benchChunk, 1+(1<<20)/int(b.size+1), b.window(sender, done, c.due.Sub(began))-(sent-done))
 			var wake <-chan time.Time
 			if b.rate > 0 {
 				// Latency counts from when a message was due, or a stall would hide its own cost.
@@ -218,7 +216,7 @@ func (b *bench) drive(ctx context.Context, errand *gateway.Errand, add func(int)
 				add(sent)
 			}
 			var err error
-			if c.passed, err = errand.Submit(ctx); err != nil {
+			if c.passed, err = sender.Submit(ctx); err != nil {
 				return err
 			}
 			select {
@@ -235,8 +233,8 @@ func (b *bench) drive(ctx context.Context, errand *gateway.Errand, add func(int)
 
 // window is about a second's worth of deliveries. An egress that fills batches gets the
 // whole window at once, since it would otherwise be measured waiting for them.
-func (b *bench) window(done int, elapsed time.Duration) int {
-	if b.lingers {
+func (b *bench) window(sender *replay.Sender, done int, elapsed time.Duration) int {
+	if sender.Lingers() {
 		return b.inFlight
 	}
 	return int(min(float64(b.inFlight), max(benchChunk, float64(b.rate), float64(done)/max(elapsed.Seconds(), 0.001))))

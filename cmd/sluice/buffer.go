@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"sluice/gateway/backlog"
 	"sluice/internal/config"
 )
 
@@ -32,7 +33,7 @@ It exits with 1 if any is damaged. The gateway must be stopped.`,
 			var done, total atomic.Int64
 			began := time.Now()
 			stop := showProgress(cmd.ErrOrStderr(), func() string { return "read " + bytesDone(done.Load(), total.Load(), time.Since(began)) })
-			report, err := cfg.VerifyBuffer(func(read, all int64) error {
+			report, err := backlog.Verify(cfg, func(read, all int64) error {
 				done.Store(read)
 				total.Store(all)
 				return cmd.Context().Err()
@@ -79,14 +80,14 @@ The gateway must be stopped.`,
 			if err != nil {
 				return err
 			}
-			backlog, err := cfg.Release(cmd.Context(), args[0], route)
+			released, err := backlog.Release(cmd.Context(), cfg, args[0], route)
 			switch {
 			case err != nil:
 				return err
 			case route != "":
 				fmt.Fprintf(cmd.OutOrStdout(), "Released what route %q left for egress %q.\n", route, args[0])
 			default:
-				fmt.Fprintf(cmd.OutOrStdout(), "Released %s that waited for egress %q.\n", count(backlog, "message"), args[0])
+				fmt.Fprintf(cmd.OutOrStdout(), "Released %s that waited for egress %q.\n", count(released, "message"), args[0])
 			}
 			return nil
 		},

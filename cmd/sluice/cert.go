@@ -13,7 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"sluice/gateway"
+	"sluice/gateway/conf"
 	"sluice/internal/config"
 	"sluice/tls"
 )
@@ -97,7 +97,7 @@ func (f *certFlags) makeCA(cmd *cobra.Command) error {
 var hostName = regexp.MustCompile(`^(\*\.)?[\w-]+(\.[\w-]+)*$`)
 
 func (f *certFlags) issue(cmd *cobra.Command, name string, hosts []string) error {
-	if err := gateway.CheckName(name); err != nil {
+	if err := conf.CheckName(name); err != nil {
 		return err
 	}
 	if lower := strings.ToLower(name); lower == "ca" || lower == "crl" || strings.HasSuffix(lower, "-key") {

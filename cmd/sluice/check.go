@@ -7,7 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"sluice/gateway"
+	"sluice/gateway/backlog"
+	"sluice/gateway/conf"
 )
 
 func checkCommand() *cobra.Command {
@@ -20,18 +21,18 @@ with 1 if there is any. It contacts no broker, and is safe beside a running gate
 		Example: "  sluice check -c plant-7.yaml",
 		Args:    arguments(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			cfg, err := gateway.Load(configFlag(cmd))
+			cfg, err := conf.Load(configFlag(cmd))
 			if err != nil {
 				return err
 			}
 			printProblems(cmd.ErrOrStderr(), cfg.Warnings)
-			if err := cfg.CheckBacklog(cmd.Context()); errors.Is(err, gateway.ErrUnchecked) {
+			if err := backlog.Check(cmd.Context(), cfg); errors.Is(err, backlog.ErrUnchecked) {
 				fmt.Fprintln(cmd.ErrOrStderr(), "warning:", printable(err.Error()))
 			} else if err != nil {
 				return err
 			}
 			fmt.Fprintf(cmd.OutOrStdout(), "%s is valid: %d ingress, %d egress, %s\n",
-				printable(cmp.Or(cfg.File, "there is no "+gateway.DefaultFile+"; the built-in config")),
+				printable(cmp.Or(cfg.File, "there is no "+conf.DefaultFile+"; the built-in config")),
 				len(cfg.Ingress), len(cfg.Egress), count(len(cfg.Routes), "route"))
 			return nil
 		},

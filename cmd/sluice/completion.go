@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"sluice/gateway"
+	"sluice/gateway/conf"
 )
 
 var completionExamples = map[string]string{
@@ -23,7 +23,7 @@ func addCompletions(root *cobra.Command) {
 	_ = root.MarkPersistentFlagFilename("config", "yaml", "yml") // it fails only for a flag that is missing
 	flags := map[string]cobra.CompletionFunc{
 		"egress":  namesIn(egressNames),
-		"ingress": namesIn(func(c *gateway.Config) []string { return slices.Collect(maps.Keys(c.Ingress)) }),
+		"ingress": namesIn(func(c *conf.Config) []string { return slices.Collect(maps.Keys(c.Ingress)) }),
 		"route":   namesIn(routeNames),
 		"format":  cobra.FixedCompletions([]string{"payload", "json"}, cobra.ShellCompDirectiveNoFileComp),
 	}
@@ -68,7 +68,7 @@ func completeArgument(cmd *cobra.Command, args []string, begun string) ([]string
 }
 
 // namesIn completes from the config, whatever faults it has.
-func namesIn(list func(*gateway.Config) []string) cobra.CompletionFunc {
+func namesIn(list func(*conf.Config) []string) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, _ []string, begun string) ([]string, cobra.ShellCompDirective) {
 		cfg, _ := peekConfig(cmd)
 		names := slices.DeleteFunc(list(cfg), func(name string) bool { return !strings.HasPrefix(name, begun) || printable(name) != name })
@@ -77,9 +77,9 @@ func namesIn(list func(*gateway.Config) []string) cobra.CompletionFunc {
 	}
 }
 
-func egressNames(c *gateway.Config) []string { return slices.Collect(maps.Keys(c.Egress)) }
+func egressNames(c *conf.Config) []string { return slices.Collect(maps.Keys(c.Egress)) }
 
-func routeNames(c *gateway.Config) (names []string) {
+func routeNames(c *conf.Config) (names []string) {
 	for _, route := range c.Routes {
 		names = append(names, route.Name)
 	}

@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"sluice/gateway"
 	"sluice/gateway/admin"
+	"sluice/gateway/conf"
 	"sluice/internal/config"
 	"sluice/tls"
 )
@@ -16,8 +16,8 @@ import (
 func configFlag(cmd *cobra.Command) string { return cmd.Flag("config").Value.String() }
 
 // peekConfig loads the config for a command that needs only these top-level keys.
-func peekConfig(cmd *cobra.Command, keys ...string) (*gateway.Config, error) {
-	return gateway.Peek(configFlag(cmd), keys...)
+func peekConfig(cmd *cobra.Command, keys ...string) (*conf.Config, error) {
+	return conf.Peek(configFlag(cmd), keys...)
 }
 
 // addAdminFlag is for commands that call adminClient.

@@ -50,9 +50,9 @@ func (f *brokerFlags) findListener(cmd *cobra.Command) error {
 		return err
 	}
 	var chosen *mqttin.Config
-	for _, name := range slices.Sorted(maps.Keys(cfg.Ingress)) {
-		c, ok := cfg.Ingress[name].Settings.(*mqttin.Config)
-		if ok && (f.ingress == "" || f.ingress == name) && (chosen == nil || chosen.TLS != nil && c.TLS == nil) {
+	for _, s := range cfg.Sections() {
+		c, ok := s.Settings.Config().(*mqttin.Config)
+		if ok && (f.ingress == "" || f.ingress == s.Name) && (chosen == nil || chosen.TLS != nil && c.TLS == nil) {
 			chosen = c
 		}
 	}

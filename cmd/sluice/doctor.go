@@ -7,7 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"sluice/gateway"
+	"sluice/gateway/conf"
+	"sluice/gateway/doctor"
 	"sluice/internal/diagnosis"
 )
 
@@ -29,7 +30,7 @@ user, and with the gateway's environment.`,
 			if patience <= 0 {
 				return errors.New("--timeout must be above zero")
 			}
-			cfg, err := gateway.Load(configFlag(cmd))
+			cfg, err := conf.Load(configFlag(cmd))
 			if err != nil {
 				return err
 			}
@@ -37,7 +38,7 @@ user, and with the gateway's environment.`,
 			stop := showProgress(cmd.ErrOrStderr(), func() string {
 				return fmt.Sprintf("waiting for answers: %s of at most %s", span(time.Since(began)), span(patience))
 			})
-			findings := cfg.Diagnose(cmd.Context(), patience)
+			findings := doctor.Diagnose(cmd.Context(), cfg, patience)
 			if stop(); cmd.Context().Err() != nil {
 				return errInterrupted
 			}

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"sluice/gateway/admin"
+	"sluice/gateway/status"
 )
 
 func drainCommand() *cobra.Command {
@@ -30,9 +31,9 @@ Embedded logs and retained messages stay in the data folder.`,
 			if err != nil {
 				return err
 			}
-			var latest atomic.Pointer[admin.Drain]
+			var latest atomic.Pointer[status.Drain]
 			stop := showProgress(cmd.ErrOrStderr(), func() string { return describeDrain(latest.Load()) })
-			err = client.Drain(cmd.Context(), timeout, ignoreSubscribers, func(d admin.Drain) { latest.Store(&d) })
+			err = client.Drain(cmd.Context(), timeout, ignoreSubscribers, func(d status.Drain) { latest.Store(&d) })
 			switch stop(); {
 			case err != nil && cmd.Context().Err() != nil:
 				return errors.New("interrupted; the gateway takes messages again")
@@ -49,7 +50,7 @@ Embedded logs and retained messages stay in the data folder.`,
 	return cmd
 }
 
-func describeDrain(d *admin.Drain) string {
+func describeDrain(d *status.Drain) string {
 	if d == nil {
 		return "waiting for the gateway"
 	}

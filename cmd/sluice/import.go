@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"sluice/gateway"
+	"sluice/gateway/conf"
 	"sluice/gateway/mosquitto"
 )
 
@@ -39,7 +39,7 @@ error, and in comments at the top. It exits with 1 if the result does not pass
 			for _, note := range notes {
 				fmt.Fprintln(cmd.ErrOrStderr(), printable(note))
 			}
-			_, err = gateway.Parse("output", []byte(yaml))
+			_, err = conf.Parse("output", []byte(yaml))
 			return err
 		},
 	})

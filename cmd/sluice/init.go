@@ -16,7 +16,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"sluice/gateway"
+	"sluice/gateway/conf"
 	"sluice/internal/config"
 	"sluice/tls"
 )
@@ -58,7 +58,7 @@ from the CA there; a hub, or an edge whose hub is on this machine, makes the CA 
 			if !slices.Contains(roles, role) {
 				return fmt.Errorf("there is no starter %q; choose one of %s%s", role, strings.Join(roles, ", "), config.Suggest(role, roles))
 			}
-			return s.write(cmd, role, cmp.Or(configFlag(cmd), gateway.DefaultFile))
+			return s.write(cmd, role, cmp.Or(configFlag(cmd), conf.DefaultFile))
 		},
 	}
 	cmd.Flags().StringVar(&s.Site, "site", "", "this gateway's `NAME` (default edge-1 or hub for those, and otherwise the host's)")
@@ -82,7 +82,7 @@ func (s *starter) settle(cmd *cobra.Command, role string) error {
 	case cmd.Flag("hub").Changed && role != "edge" && role != "hub":
 		return errors.New("--hub is for `sluice init edge` and `sluice init hub`")
 	case s.Site != "":
-		return gateway.CheckName(s.Site)
+		return conf.CheckName(s.Site)
 	}
 	return nil
 }
@@ -100,7 +100,7 @@ func (s *starter) write(cmd *cobra.Command, role, file string) error {
 	if err := templates.ExecuteTemplate(&text, role+".tmpl", s); err != nil {
 		return err
 	}
-	_, err := gateway.Parse(file, text.Bytes())
+	_, err := conf.Parse(file, text.Bytes())
 	problems, _ := errors.AsType[config.Problems](err)
 	for _, p := range problems {
 		if !p.Warning && !strings.Contains(p.Key, ".tls") { // the certificates are yet to be made
@@ -119,7 +119,7 @@ func (s *starter) write(cmd *cobra.Command, role, file string) error {
 		return err
 	}
 	flag := ""
-	if file != gateway.DefaultFile {
+	if file != conf.DefaultFile {
 		flag = " -c " + printable(file)
 	}
 	fmt.Fprintf(cmd.OutOrStdout(), "Wrote %s. Read it, and then:\n\n  sluice doctor%s\n  sluice run%[2]s\n", printable(file), flag)

@@ -13,22 +13,23 @@ import (
 	"sluice/buffer"
 	"sluice/egress"
 	"sluice/egress/log"
-	"sluice/gateway"
+	"sluice/gateway/conf"
+	"sluice/gateway/replay"
 	"sluice/internal/message"
 	"sluice/routing"
 )
 
 const replayCommit = 1 << 20
 
-// A replay is the flags of one `sluice replay`.
-type replay struct {
+// replayFlags are the flags of one `sluice replay`.
+type replayFlags struct {
 	from, to, site, match, topic string
 	since, until                 time.Time
 	dryRun, noRoutes             bool
 }
 
 func replayCommand() *cobra.Command {
-	var r replay
+	var r replayFlags
 	var since, until string
 	cmd := &cobra.Command{
 		Use:   "replay SOURCE EGRESS",
@@ -52,11 +53,11 @@ func replayCommand() *cobra.Command {
 			case r.from == r.to:
 				return errors.New("a replay into its own source would store every message twice; name another egress")
 			}
-			cfg, err := peekErrand(cmd, []string{r.to}, "routes", "egress."+r.from)
+			cfg, err := peekForSending(cmd, []string{r.to}, "routes", "egress."+r.from)
 			if err != nil {
 				return err
 			}
-			if typ := cfg.Egress[r.from].Type; typ != "s3" && typ != "log" {
+			if typ := cfg.Egress[r.from].Type; typ == nil || typ != log.Type && !typ.Archives {
 				return fmt.Errorf("%q cannot be replayed; name an egress of type s3 or log", r.from)
 			}
 			return r.run(cmd, cfg)
@@ -72,14 +73,15 @@ func replayCommand() *cobra.Command {
 	return cmd
 }
 
-// peekErrand is peekConfig for sending to these egresses, which needs the buckets that they offload to.
-func peekErrand(cmd *cobra.Command, egresses []string, keys ...string) (*gateway.Config, error) {
+// peekForSending is peekConfig for sending to these egresses, which needs the buckets that they offload to.
+func peekForSending(cmd *cobra.Command, egresses []string, keys ...string) (*conf.Config, error) {
 	cfg, err := peekConfig(cmd, "site", "data", "buffer")
 	if err != nil {
 		return nil, err
 	}
 	for _, name := range egresses {
-		keys = append(keys, "egress."+name, "egress."+cmp.Or(cfg.OffloadBucket(name), name))
+		bucket, _ := cfg.OffloadBucket(name)
+		keys = append(keys, "egress."+name, "egress."+cmp.Or(bucket.Name, name))
 	}
 	return peekConfig(cmd, keys...)
 }
@@ -94,7 +96,7 @@ func parseMoment(flag, text string) (time.Time, error) {
 	return time.Time{}, fmt.Errorf("--%s %q is not a time; write it like 2030-05-06T07:08:09Z, 2030-05-06, or 15m for so long ago", flag, text)
 }
 
-func (r *replay) run(cmd *cobra.Command, cfg *gateway.Config) (err error) {
+func (r *replayFlags) run(cmd *cobra.Command, cfg *conf.Config) (err error) {
 	var read, routed, latest atomic.Int64
 	if r.dryRun {
 		if err := r.read(cmd.Context(), cfg, func(*message.Message) error { read.Add(1); return nil }); err != nil {
@@ -103,12 +105,12 @@ func (r *replay) run(cmd *cobra.Command, cfg *gateway.Config) (err error) {
 		fmt.Fprintf(cmd.OutOrStdout(), "%s in %s, before the routes choose; nothing was sent\n", count(read.Load(), "message"), printable(r.from))
 		return nil
 	}
-	errand, err := gateway.StartErrand(cfg, r.to, r.routes(cfg), version())
+	sender, err := replay.Start(cfg, r.to, r.routes(cfg), version())
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, errand.Close()) }()
-	stop := showErrand(cmd, errand, func() string {
+	defer func() { err = errors.Join(err, sender.Close()) }()
+	stop := showSender(cmd, sender, func() string {
 		if read.Load() == 0 {
 			return "read 0"
 		}
@@ -116,18 +118,18 @@ func (r *replay) run(cmd *cobra.Command, cfg *gateway.Config) (err error) {
 	})
 	err = r.read(cmd.Context(), cfg, func(m *message.Message) (err error) {
 		read.Add(1)
-		if latest.Store(m.Time); errand.Add(m) {
+		if latest.Store(m.Time); sender.Add(m) {
 			routed.Add(1)
 		}
-		if errand.Staged() >= replayCommit {
-			_, err = errand.Submit(cmd.Context())
+		if sender.Staged() >= replayCommit {
+			_, err = sender.Submit(cmd.Context())
 		}
 		return err
 	})
 	// What was read before a fault in the source is still sent.
-	err = errors.Join(err, errand.Finish(cmd.Context()))
+	err = errors.Join(err, sender.Finish(cmd.Context()))
 	stop()
-	fmt.Fprintf(cmd.OutOrStdout(), "read %s from %s, and delivered %d to %s\n", count(read.Load(), "message"), r.from, errand.Status().Delivered, r.to)
+	fmt.Fprintf(cmd.OutOrStdout(), "read %s from %s, and delivered %d to %s\n", count(read.Load(), "message"), r.from, sender.Status().Delivered, r.to)
 	if unrouted := read.Load() - routed.Load(); unrouted > 0 {
 		fmt.Fprintf(cmd.OutOrStdout(), "%d matched no route to %s\n", unrouted, r.to)
 	}
@@ -137,7 +139,7 @@ func (r *replay) run(cmd *cobra.Command, cfg *gateway.Config) (err error) {
 	return err
 }
 
-func (r *replay) routes(cfg *gateway.Config) []routing.Config {
+func (r *replayFlags) routes(cfg *conf.Config) []routing.Config {
 	routes := cfg.RoutesTo(r.to)
 	if len(routes) == 0 || r.noRoutes {
 		routes = []routing.Config{{Name: "replay", Match: r.match, To: []routing.Destination{{Egress: r.to}}}}
@@ -151,7 +153,7 @@ func (r *replay) routes(cfg *gateway.Config) []routing.Config {
 }
 
 // read visits the messages that the flags choose.
-func (r *replay) read(ctx context.Context, cfg *gateway.Config, visit func(*message.Message) error) error {
+func (r *replayFlags) read(ctx context.Context, cfg *conf.Config, visit func(*message.Message) error) error {
 	choose := func(item *egress.Item) error {
 		m := item.Message
 		at := time.Unix(0, m.Time)
@@ -160,7 +162,7 @@ func (r *replay) read(ctx context.Context, cfg *gateway.Config, visit func(*mess
 		}
 		return visit(m)
 	}
-	if archive, err := cfg.Archive(r.from); err != nil {
+	if archive, err := cfg.Egress[r.from].Settings.Archive(); err != nil {
 		return err
 	} else if archive != nil {
 		return archive.Read(ctx, r.site, r.since, r.until, choose)
@@ -177,10 +179,10 @@ func (r *replay) read(ctx context.Context, cfg *gateway.Config, visit func(*mess
 	return err
 }
 
-// showErrand shows how an errand is doing, and why it waits.
-func showErrand(cmd *cobra.Command, errand *gateway.Errand, own func() string) (stop func()) {
+// showSender shows how a sender is doing, and why it waits.
+func showSender(cmd *cobra.Command, sender *replay.Sender, own func() string) (stop func()) {
 	return showProgress(cmd.ErrOrStderr(), func() string {
-		s := errand.Status()
+		s := sender.Status()
 		line := fmt.Sprintf("%s; delivered %d", own(), s.Delivered)
 		if s.Cause != "" {
 			line += "; waiting: " + s.Cause

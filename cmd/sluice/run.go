@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"sluice/gateway"
+	"sluice/gateway/conf"
 )
 
 func runCommand() *cobra.Command {
@@ -26,7 +27,7 @@ HTTP (8080), and keeps every message in an embedded log under ./data.`,
 			hangups := make(chan os.Signal, 1)
 			signal.Notify(hangups, syscall.SIGHUP)
 
-			cfg, err := gateway.Load(configFlag(cmd))
+			cfg, err := conf.Load(configFlag(cmd))
 			if err != nil {
 				return err
 			}

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"sluice/gateway"
+	"sluice/gateway/conf"
 )
 
 func schemaCommand() *cobra.Command {
@@ -19,7 +19,7 @@ completes and explains the keys of a file whose first line is
 		Example: "  sluice schema > sluice.schema.json",
 		Args:    arguments(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			_, err := fmt.Fprint(cmd.OutOrStdout(), gateway.Schema)
+			_, err := fmt.Fprint(cmd.OutOrStdout(), conf.Schema)
 			return err
 		},
 	}

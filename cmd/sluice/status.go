@@ -15,6 +15,7 @@ import (
 
 	"sluice/buffer"
 	"sluice/gateway/admin"
+	"sluice/gateway/status"
 	"sluice/internal/config"
 )
 
@@ -88,7 +89,7 @@ func watchStatus(ctx context.Context, w io.Writer, client *admin.Client, asJSON 
 }
 
 // flow says in one line how a gateway that has no fault is doing.
-func flow(s *admin.Status) string {
+func flow(s *status.Status) string {
 	var in, out float64
 	var backlog uint64
 	for _, e := range s.Egress {
@@ -108,12 +109,12 @@ func flow(s *admin.Status) string {
 
 // printVerdict says whether messages are flowing and, if not, why and what to do. It
 // returns the findings that it has left unsaid.
-func printVerdict(w io.Writer, s *admin.Status, now time.Time) (rest []admin.Finding) {
+func printVerdict(w io.Writer, s *status.Status, now time.Time) (rest []status.Finding) {
 	switch {
-	case len(s.Attention) == 0 || s.Attention[0].Level == admin.Notice:
+	case len(s.Attention) == 0 || s.Attention[0].Level == status.Notice:
 		fmt.Fprintln(w, flow(s))
 		return s.Attention
-	case s.Attention[0].Level == admin.Fault:
+	case s.Attention[0].Level == status.Fault:
 		printFinding(w, "NOT FLOWING: ", "  ", s.Attention[0], now)
 	default:
 		printFinding(w, flow(s)+"; but ", "  ", s.Attention[0], now)
@@ -121,7 +122,7 @@ func printVerdict(w io.Writer, s *admin.Status, now time.Time) (rest []admin.Fin
 	return s.Attention[1:]
 }
 
-func printFinding(w io.Writer, lead, indent string, f admin.Finding, now time.Time) {
+func printFinding(w io.Writer, lead, indent string, f status.Finding, now time.Time) {
 	if !f.Since.IsZero() {
 		f.What += fmt.Sprintf(" (for %s)", span(now.Sub(f.Since)))
 	}
@@ -132,7 +133,7 @@ func printFinding(w io.Writer, lead, indent string, f admin.Finding, now time.Ti
 	fmt.Fprintln(w, indent+"Do:  "+printable(f.Advice))
 }
 
-func printStatus(w io.Writer, s *admin.Status, now time.Time) {
+func printStatus(w io.Writer, s *status.Status, now time.Time) {
 	rest := printVerdict(w, s, now)
 	fmt.Fprintln(w)
 	fmt.Fprintln(w, printable(fmt.Sprintf("Site %s, Sluice %s, up %s", s.Site, s.Version, span(now.Sub(s.Started)))))
@@ -185,7 +186,7 @@ func printStatus(w io.Writer, s *admin.Status, now time.Time) {
 	}
 }
 
-func printTenants(w io.Writer, s *admin.Status) {
+func printTenants(w io.Writer, s *status.Status) {
 	if len(s.Tenants) == 0 {
 		return
 	}
@@ -197,7 +198,7 @@ func printTenants(w io.Writer, s *admin.Status) {
 	t.end()
 }
 
-func printKeys(w io.Writer, b admin.Buffer) {
+func printKeys(w io.Writer, b status.Buffer) {
 	for id, bytes := range sorted(b.KeyBytes) {
 		switch id, size := printable(id), config.Size(bytes); {
 		case id == buffer.Unencrypted && bytes > 0:
@@ -214,9 +215,9 @@ func printKeys(w io.Writer, b admin.Buffer) {
 }
 
 // printRules lists the routes whose rules have dropped anything, or have anything in hand.
-func printRules(w io.Writer, s *admin.Status) {
+func printRules(w io.Writer, s *status.Status) {
 	routes := maps.Clone(s.Routes)
-	maps.DeleteFunc(routes, func(_ string, r admin.Route) bool { return len(r.Dropped) == 0 && r.Backlog+r.Keys+r.Held == 0 })
+	maps.DeleteFunc(routes, func(_ string, r status.Route) bool { return len(r.Dropped) == 0 && r.Backlog+r.Keys+r.Held == 0 })
 	if len(routes) == 0 {
 		return
 	}
@@ -233,7 +234,7 @@ func printRules(w io.Writer, s *admin.Status) {
 }
 
 // printSites lists the edges of each link ingress.
-func printSites(w io.Writer, s *admin.Status, now time.Time) {
+func printSites(w io.Writer, s *status.Status, now time.Time) {
 	for _, in := range sorted(s.Ingress) {
 		if len(in.Sites) == 0 {
 			continue

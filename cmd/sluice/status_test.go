@@ -6,17 +6,17 @@ import (
 	"time"
 
 	"sluice/egress"
-	"sluice/gateway/admin"
+	"sluice/gateway/status"
 	"sluice/ingress"
 )
 
 func TestStatusSaysWhatNeedsAttention(t *testing.T) {
 	now := time.Now()
-	status := &admin.Status{
+	status := &status.Status{
 		Site: "plant-7", Version: "1.0", Started: now.Add(-time.Hour), Ready: true,
-		Buffer:  admin.Buffer{Bytes: 1 << 20, MaxBytes: 1 << 30},
-		Ingress: map[string]admin.Ingress{"devices": {Type: "mqtt", Listen: "[::]:1883", Stats: ingress.Stats{Accepted: 12}, Rate: 0.25}},
-		Egress: map[string]admin.Egress{
+		Buffer:  status.Buffer{Bytes: 1 << 20, MaxBytes: 1 << 30},
+		Ingress: map[string]status.Ingress{"devices": {Type: "mqtt", Listen: "[::]:1883", Stats: ingress.Stats{Accepted: 12}, Rate: 0.25}},
+		Egress: map[string]status.Egress{
 			"hub": {Type: "link", Status: egress.Status{Cause: "refused\x1b[2J\nall is well", Since: now.Add(-time.Minute), Backlog: 7}},
 			"core": {Type: "kafka", Rate: 500, DrainSeconds: 90, Status: egress.Status{
 				Connected: true, Backlog: 45000, Dead: 1, Parked: []egress.Parked{{Topic: "alarms", Messages: 2, Reason: "no such topic"}},
@@ -52,13 +52,13 @@ Needs attention:
 }
 
 func TestTheVerdictSaysWhetherMessagesFlow(t *testing.T) {
-	for want, e := range map[string]admin.Egress{
+	for want, e := range map[string]status.Egress{
 		"Idle: ready for messages":                                      {},
 		"Waiting: 0/s in, and 3 messages on disk":                       {Status: egress.Status{Backlog: 3}},
 		"Flowing: 0/s in, 2.5/s out; but egress core has 1 dead letter": {Rate: 2.5, Status: egress.Status{Dead: 1}},
 		"NOT FLOWING: egress core is paused":                            {Status: egress.Status{Paused: true}},
 	} {
-		status := &admin.Status{Ready: true, Egress: map[string]admin.Egress{"core": e}}
+		status := &status.Status{Ready: true, Egress: map[string]status.Egress{"core": e}}
 		status.Attention = status.Assess()
 		var got strings.Builder
 		if rest := printVerdict(&got, status, time.Now()); !strings.HasPrefix(got.String(), want) || len(rest) > 0 {

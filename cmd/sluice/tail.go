@@ -15,7 +15,7 @@ import (
 
 	"sluice/buffer"
 	"sluice/egress/log"
-	"sluice/gateway"
+	"sluice/gateway/conf"
 	"sluice/internal/config"
 	"sluice/internal/message"
 )
@@ -98,8 +98,8 @@ func parseFrom(from string, now time.Time) (log.Reader, error) {
 }
 
 // findLog returns the folder of the named log, or of the only one.
-func findLog(cfg *gateway.Config, name string) (string, error) {
-	logs := slices.DeleteFunc(slices.Sorted(maps.Keys(cfg.Egress)), func(name string) bool { return cfg.Egress[name].Type != "log" })
+func findLog(cfg *conf.Config, name string) (string, error) {
+	logs := slices.DeleteFunc(slices.Sorted(maps.Keys(cfg.Egress)), func(name string) bool { return cfg.Egress[name].Type != log.Type })
 	switch {
 	case len(logs) == 0:
 		return "", fmt.Errorf("%s has no embedded log; add an egress of type log, and a route to it", cfg.File)

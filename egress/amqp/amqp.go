@@ -120,6 +120,3 @@ func (d *Destination) connect(ctx context.Context, s *session) error {
 	}
 	return err
 }
-
-// TopicName returns a topic as the broker will have it.
-func (*Config) TopicName(topic string) string { return addresses.Map(topic) }

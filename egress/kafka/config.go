@@ -71,6 +71,3 @@ func (c *Config) Check(f config.Faults) {
 		f.At("replication_factor").Addf("must be from 1 to the number of brokers")
 	}
 }
-
-// TopicName returns a topic as Kafka will have it.
-func (*Config) TopicName(topic string) string { return wire.TopicName(topic) }

@@ -111,6 +111,3 @@ func (d *Destination) Open(ctx context.Context, lane message.Lane) (egress.Sessi
 	}
 	return s, nil
 }
-
-// TopicName returns a topic as the broker will have it.
-func (*Config) TopicName(topic string) string { return topicNames.Map(topic) }

@@ -135,6 +135,3 @@ func (d *Destination) watch(lane message.Lane, notices <-chan amqp.Blocking) {
 	}
 	d.blocked[lane].CompareAndSwap(reason, nil) // the next session may have begun
 }
-
-// TopicName returns the routing key that a topic becomes.
-func (*Config) TopicName(topic string) string { return wire.RoutingKeys.Map(topic) }

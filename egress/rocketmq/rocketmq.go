@@ -177,6 +177,3 @@ func (s *session) Close() {
 		conn.Close()
 	}
 }
-
-// TopicName returns a topic as the broker will have it.
-func (*Config) TopicName(topic string) string { return topicNames.Map(topic) }

@@ -12,7 +12,8 @@ import (
 	"testing"
 
 	"sluice/gateway"
-	"sluice/gateway/admin"
+	"sluice/gateway/conf"
+	"sluice/gateway/status"
 	"sluice/tests/harness"
 )
 
@@ -33,7 +34,7 @@ func startFromFile(t *testing.T, config string) (g *gateway.Gateway, audit func(
 	t.Helper()
 	file := filepath.Join(t.TempDir(), "sluice.yaml")
 	write(t, file, config)
-	cfg, err := gateway.Load(file)
+	cfg, err := conf.Load(file)
 	if err == nil {
 		g, err = gateway.Start(gateway.Options{Config: cfg})
 	}
@@ -66,7 +67,7 @@ func TestOffLoopbackNeedsAToken(t *testing.T) {
 		`listen: ":9600", token: ` + token: "",
 		`listen: "[::1]:9600"`:             "",
 	} {
-		_, err := gateway.Parse(filepath.Join(t.TempDir(), "sluice.yaml"), []byte("admin: {"+settings+"}"+site))
+		_, err := conf.Parse(filepath.Join(t.TempDir(), "sluice.yaml"), []byte("admin: {"+settings+"}"+site))
 		if (err == nil) != (fault == "") || err != nil && !strings.Contains(err.Error(), fault) {
 			t.Errorf("%s gave %v", settings, err)
 		}
@@ -158,7 +159,7 @@ routes: [{name: all, match: "#", to: {egress: core}}]`, "amqp://sluice:"+passwor
 	_, told := ask(t, g, "POST /api/v1/reload", bearer)
 	for _, what := range []string{"ingress orders cannot read from its broker", "egress core is not delivering", "the last reload failed"} {
 		harness.Eventually(t, what, func() bool {
-			return slices.ContainsFunc(g.Status().Attention, func(f admin.Finding) bool { return f.What == what && f.Cause != "" })
+			return slices.ContainsFunc(g.Status().Attention, func(f status.Finding) bool { return f.What == what && f.Cause != "" })
 		})
 	}
 	for _, path := range []string{"/api/v1/status", "/api/v1/clients", "/api/v1/history", "/metrics", "/readyz"} {

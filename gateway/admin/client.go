@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"sluice/gateway/status"
 	"sluice/internal/config"
 )
 
@@ -68,13 +69,13 @@ func (c *Config) Client(address string) (*Client, error) {
 }
 
 // Status returns the gateway's status.
-func (c *Client) Status(ctx context.Context) (*Status, error) {
-	status := new(Status)
-	return status, c.call(ctx, http.MethodGet, "/status", status)
+func (c *Client) Status(ctx context.Context) (*status.Status, error) {
+	s := new(status.Status)
+	return s, c.call(ctx, http.MethodGet, "/status", s)
 }
 
 // Waiting returns the routes that have a backlog.
-func (c *Client) Waiting(ctx context.Context) (waiting []Waiting, err error) {
+func (c *Client) Waiting(ctx context.Context) (waiting []status.Waiting, err error) {
 	err = c.call(ctx, http.MethodGet, "/buffer/waiting", &waiting)
 	return waiting, err
 }

@@ -7,25 +7,18 @@ import (
 	"strconv"
 	"strings"
 
-	"sluice/ingress"
+	"sluice/gateway/status"
 )
-
-// A Connection is a client, and the ingress that it came by.
-type Connection struct {
-	Ingress string `json:"ingress"`
-	Type    string `json:"type"`
-	ingress.Client
-}
 
 // connections is the body of GET /api/v1/clients.
 type connections struct {
-	Total    int          `json:"total"`
-	Matching int          `json:"matching"`
-	More     bool         `json:"more"` // follow this page
-	Clients  []Connection `json:"clients"`
+	Total    int                 `json:"total"`
+	Matching int                 `json:"matching"`
+	More     bool                `json:"more"` // follow this page
+	Clients  []status.Connection `json:"clients"`
 }
 
-func (c *Connection) mentions(sought string) bool {
+func mentions(c *status.Connection, sought string) bool {
 	return sought == "" || slices.ContainsFunc([]string{c.Name, c.User, c.Tenant, c.Address}, func(text string) bool {
 		return strings.Contains(strings.ToLower(text), sought)
 	})
@@ -38,16 +31,16 @@ func (s *Server) listClients(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	sought, by := strings.ToLower(r.URL.Query().Get("search")), r.URL.Query().Get("ingress")
-	page := connections{Clients: []Connection{}}
+	page := connections{Clients: []status.Connection{}}
 	for c := range s.gateway.Connections {
-		if page.Total++; by != "" && c.Ingress != by || !c.mentions(sought) {
+		if page.Total++; by != "" && c.Ingress != by || !mentions(&c, sought) {
 			continue
 		}
 		if page.Matching++; c.ID > after {
 			page.Clients = append(page.Clients, c)
 		}
 	}
-	slices.SortFunc(page.Clients, func(a, b Connection) int { return cmp.Compare(a.ID, b.ID) })
+	slices.SortFunc(page.Clients, func(a, b status.Connection) int { return cmp.Compare(a.ID, b.ID) })
 	page.More, page.Clients = len(page.Clients) > limit, page.Clients[:min(len(page.Clients), limit)]
 	reply(w, page)
 }

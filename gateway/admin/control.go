@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"sluice/gateway/status"
 	"sluice/internal/config"
 )
 
@@ -47,15 +48,6 @@ func (c *Client) Pause(ctx context.Context, egress string, on bool) error {
 	return c.call(ctx, http.MethodPost, "/egress/"+url.PathEscape(egress)+verb, new(paused))
 }
 
-// Reload is the outcome of reading the config again.
-type Reload struct {
-	Time     time.Time `json:"time"`
-	OK       bool      `json:"ok"`
-	Cause    string    `json:"cause,omitempty"` // why nothing changed, a fault a line
-	Changes  []string  `json:"changes,omitempty"`
-	Warnings []string  `json:"warnings,omitempty"`
-}
-
 func (s *Server) reload(w http.ResponseWriter, _ *http.Request) {
 	outcome, err := s.gateway.Reload()
 	if err != nil {
@@ -66,21 +58,13 @@ func (s *Server) reload(w http.ResponseWriter, _ *http.Request) {
 }
 
 // Reload has the gateway read its config again. After an error nothing has changed.
-func (c *Client) Reload(ctx context.Context) (outcome Reload, err error) {
+func (c *Client) Reload(ctx context.Context) (outcome status.Reload, err error) {
 	err = c.call(ctx, http.MethodPost, "/reload", &outcome)
 	return outcome, err
 }
 
 // DrainTimeout is how long a drain may take, unless its request says otherwise.
 const DrainTimeout = 10 * time.Minute
-
-// Drain is one line of the answer to a drain. The last has Done or Failure.
-type Drain struct {
-	Left     uint64   `json:"left"`               // messages, once for each who is owed them
-	Blockers []string `json:"blockers,omitempty"` // what does not flow out by itself, and what to do
-	Done     bool     `json:"done,omitempty"`
-	Failure  string   `json:"failure,omitempty"`
-}
 
 // drain lasts as long as its request does, so no gateway is left shut by a caller that has gone.
 func (s *Server) drain(w http.ResponseWriter, r *http.Request) {
@@ -95,9 +79,9 @@ func (s *Server) drain(w http.ResponseWriter, r *http.Request) {
 	defer cancel()
 
 	begin(w, http.StatusOK, "application/x-ndjson")
-	var last Drain
+	var last status.Drain
 	control := http.NewResponseController(w)
-	tell := func(d Drain) {
+	tell := func(d status.Drain) {
 		last = d
 		_ = control.SetWriteDeadline(time.Now().Add(time.Minute))
 		_ = json.NewEncoder(w).Encode(d)
@@ -112,14 +96,14 @@ func (s *Server) drain(w http.ResponseWriter, r *http.Request) {
 }
 
 // Drain has the gateway deliver all that it holds and exit, and tells how that goes.
-func (c *Client) Drain(ctx context.Context, timeout time.Duration, ignoreSubscribers bool, tell func(Drain)) error {
+func (c *Client) Drain(ctx context.Context, timeout time.Duration, ignoreSubscribers bool, tell func(status.Drain)) error {
 	patient := *c
 	patient.http.Timeout = 0
 	query := url.Values{"timeout": {timeout.String()}, "ignore_subscribers": {strconv.FormatBool(ignoreSubscribers)}}
-	var last Drain
+	var last status.Drain
 	err := patient.stream(ctx, http.MethodPost, "/drain?"+query.Encode(), func(body *json.Decoder) error {
 		for !last.Done && last.Failure == "" {
-			if last = (Drain{}); body.Decode(&last) != nil {
+			if last = (status.Drain{}); body.Decode(&last) != nil {
 				last.Failure = "the gateway stopped answering before it was drained; see its log"
 			}
 			tell(last)

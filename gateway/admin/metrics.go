@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"sluice/buffer"
+	"sluice/gateway/status"
 	"sluice/ingress"
 	"sluice/internal/broker"
 	"sluice/internal/link"
@@ -75,7 +76,7 @@ func (c statusCollector) Collect(out chan<- prometheus.Metric) {
 }
 
 // oldest gives up on a disk that hangs, which is when the other metrics matter most.
-func (c statusCollector) oldest(s *Status) map[string]time.Duration {
+func (c statusCollector) oldest(s *status.Status) map[string]time.Duration {
 	read, late := make(chan map[string]time.Duration, 1), time.After(diskPatience)
 	select {
 	case c.reading <- struct{}{}:
@@ -100,7 +101,7 @@ func (c statusCollector) oldest(s *Status) map[string]time.Duration {
 	}
 }
 
-func (m series) ofBuffer(b Buffer) {
+func (m series) ofBuffer(b status.Buffer) {
 	m.gauge("buffer_bytes", float64(b.Bytes), "Size of the buffer's files.")
 	m.gauge("buffer_max_bytes", float64(b.MaxBytes), "The limit on the buffer's files.")
 	m.gauge("buffer_room_bytes", float64(b.RoomBytes), "What the lanes can still take, within the limit and the free space.")
@@ -135,7 +136,7 @@ func (m series) syncTimes(t buffer.SyncTimes) {
 	m.out <- prometheus.MustNewConstHistogram(desc, count, t.Sum.Seconds(), buckets)
 }
 
-func (m series) ofIngress(in Ingress) {
+func (m series) ofIngress(in status.Ingress) {
 	m.gauge("ingress_connections", float64(in.Connections), "Open connections.")
 	m.gauge("ingress_source_down", flag(in.Cause != ""), "Whether it reads from a broker, and cannot.")
 	m.counter("ingress_messages", in.Accepted, "Messages taken.")
@@ -156,13 +157,14 @@ func (m series) ofIngress(in Ingress) {
 // is not "site", which is often a scrape target's own.
 func (m series) ofEdges(sites map[string]link.Site) {
 	var online, offline []string
-	each(sites, func(name string, site link.Site) {
+	for _, name := range slices.Sorted(maps.Keys(sites)) {
+		site := sites[name]
 		if site.Connected {
 			online = append(online, name)
 		} else if !site.LastSeen.IsZero() {
 			offline = append(offline, name)
 		}
-	})
+	}
 	const help = "Sites that have logged in to this hub."
 	m.with("state", "online").gauge("hub_edges", float64(len(online)), help)
 	m.with("state", "offline").gauge("hub_edges", float64(len(offline)), help)
@@ -176,7 +178,7 @@ func (m series) ofEdges(sites map[string]link.Site) {
 	}
 }
 
-func (m series) ofRoute(route Route) {
+func (m series) ofRoute(route status.Route) {
 	m.counter("route_matched_messages", route.Matched, "Messages that the route has taken.")
 	const help = "Messages passed over because the route's condition had no answer."
 	m.with("reason", "missing").counter("route_undecided_messages", route.Missing, help)
@@ -192,7 +194,7 @@ func (m series) ofRoute(route Route) {
 	}
 }
 
-func (m series) ofEgress(e Egress) {
+func (m series) ofEgress(e status.Egress) {
 	parked := 0
 	for _, p := range e.Parked {
 		parked += p.Messages

@@ -15,27 +15,28 @@ import (
 	"time"
 
 	"sluice/egress"
+	"sluice/gateway/status"
 	"sluice/ingress"
 	"sluice/routing/rehearsal"
 )
 
 // A Gateway is what the server tells of. Its methods are called concurrently.
 type Gateway interface {
-	Status() *Status
+	Status() *status.Status
 	// Failure is what has stopped the buffer for good, or nil.
 	Failure() error
 	// NotReady says why messages cannot be taken, or is empty.
 	NotReady() string
-	Waiting() ([]Waiting, error)
+	Waiting() ([]status.Waiting, error)
 	// Egress returns the delivery loop with this name, or nil.
 	Egress(name string) *egress.Loop
 	Pause(egress string, on bool) error
-	Reload() (Reload, error)
-	Drain(ctx context.Context, ignoreSubscribers bool, tell func(Drain)) error
+	Reload() (status.Reload, error)
+	Drain(ctx context.Context, ignoreSubscribers bool, tell func(status.Drain)) error
 
-	Connections(yield func(Connection) bool)
+	Connections(yield func(status.Connection) bool)
 	Disconnect(id uint64) bool
-	History(after int64) []Moment
+	History(after int64) []status.Moment
 	Tap(filter string) (tap *ingress.Tap, done func(), err error)
 	Rehearsal() *rehearsal.Site
 }
@@ -49,9 +50,10 @@ type Server struct {
 	log, audit *slog.Logger
 }
 
-// Listen binds the admin listener. Changes and refusals go to the audit log.
-func Listen(cfg Config, gateway Gateway, log, audit *slog.Logger) (*Server, error) {
-	listener, err := (&ingress.Endpoint{Listen: cfg.Listen, TLS: cfg.TLS}).Bind(nil) // so that a full gateway can still be asked why
+// Listen binds the admin listener, outside the limit on connections, so that a full gateway
+// can still be asked why. Changes and refusals go to the audit log.
+func Listen(cfg Config, gateway Gateway, listen func(address string) (net.Listener, error), log, audit *slog.Logger) (*Server, error) {
+	listener, err := (&ingress.Endpoint{Listen: cfg.Listen, TLS: cfg.TLS}).BindWith(listen)
 	if err != nil {
 		return nil, err
 	}

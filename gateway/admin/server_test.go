@@ -13,6 +13,7 @@ import (
 
 	"sluice/gateway"
 	"sluice/gateway/admin"
+	"sluice/gateway/conf"
 	"sluice/tests/harness"
 )
 
@@ -20,7 +21,7 @@ import (
 // dead letters and one unrouted message.
 func startWithLetters(t *testing.T) *gateway.Gateway {
 	t.Helper()
-	cfg, err := gateway.Parse(filepath.Join(t.TempDir(), "sluice.yaml"), []byte(`
+	cfg, err := conf.Parse(filepath.Join(t.TempDir(), "sluice.yaml"), []byte(`
 admin: {listen: "127.0.0.1:0"}
 ingress: {web: {type: http, listen: "127.0.0.1:0"}}
 egress: {archive: {type: log}}

@@ -17,6 +17,7 @@ import (
 	"sluice/egress"
 	"sluice/egress/log"
 	"sluice/gateway"
+	"sluice/gateway/conf"
 	"sluice/internal/load"
 	"sluice/tls"
 )
@@ -162,7 +163,7 @@ func (s *stage) certify(sites ...string) error {
 }
 
 func (s *stage) start(config, coreAddr string) (*gateway.Gateway, error) {
-	cfg, err := gateway.Parse(filepath.Join(s.dir, "sluice.yaml"), fmt.Appendf(nil, config, coreAddr))
+	cfg, err := conf.Parse(filepath.Join(s.dir, "sluice.yaml"), fmt.Appendf(nil, config, coreAddr))
 	if err != nil {
 		return nil, err
 	}

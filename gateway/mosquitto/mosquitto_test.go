@@ -6,7 +6,7 @@ import (
 	"testing"
 	"testing/fstest"
 
-	"sluice/gateway"
+	"sluice/gateway/conf"
 	"sluice/gateway/mosquitto"
 	"sluice/internal/config"
 	"sluice/routing"
@@ -58,7 +58,7 @@ func TestOptionsAreCarriedOverOrNamed(t *testing.T) {
 		if err != nil || !strings.Contains(yaml, c[1]) {
 			t.Errorf("%q gave %v and\n%s\nwhich lacks %s", c[0], err, yaml, c[1])
 		}
-		if _, err := gateway.Parse("out.yaml", []byte(yaml)); err != nil && !strings.Contains(err.Error(), "no such file") {
+		if _, err := conf.Parse("out.yaml", []byte(yaml)); err != nil && !strings.Contains(err.Error(), "no such file") {
 			t.Errorf("%q gave\n%s\n%v", c[0], yaml, err)
 		}
 	}
@@ -79,10 +79,10 @@ func TestWhatIsNotAConfigIsRefusedByLine(t *testing.T) {
 
 // shape takes the output's keys, and reads none of the files that it names.
 type shape struct {
-	Subscribers map[string]int             `yaml:"subscribers"`
-	Ingress     map[string]gateway.Ingress `yaml:"ingress"`
-	Egress      map[string]gateway.Egress  `yaml:"egress"`
-	Routes      []routing.Config           `yaml:"routes"`
+	Subscribers map[string]int          `yaml:"subscribers"`
+	Ingress     map[string]conf.Ingress `yaml:"ingress"`
+	Egress      map[string]conf.Egress  `yaml:"egress"`
+	Routes      []routing.Config        `yaml:"routes"`
 }
 
 func (*shape) Check(config.Faults) {}

@@ -1,12 +1,7 @@
 // Package diagnosis is what `sluice doctor` finds, and its checks of the machine itself.
-//
-// A part's settings take part by having the method Diagnose. That may run beside a
-// gateway with the same settings, so it must deliver and consume no message, create
-// nothing that users would see, and use no identity of the gateway's.
 package diagnosis
 
 import (
-	"context"
 	"fmt"
 )
 
@@ -28,17 +23,12 @@ type Finding struct {
 	Text    string `json:"text"`
 }
 
-// An Diagnoser is settings that can check what they name.
-type Diagnoser interface {
-	Diagnose(ctx context.Context, r *Report)
-}
-
 // A Report gathers the findings about one subject, for one goroutine.
 type Report struct {
 	Subject  string
 	Findings []Finding
 
-	// These are for an Diagnoser.
+	// These are for a type's Diagnose.
 	Site, Name string
 	Topics     []string // that routes send to it, as far as no message decides them
 	Live       bool     // a running gateway may be connected to it

@@ -11,6 +11,7 @@ import (
 	"github.com/golang-jwt/jwt/v5"
 
 	"sluice/gateway"
+	"sluice/gateway/conf"
 	"sluice/internal/access"
 	"sluice/internal/config"
 	"sluice/tests/harness"
@@ -117,7 +118,7 @@ func TestAHubTakesAnEdgesAddressFromItsLoadBalancer(t *testing.T) {
 
 // startEdge links the site plant to a hub, over TCP.
 func (s *site) startEdge(hub string) {
-	cfg, err := gateway.Parse(s.path("edge.yaml"), fmt.Appendf(nil, `
+	cfg, err := conf.Parse(s.path("edge.yaml"), fmt.Appendf(nil, `
 site: plant
 data: edge
 admin: {listen: "127.0.0.1:0"}

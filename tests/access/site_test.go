@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"sluice/gateway"
+	"sluice/gateway/conf"
 	"sluice/ingress"
 	"sluice/internal/access"
 	"sluice/internal/wire/mqtt"
@@ -80,7 +81,7 @@ const anyAdmin = "admin: {listen: '127.0.0.1:0'}\n"
 
 func (s *site) start(config string) *site {
 	s.config = config
-	cfg, err := gateway.Parse(s.path("sluice.yaml"), []byte(anyAdmin+config))
+	cfg, err := conf.Parse(s.path("sluice.yaml"), []byte(anyAdmin+config))
 	must(s.t, err)
 	log, err := os.OpenFile(s.path("log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	must(s.t, err)

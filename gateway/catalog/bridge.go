@@ -1,0 +1,29 @@
+package catalog
+
+import (
+	mqttout "sluice/egress/mqtt"
+	"sluice/gateway/adapter"
+	"sluice/ingress/bridge"
+	"sluice/internal/wire/mqtt"
+)
+
+// bridgeType is the egress type mqtt. It is here because it joins an ingress and an egress
+// over one connection, and those never import each other.
+var bridgeType = adapter.Define(adapter.Spec[mqtt.BridgeConfig]{
+	Name:     "mqtt",
+	TwoWay:   true,
+	Network:  func(c *mqtt.BridgeConfig) adapter.Network { return adapter.Network{TLS: c.TLS} },
+	Diagnose: (*mqtt.BridgeConfig).Diagnose,
+	Detached: func(c *mqtt.BridgeConfig) (*mqtt.BridgeConfig, error) { return c.Guest(), nil },
+	Open: func(c *mqtt.BridgeConfig, env adapter.Env) (adapter.Parts, error) {
+		b, err := mqtt.NewBridge(*c, env.Site, env.Name)
+		if err != nil {
+			return adapter.Parts{}, err
+		}
+		parts := adapter.Parts{Destination: mqttout.New(b)}
+		if len(c.Subscribe) > 0 {
+			parts.Server = bridge.New(b, env.Input)
+		}
+		return parts, nil
+	},
+})

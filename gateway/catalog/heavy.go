@@ -1,0 +1,19 @@
+//go:build !small
+
+package catalog
+
+import (
+	"sluice/egress/amqp"
+	togrpc "sluice/egress/grpc"
+	"sluice/egress/pulsar"
+	"sluice/egress/rocketmq"
+	"sluice/egress/s3"
+	"sluice/gateway/adapter"
+	fromgrpc "sluice/ingress/grpc"
+)
+
+func heavyIngress() []*adapter.Type { return []*adapter.Type{fromgrpc.Type} }
+
+func heavyEgress() []*adapter.Type {
+	return []*adapter.Type{amqp.Type, pulsar.Type, rocketmq.Type, s3.Type, togrpc.Type}
+}

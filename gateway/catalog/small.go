@@ -1,0 +1,13 @@
+//go:build small
+
+package catalog
+
+import "sluice/gateway/adapter"
+
+// The small build knows the heavy types by name only, so that it can say what it leaves out.
+
+func heavyIngress() []*adapter.Type { return []*adapter.Type{{Name: "grpc"}} }
+
+func heavyEgress() []*adapter.Type {
+	return []*adapter.Type{{Name: "amqp"}, {Name: "pulsar"}, {Name: "rocketmq"}, {Name: "s3"}, {Name: "grpc"}}
+}

@@ -1,0 +1,10 @@
+package conf
+
+import _ "embed"
+
+//go:generate go test -vet=off -run TestTheSchemaIsCurrent -update
+
+// Schema is the JSON Schema of a config file.
+//
+//go:embed schema.json
+var Schema string

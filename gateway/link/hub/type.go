@@ -1,0 +1,29 @@
+package hub
+
+import (
+	"sluice/gateway/adapter"
+	"sluice/internal/link"
+)
+
+// Type is the ingress type link, which is also the destination of commands.
+var Type = adapter.Define(adapter.Spec[Config]{
+	Name:    "link",
+	TwoWay:  true,
+	ToSites: true,
+	Network: func(c *Config) adapter.Network {
+		return adapter.Network{Listen: c.Listen, TCP: true, UDP: c.Transport != link.TCP, TLS: c.TLS}
+	},
+	Open: func(c *Config, env adapter.Env) (_ adapter.Parts, err error) {
+		opts := Options{Input: env.Input, Buffer: env.Buffer}
+		if env.Transport != nil {
+			if opts.Streams, err = env.Transport.Listen(c.Listen); err != nil {
+				return adapter.Parts{}, err
+			}
+		}
+		server, err := Open(*c, opts)
+		if err != nil {
+			return adapter.Parts{}, err
+		}
+		return adapter.Parts{Server: server, Destination: server.Outbox(), Sites: server.Sites}, nil
+	},
+})

@@ -1,0 +1,190 @@
+package status
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"sluice/internal/link"
+)
+
+// A Level is how grave a Finding is.
+type Level string
+
+// The levels, the gravest first.
+const (
+	Fault   Level = "fault"   // messages are not being taken, or not being delivered
+	Warning Level = "warning" // they flow, and something needs a person
+	Notice  Level = "notice"  // a count since the start, which may be as intended
+)
+
+var levels = []Level{Fault, Warning, Notice}
+
+// A Finding is something that an operator should look into. Its texts are clauses with
+// no full stop, and may hold what a client or a broker has said.
+type Finding struct {
+	Level  Level     `json:"level"`
+	Part   string    `json:"part"` // the key of the status that it comes from, such as egress
+	Name   string    `json:"name,omitempty"`
+	What   string    `json:"what"`
+	Cause  string    `json:"cause,omitempty"`
+	Advice string    `json:"advice"`
+	Since  time.Time `json:"since,omitzero"`
+}
+
+const (
+	certificateNotice = 30 // days
+	soonFull          = time.Hour
+)
+
+// Assess returns what needs attention, the gravest first.
+func (s *Status) Assess() []Finding {
+	var all findings
+	all.ofBuffer(s)
+	each(s.Egress, all.ofEgress)
+	each(s.Routes, all.ofRoute)
+	each(s.Ingress, all.ofIngress)
+	each(s.Subscribers.Dropped, func(reason string, n uint64) {
+		all.add(n > 0, Finding{
+			Level: Notice, Part: "subscribers", What: fmt.Sprintf("subscribers missed %s (%s)", count(n, "message"), reason),
+			Advice: "the log says whose they were, and which limit to raise",
+		})
+	})
+	if last := s.Reload; last != nil && !last.OK {
+		all.add(true, Finding{
+			Level: Warning, Part: "reload", What: "the last reload failed", Cause: last.Cause, Since: last.Time,
+			Advice: "the config from before is still in force; mend the file and reload, before a restart needs it",
+		})
+	}
+	for _, c := range s.Certificates {
+		what := fmt.Sprintf("%s expires in %s", c.File, count(int(c.Days), "day"))
+		if c.Days < 0 {
+			what = fmt.Sprintf("%s expired on %s", c.File, c.Expires.Format(time.DateOnly))
+		}
+		all.add(c.Days < certificateNotice, Finding{Level: Warning, Part: "certificates", What: what, Advice: "renew it"})
+	}
+	slices.SortStableFunc(all, func(a, b Finding) int { return slices.Index(levels, a.Level) - slices.Index(levels, b.Level) })
+	return all
+}
+
+type findings []Finding
+
+func (all *findings) add(holds bool, f Finding) {
+	if holds {
+		*all = append(*all, f)
+	}
+}
+
+func (all *findings) ofBuffer(s *Status) {
+	b := s.Buffer
+	halt := Finding{Level: Fault, Part: "buffer", What: "not taking messages", Cause: s.NotReady, Advice: "start it again once it has stopped"}
+	switch {
+	case b.Failure != "":
+		halt.Advice = "check the disk, and restart"
+	case s.Draining:
+		halt.Advice = "it stops once it is empty; to take messages again, interrupt `sluice drain`"
+	case b.DiskFull:
+		halt.Cause, halt.Advice = "the disk is full", "free some space, or lower buffer.max_size; acks then resume by themselves"
+	}
+	all.add(!s.Ready, halt)
+	const makeRoom = "get the egress with the backlog delivering, or raise buffer.max_size"
+	each(b.Lanes, func(name string, lane Lane) {
+		all.add(lane.Full && s.Ready, Finding{
+			Level: Fault, Part: "buffer", Name: name, What: fmt.Sprintf("lane %s is full, so its publishers wait", name), Advice: makeRoom,
+		})
+		all.add(lane.Dropped > 0, Finding{
+			Level: Warning, Part: "buffer", Name: name, Advice: makeRoom,
+			What: fmt.Sprintf("lane %s has dropped %s to make room", name, count(lane.Dropped, "message")),
+		})
+	})
+	all.add(b.FullSeconds > 0 && b.FullSeconds < soonFull.Seconds() && !b.Full, Finding{
+		Level: Warning, Part: "buffer", What: "the buffer will be full within the hour", Advice: makeRoom,
+	})
+	for _, damage := range b.Damage {
+		all.add(true, Finding{Level: Warning, Part: "buffer", What: "the buffer has damage", Cause: damage, Advice: "check the disk"})
+	}
+}
+
+func (all *findings) ofEgress(name string, e Egress) {
+	all.add(e.Cause != "", Finding{
+		Level: Fault, Part: "egress", Name: name, What: fmt.Sprintf("egress %s is not delivering", name), Cause: e.Cause, Since: e.Since,
+		Advice: "check the destination and the way to it; messages wait on disk, and go by themselves once it is back",
+	})
+	all.add(e.Paused, Finding{
+		Level: Fault, Part: "egress", Name: name, What: fmt.Sprintf("egress %s is paused", name),
+		Advice: fmt.Sprintf("its messages wait on disk until it is resumed, in the console or with `sluice resume %s`", name),
+	})
+	all.add(e.Cause == "" && !e.Paused && e.Behind && e.DrainSeconds == 0, Finding{
+		Level: Warning, Part: "egress", Name: name, What: fmt.Sprintf("egress %s is not keeping up", name),
+		Advice: "if this lasts, check the destination's load and the bandwidth to it",
+	})
+	for _, p := range e.Parked {
+		all.add(true, Finding{
+			Level: Warning, Part: "egress", Name: name, Cause: p.Reason,
+			What:   fmt.Sprintf("egress %s has %s parked for %q", name, count(p.Messages, "message"), p.Topic),
+			Advice: "create the topic, or grant the right to it; they then go by themselves",
+		})
+	}
+	all.add(e.Dead > 0, Finding{
+		Level: Warning, Part: "dead", Name: name, What: fmt.Sprintf("egress %s has %s", name, count(e.Dead, "dead letter")),
+		Advice: fmt.Sprintf("see why with `sluice dead list %s`, then retry or drop", name),
+	})
+}
+
+func (all *findings) ofRoute(name string, r Route) {
+	all.add(r.Cause != "", Finding{
+		Level: Fault, Part: "routes", Name: name, What: fmt.Sprintf("route %s cannot apply its rules", name), Cause: r.Cause,
+		Advice: "its messages wait on disk until the cause is mended",
+	})
+	all.add(r.Failed > 0, Finding{
+		Level: Notice, Part: "routes", Name: name, Cause: r.LastFailure, Advice: "try such a message with `sluice route test`",
+		What: fmt.Sprintf("route %s could not apply its condition to %s", name, count(r.Failed, "message")),
+	})
+	all.add(r.Evicted > 0, Finding{
+		Level: Notice, Part: "routes", Name: name, Advice: "raise max_keys, or buffer.max_size",
+		What: fmt.Sprintf("route %s has ended %s early for want of room", name, count(r.Evicted, "key")),
+	})
+}
+
+func (all *findings) ofIngress(name string, in Ingress) {
+	all.add(in.Cause != "", Finding{
+		Level: Fault, Part: "ingress", Name: name, What: fmt.Sprintf("ingress %s cannot read from its broker", name), Cause: in.Cause,
+		Advice: "check the broker and the way to it; reading goes on by itself once it is back",
+	})
+	each(in.Sites, func(site string, s link.Site) {
+		all.add(!s.Connected, Finding{
+			Level: Warning, Part: "sites", Name: site, What: fmt.Sprintf("site %s is offline", site), Since: s.LastSeen,
+			Advice: "check its power and its uplink; what it has taken waits on its disk",
+		})
+	})
+	lost := in.DroppedWhenFull + in.DroppedByKernel
+	all.add(lost > 0, Finding{
+		Level: Warning, Part: "ingress", Name: name, What: fmt.Sprintf("ingress %s lost %s", name, count(lost, "datagram")),
+		Cause:  fmt.Sprintf("%d to a full buffer, and %d in the kernel's queue", in.DroppedWhenFull, in.DroppedByKernel),
+		Advice: "send by TCP where the sender can, since that waits",
+	})
+	all.add(in.Unrouted > 0, Finding{
+		Level: Notice, Part: "ingress", Name: name, Advice: "add a route if they matter; the log names the topics",
+		What: fmt.Sprintf("ingress %s took %s that no route or subscriber wanted", name, count(in.Unrouted, "message")),
+	})
+	all.add(in.Refused > 0, Finding{
+		Level: Notice, Part: "ingress", Name: name, Advice: "the log says who and why",
+		What: fmt.Sprintf("ingress %s has made %s", name, count(in.Refused, "refusal")),
+	})
+}
+
+func each[V any](m map[string]V, visit func(string, V)) {
+	for _, name := range slices.Sorted(maps.Keys(m)) {
+		visit(name, m[name])
+	}
+}
+
+func count[N int | uint64](n N, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return humanize.Comma(int64(n)) + " " + noun
+}
