@@ -14,6 +14,14 @@ import (
 	"sluice/internal/message"
 )
 
+var (
+	pickRule    = editKind("pick", "pick lists the only fields that the payload keeps.", compilePick)
+	removeRule  = editKind("remove", "remove lists the fields that the payload loses.", compileRemove)
+	renameRule  = editKind("rename", "rename maps old fields to new.", compileRename)
+	setRule     = editKind("set", "set maps fields to expressions.", compileSet)
+	replaceRule = editKind("replace", "replace maps fields to expressions, and the payload keeps nothing else.", compileReplace)
+)
+
 // maxResult bounds what one rule makes of one message.
 const maxResult = 16 << 20
 
@@ -194,8 +202,8 @@ func reshaping(change func(*value) (*value, error)) edit {
 	}
 }
 
-func compilePick(fields []string, f config.Faults) edit {
-	paths := parsePaths(fields, f)
+func compilePick(fields []string, c *compilation) edit {
+	paths := parsePaths(fields, c.faults)
 	return reshaping(func(object *value) (*value, error) {
 		picked := new(value)
 		for _, path := range paths {
@@ -207,8 +215,8 @@ func compilePick(fields []string, f config.Faults) edit {
 	})
 }
 
-func compileRemove(fields []string, f config.Faults) edit {
-	paths := parsePaths(fields, f)
+func compileRemove(fields []string, c *compilation) edit {
+	paths := parsePaths(fields, c.faults)
 	return reshaping(func(object *value) (*value, error) {
 		for _, path := range paths {
 			object.remove(path)
@@ -217,10 +225,10 @@ func compileRemove(fields []string, f config.Faults) edit {
 	})
 }
 
-func compileRename(names map[string]string, f config.Faults) edit {
+func compileRename(names map[string]string, c *compilation) edit {
 	var from, to [][]string
 	for _, old := range slices.Sorted(maps.Keys(names)) {
-		from, to = append(from, parsePath(old, f.At(old))), append(to, parsePath(names[old], f.At(old)))
+		from, to = append(from, parsePath(old, c.faults.At(old))), append(to, parsePath(names[old], c.faults.At(old)))
 	}
 	return reshaping(func(object *value) (*value, error) {
 		moved := make([]*value, len(from)) // all are taken out first, so that two can swap
@@ -237,11 +245,15 @@ func compileRename(names map[string]string, f config.Faults) edit {
 	})
 }
 
-func compileSet(fields map[string]string, keepRest bool, levels []field, f config.Faults) edit {
+func compileSet(fields map[string]string, c *compilation) edit { return setting(fields, true, c) }
+
+func compileReplace(fields map[string]string, c *compilation) edit { return setting(fields, false, c) }
+
+func setting(fields map[string]string, keepRest bool, c *compilation) edit {
 	names := slices.Sorted(maps.Keys(fields))
 	paths, formulas := make([][]string, len(names)), make([]formula, len(names))
 	for i, name := range names {
-		paths[i], formulas[i] = parsePath(name, f.At(name)), compileFormula(fields[name], levels, f.At(name))
+		paths[i], formulas[i] = parsePath(name, c.faults.At(name)), compileFormula(fields[name], c.levels, c.faults.At(name))
 	}
 	return func(m *message.Message) (err error) {
 		object, size := new(value), 0

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"math/big"
-	"os"
 	"slices"
 	"strings"
 
@@ -18,13 +17,17 @@ import (
 	"sluice/internal/message"
 )
 
+var validateRule = editKind("validate", "validate is a JSON Schema file that the payload must satisfy.", compileSchema)
+
 // maxValidated bounds a payload that is checked against a schema, which decodes all of it.
 const maxValidated = 1 << 20
 
 // localFiles loads a schema, and those that it refers to, from this machine alone.
-type localFiles struct{}
+type localFiles struct {
+	read func(path string) ([]byte, error)
+}
 
-func (localFiles) Load(url string) (any, error) {
+func (l localFiles) Load(url string) (any, error) {
 	if !strings.HasPrefix(url, "file:") {
 		return nil, errors.New("nothing is fetched from the network; save it beside the schema, and refer to that file")
 	}
@@ -32,20 +35,20 @@ func (localFiles) Load(url string) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	text, err := os.ReadFile(path)
+	text, err := l.read(path)
 	if err != nil {
 		return nil, err
 	}
 	return jsonschema.UnmarshalJSON(strings.NewReader(trimPayload(text)))
 }
 
-func compileSchema(path string, f config.Faults) edit {
+func compileSchema(path config.Path, c *compilation) edit {
 	compiler := jsonschema.NewCompiler()
-	compiler.UseLoader(localFiles{})
+	compiler.UseLoader(localFiles{c.readFile})
 	compiler.AssertFormat()
-	schema, err := compiler.Compile(path)
+	schema, err := compiler.Compile(string(path))
 	if err != nil {
-		f.Addf("%s", strings.Join(strings.Fields(err.Error()), " "))
+		c.faults.Addf("%s", strings.Join(strings.Fields(err.Error()), " "))
 	}
 	return func(m *message.Message) error {
 		if len(m.Payload) > maxValidated {

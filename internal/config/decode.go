@@ -80,6 +80,7 @@ func (d *decoder) decode(n *node, v reflect.Value, path []any) {
 	}
 	_, isText := v.Addr().Interface().(encoding.TextUnmarshaler)
 	typed, isTyped := v.Addr().Interface().(Typed)
+	cataloged, isCataloged := v.Interface().(Cataloged)
 	switch {
 	case n.kind == empty && n.comment != nil && (v.Kind() == reflect.String || v.Type() == reflect.TypeFor[[]string]()):
 		d.reject(*n.comment, path, `has no value, because YAML reads an unquoted # as the start of a comment; put it in quotes: "#"`)
@@ -93,6 +94,8 @@ func (d *decoder) decode(n *node, v reflect.Value, path []any) {
 		if keeper, ok := v.Addr().Interface().(SourceKeeper); ok {
 			keeper.KeepSource(Source{d.dir, n})
 		}
+	case isCataloged:
+		d.decodeCataloged(d.entries(n, path), cataloged.Keys(), v, path)
 	case v.Kind() == reflect.Map:
 		d.decodeMap(n, v, path)
 	case v.Kind() == reflect.Slice && !isText:
@@ -169,12 +172,16 @@ func (d *decoder) decodeStruct(entries []entry, v reflect.Value, path []any) {
 			d.report(e.position, path, "unknown key; if a secret has a comma in it, put it in quotes")
 			continue
 		}
-		hint, meant := keyHint(e.key, slices.Sorted(maps.Keys(fields)))
-		if meant != "" {
-			d.unread[keyName(inside(path, meant))] = true
-		}
-		d.report(e.position, inside(path, e.key), "unknown key%s", hint)
+		d.rejectKey(e, slices.Sorted(maps.Keys(fields)), path)
 	}
+}
+
+func (d *decoder) rejectKey(e entry, known []string, path []any) {
+	hint, meant := keyHint(e.key, known)
+	if meant != "" {
+		d.unread[keyName(inside(path, meant))] = true
+	}
+	d.report(e.position, inside(path, e.key), "unknown key%s", hint)
 }
 
 // keyHint ends the fault about an unknown key, and gives the known key that was

@@ -19,6 +19,8 @@ func diff(a, b reflect.Value, path []any) (keys []string) {
 		if a.IsValid() != b.IsValid() {
 			keys = append(keys, keyName(path))
 		}
+	case a.Kind() == reflect.Interface && a.Elem().IsValid() && b.Elem().IsValid() && a.Elem().Type() == b.Elem().Type():
+		return diff(a.Elem(), b.Elem(), path)
 	case a.Kind() == reflect.Struct && len(Keys(a.Type())) > 0:
 		fields := Keys(a.Type())
 		for _, key := range slices.Sorted(maps.Keys(fields)) {
@@ -33,7 +35,7 @@ func diff(a, b reflect.Value, path []any) (keys []string) {
 		for _, name := range slices.Sorted(maps.Keys(names)) {
 			keys = append(keys, diff(a.MapIndex(names[name]), b.MapIndex(names[name]), inside(path, name))...)
 		}
-	case a.Kind() == reflect.Slice && a.Len() == b.Len() && a.Type().Elem().Kind() == reflect.Struct:
+	case a.Kind() == reflect.Slice && a.Len() == b.Len() && slices.Contains([]reflect.Kind{reflect.Struct, reflect.Map}, a.Type().Elem().Kind()):
 		for i := range a.Len() {
 			keys = append(keys, diff(a.Index(i), b.Index(i), inside(path, i))...)
 		}

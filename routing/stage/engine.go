@@ -53,6 +53,14 @@ func NewEngine(route *routing.Route, host Host) *Engine {
 		e.steps = append(e.steps, &step{
 			Step: s, number: i, entries: map[string]*entry{}, queue: newIndex(byDue), changed: map[string]bool{},
 		})
+		last := e.steps[i]
+		last.Split, _ = s.Settings.(*routing.Split)
+		last.Sample, _ = s.Settings.(*routing.Sample)
+		last.Limit, _ = s.Settings.(*routing.Limit)
+		last.Dedupe, _ = s.Settings.(*routing.Dedupe)
+		last.Change, _ = s.Settings.(*routing.Change)
+		last.Aggregate, _ = s.Settings.(*routing.Aggregate)
+		last.Delay, _ = s.Settings.(*routing.Delay)
 	}
 	return e
 }

@@ -16,6 +16,14 @@ const maxStepBytes = 16 << 20
 // A step is a routing.Step and what it remembers.
 type step struct {
 	*routing.Step
+	Split     *routing.Split
+	Sample    *routing.Sample
+	Limit     *routing.Limit
+	Dedupe    *routing.Dedupe
+	Change    *routing.Change
+	Aggregate *routing.Aggregate
+	Delay     *routing.Delay
+
 	number  int // among the route's steps
 	entries map[string]*entry
 	queue   *index          // the same, by when they end

@@ -29,8 +29,8 @@ func meterRoutes() []routing.Config {
 	}
 	return []routing.Config{
 		route("readings"),
-		route("sums", routing.Rule{Aggregate: &routing.Aggregate{Window: meterWindow, Fields: []string{"payload"}}}),
-		route("delayed", routing.Rule{Delay: &routing.Delay{For: meterDelay}}),
+		route("sums", routing.Rule{"aggregate": &routing.Aggregate{Window: meterWindow, Fields: []string{"payload"}}}),
+		route("delayed", routing.Rule{"delay": &routing.Delay{For: meterDelay}}),
 	}
 }
 

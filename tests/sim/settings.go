@@ -49,7 +49,7 @@ func (s *site) drawSettings(rng *rand.Rand) settings {
 			}},
 		}
 		if s.world.hubStage { // a rule that passes everything must keep every promise
-			c.routes[0].Rules = []routing.Rule{{Sample: &routing.Sample{Every: 1}}}
+			c.routes[0].Rules = []routing.Rule{{"sample": &routing.Sample{Every: 1}}}
 		}
 		return c
 	}

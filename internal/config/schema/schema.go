@@ -79,10 +79,13 @@ func (g *generator) value(t reflect.Type) object {
 	}
 	v := reflect.New(t)
 	typed, isTyped := v.Interface().(config.Typed)
+	cataloged, isCataloged := v.Interface().(config.Cataloged)
 	_, isText := v.Interface().(encoding.TextUnmarshaler)
 	switch v = v.Elem(); {
 	case isTyped:
 		return g.choice(typed)
+	case isCataloged:
+		return g.define(t, func() object { return g.catalog(cataloged) })
 	case t == reflect.TypeFor[config.Secret]():
 		return ref("secret")
 	case t == reflect.TypeFor[config.Size]():
@@ -105,11 +108,26 @@ func (g *generator) value(t reflect.Type) object {
 	case t.Name() == "":
 		return g.section(t)
 	}
+	return g.define(t, func() object { return g.section(t) })
+}
+
+// define describes a named type once, and returns a reference to that.
+func (g *generator) define(t reflect.Type, describe func() object) object {
 	name := strings.ReplaceAll(folder(t), "/", ".") + "." + t.Name()
 	if g.definitions[name] == nil {
-		g.definitions[name] = g.section(t)
+		g.definitions[name] = describe()
 	}
 	return ref(name)
+}
+
+func (g *generator) catalog(c config.Cataloged) object {
+	properties := object{}
+	for name, key := range c.Keys() {
+		value := g.value(key.Type)
+		value["description"] = key.Summary
+		properties[name] = value
+	}
+	return object{"type": []string{"object", "null"}, "properties": properties, "additionalProperties": false}
 }
 
 func (g *generator) choice(typed config.Typed) object {
