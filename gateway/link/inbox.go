@@ -128,6 +128,7 @@ func (in *Inbox) Receive(ctx context.Context, id message.Lane, b *link.Batch) (f
 func (m *memory) stage(p *ingress.Publisher, id message.Lane, b *link.Batch) error {
 	for i := range b.Items {
 		command := &b.Items[i].Message
+		command.Hop = message.Hop{}
 		mark := fingerprint(command)
 		if _, known := m.seen[mark]; known {
 			continue

@@ -31,6 +31,7 @@ func Relay(p *ingress.Publisher, m *message.Message, id message.Lane) error {
 func Addressed(it *egress.Item) message.Message {
 	m := *it.Message
 	m.Topic, m.Key, m.TTL = it.Topic, it.Key, it.TTL
+	m.Hop = message.Hop{}
 	return m
 }
 

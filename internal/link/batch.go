@@ -79,7 +79,8 @@ type Batch struct {
 }
 
 // An Item is a message and its place in the sender's run. The message's TTL is
-// what was left of it when it was sent. Its Ingress and Received do not cross.
+// what was left of it when it was sent. Its Ingress and Received do not cross,
+// and of its Hop, Only alone does.
 type Item struct {
 	Place   uint64
 	Message message.Message
@@ -105,7 +106,8 @@ func (p *packer) release() {
 	packers.Put(p)
 }
 
-func (b *Batch) pack() ([]byte, error) {
+// pack lays a batch out for a version of the protocol.
+func (b *Batch) pack(version int) ([]byte, error) {
 	p := packers.Get().(*packer)
 	defer p.release()
 	var before [columns]int64
@@ -121,8 +123,13 @@ func (b *Batch) pack() ([]byte, error) {
 		payload := m.Payload
 		m.ID.Seq, m.Time, m.Received, m.TTL, m.Ingress, m.Payload = 0, 0, 0, 0, "", nil
 		m.Offer = message.OfferUnknown
+		m.Hop = message.Hop{Only: m.Hop.Only}
+		if version < 2 { // A head must have no field that version 1 does not know.
+			m.Hop.Only = nil
+		}
 		p.head = m.Append(p.head[:0])
-		if total += len(p.head) + len(payload); total > MaxBytes || i >= MaxMessages {
+		total += len(p.head) + len(payload)
+		if total > MaxBytes || i >= MaxMessages {
 			return nil, ErrTooLarge
 		}
 		index, ok := p.known[string(p.head)]
@@ -147,14 +154,16 @@ func (b *Batch) pack() ([]byte, error) {
 }
 
 func (p *packer) appendSection(b, plain []byte) []byte {
-	if p.head = encoder.EncodeAll(plain, p.head[:0]); len(p.head) < len(plain) {
+	p.head = encoder.EncodeAll(plain, p.head[:0])
+	if len(p.head) < len(plain) {
 		return message.AppendField(append(b, 1), p.head)
 	}
 	return message.AppendField(append(b, 0), plain)
 }
 
 func readSection(f *message.Fields) ([]byte, error) {
-	switch packed, data := f.Uvarint(), f.Bytes(); {
+	packed, data := f.Uvarint(), f.Bytes()
+	switch {
 	case f.Short || packed > 1:
 		return nil, errBatch
 	case packed == 0:
@@ -169,7 +178,7 @@ func readSection(f *message.Fields) ([]byte, error) {
 }
 
 // unpack reads a batch. Its messages point into body, or into memory of their own.
-func unpack(body []byte) (*Batch, error) {
+func unpack(body []byte, version int) (*Batch, error) {
 	sections := message.Fields{Rest: body}
 	meta, err := readSection(&sections)
 	if err != nil {
@@ -204,13 +213,15 @@ func unpack(body []byte) (*Batch, error) {
 			if m.Decode(stored) != nil {
 				return nil, errBatch
 			}
+			m.Hop = message.Hop{Only: m.Hop.Only}
 			known = append(known, head{i, len(stored)})
 		}
 		for c := columnPlace; c < columns; c++ {
 			now[c] += column[c].Varint()
 		}
 		overflow, ttl := bits.Mul64(uint64(now[columnTTL]), uint64(time.Millisecond))
-		if total += known[index].size; total > MaxBytes || overflow != 0 || int64(ttl) < 0 {
+		total += known[index].size
+		if total > MaxBytes || overflow != 0 || int64(ttl) < 0 {
 			return nil, errBatch
 		}
 		*m = b.Items[known[index].first].Message

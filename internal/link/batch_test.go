@@ -40,7 +40,7 @@ func TestABatchComesOutAsItWentIn(t *testing.T) {
 	})
 	rapid.Check(t, func(t *rapid.T) {
 		in := &Batch{rapid.Uint64().Draw(t, "run"), rapid.Uint64().Draw(t, "end"), rapid.SliceOf(item).Draw(t, "items")}
-		out, err := unpack(must(in.pack()))
+		out, err := unpack(must(in.pack(spoken.Max)), spoken.Max)
 		if err != nil || out.Run != in.Run || out.End != in.End || len(out.Items) != len(in.Items) {
 			t.Fatalf("got %+v, %v", out, err)
 		}
@@ -55,7 +55,7 @@ func TestABatchComesOutAsItWentIn(t *testing.T) {
 func TestTheLastOfATTLIsNotForEver(t *testing.T) {
 	b := readings(1)
 	b.Items[0].Message.TTL = time.Microsecond
-	if got := must(unpack(must(b.pack()))).Items[0].Message.TTL; got != time.Millisecond {
+	if got := must(unpack(must(b.pack(spoken.Max)), spoken.Max)).Items[0].Message.TTL; got != time.Millisecond {
 		t.Errorf("the TTL is %v", got)
 	}
 }
@@ -64,7 +64,7 @@ func TestSizesAreBounded(t *testing.T) {
 	large := readings(1)
 	large.Items[0].Message.Payload = make([]byte, MaxBytes)
 	for _, b := range []*Batch{large, readings(MaxMessages + 1)} {
-		if _, err := b.pack(); !errors.Is(err, ErrTooLarge) {
+		if _, err := b.pack(spoken.Max); !errors.Is(err, ErrTooLarge) {
 			t.Errorf("packing gave %v", err)
 		}
 	}
@@ -80,7 +80,7 @@ func TestSizesAreBounded(t *testing.T) {
 		"heads": p.appendSection(p.appendSection(nil, meta), nil),
 		"zeros": p.appendSection(p.appendSection(nil, nil), make([]byte, maxPlain+1)),
 	} {
-		if _, err := unpack(body); !errors.Is(err, errBatch) {
+		if _, err := unpack(body, spoken.Max); !errors.Is(err, errBatch) {
 			t.Errorf("%s gave %v", name, err)
 		}
 	}

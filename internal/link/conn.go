@@ -64,6 +64,10 @@ type Stats struct {
 	Silence           time.Duration // since the other end was last heard
 }
 
+// Heartbeat is the longest that a live hub of version 2 says nothing to an edge that
+// Roams and has messages waiting.
+const Heartbeat = 2500 * time.Millisecond
+
 // linger is how long a closing end waits for the other to read why.
 const linger = 2 * time.Second
 
@@ -77,6 +81,7 @@ type Conn struct {
 	lanes    [message.Lanes]*stream
 	pacer    pacer
 	receiver Receiver
+	control  control
 	report   func() Report // set at the edge, which is the end that pings
 
 	workers           sync.WaitGroup
@@ -85,10 +90,17 @@ type Conn struct {
 	reported          atomic.Pointer[Report]
 }
 
-func newConn(peer Peer, wires [message.Lanes]io.ReadWriteCloser) *Conn {
+func newConn(peer Peer, wires [message.Lanes]io.ReadWriteCloser, handlers Handlers) *Conn {
 	c := &Conn{Peer: peer, born: time.Now(), ended: make(chan struct{})}
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
 	c.reported.Store(new(Report))
+	c.control = control{
+		handlers: handlers, slots: make(chan struct{}, maxOpenRequests),
+		waiting: map[uint64]chan reply{}, serving: map[uint64]context.CancelFunc{},
+	}
+	if peer.Version < 2 {
+		c.Keeps, c.Roams = false, false
+	}
 	if peer.Bandwidth > 0 {
 		c.pacer.rate = max(peer.Bandwidth, MinBandwidth)
 	}
@@ -114,29 +126,62 @@ func (c *Conn) Ended() <-chan struct{} { return c.ended }
 // unconfirmed. One goroutine at a time may send on a lane. The batch is not kept.
 // wait returns nil once the other end has stored it.
 func (c *Conn) Send(ctx context.Context, lane message.Lane, b *Batch) (wait func(context.Context) error, err error) {
-	body, err := b.pack()
+	body, err := b.pack(c.Version)
 	if err != nil {
 		return nil, err
 	}
 	return c.lanes[lane].send(ctx, body)
 }
 
-// Held returns what the hub had stored of a lane when the link came up.
-func (c *Conn) Held(lane message.Lane) message.Cursor { return c.lanes[lane].held }
+// Stored returns what the hub had stored of a lane when the link came up.
+func (c *Conn) Stored(lane message.Lane) message.Cursor { return c.lanes[lane].stored }
 
-// Delivered returns how far the hub has passed a lane on, and a channel that is
-// closed when there is more to tell.
-func (c *Conn) Delivered(lane message.Lane) (message.Cursor, <-chan struct{}) {
+// Progress is how far a hub has passed one lane on.
+type Progress struct {
+	// Delivered covers what the hub's egresses have had, or have set aside.
+	Delivered message.Cursor
+	// Aside covers every message of those that is set aside, and perhaps others.
+	// It is told only to an edge that Keeps.
+	Aside message.Cursor
+}
+
+// Progress returns what the hub last said of a lane, and a channel that is closed
+// when there is more to tell.
+func (c *Conn) Progress(lane message.Lane) (Progress, <-chan struct{}) {
 	s := c.lanes[lane]
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.delivered, s.redelivered
+	return s.progress, s.progressed
 }
 
-// TellDelivered is the hub's side of Delivered. It goes on the urgent lane's
+// TellProgress is the hub's side of Progress. It goes on the urgent lane's
 // stream, where pings would show that it was lost.
-func (c *Conn) TellDelivered(lane message.Lane, cursor message.Cursor) {
-	c.lanes[message.Urgent].post(slotDelivered+int(lane), frame(kindDelivered, cursor.Append([]byte{byte(lane)})))
+func (c *Conn) TellProgress(lane message.Lane, p Progress) {
+	body := []byte{byte(lane)}
+	if c.Keeps {
+		body = message.AppendField(body, p.Aside.Append(nil))
+	}
+	c.lanes[message.Urgent].replace(slotDelivered+int(lane), frame(kindDelivered, p.Delivered.Append(body)))
+}
+
+func (c *Conn) handleProgress(body []byte) error {
+	f := message.Fields{Rest: body}
+	lane := f.Uvarint()
+	var p Progress
+	var asideErr, err error
+	if c.Keeps {
+		p.Aside, asideErr = message.ParseCursor(f.Bytes())
+	}
+	p.Delivered, err = message.ParseCursor(f.Rest)
+	if asideErr != nil || err != nil || lane >= uint64(message.Lanes) {
+		return violation("a delivered frame is malformed")
+	}
+	s := c.lanes[lane]
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	close(s.progressed)
+	s.progress, s.progressed = p, make(chan struct{})
+	return nil
 }
 
 // Stats returns a snapshot.
@@ -188,7 +233,7 @@ func (c *Conn) run() {
 
 	if reason := c.Err(); !errors.As(reason, new(broken)) {
 		for _, s := range c.lanes {
-			s.post(slotClose, closeFrame(reason))
+			s.replace(slotClose, closeFrame(reason))
 		}
 		select {
 		case <-hungUp:
@@ -206,7 +251,7 @@ func (c *Conn) run() {
 func (c *Conn) watch() {
 	timeout := c.timeout()
 	tick := min(timeout/15, 2*time.Second)
-	if c.report == nil {
+	if c.report == nil && !c.Roams {
 		tick = timeout / 15 // a hub has many links, and nothing to report
 	}
 	ticker := time.NewTicker(tick)
@@ -223,16 +268,32 @@ func (c *Conn) watch() {
 		for _, s := range c.lanes {
 			silence = max(silence, s.tend(now, timeout/3))
 		}
+		if c.report == nil && c.Roams {
+			c.heartbeat(now)
+		}
 		if silence > timeout-tick {
 			c.cancel(broken{fmt.Errorf("nothing heard from %s for %v; check the line", c.Address, silence.Round(time.Second))})
 		} else if c.report != nil {
 			urgent := c.lanes[message.Urgent]
 			quiet := now - time.Duration(min(urgent.heard.Load(), urgent.wrote.Load()))
-			if report := c.report(); report != last || quiet >= timeout*2/3 {
+			report := c.report()
+			if report != last || quiet >= timeout*2/3 {
 				last = report
 				urgent.ping(report)
 			}
 		}
+	}
+}
+
+// heartbeat shows an edge with messages waiting that this hub lives. It needs no ping,
+// which on a slow line would queue behind those messages.
+func (c *Conn) heartbeat(now time.Duration) {
+	waiting, wrote := c.reported.Load().Backlog > 0, time.Duration(0)
+	for _, s := range c.lanes {
+		waiting, wrote = waiting || s.receiving(), max(wrote, time.Duration(s.wrote.Load()))
+	}
+	if waiting && now-wrote >= Heartbeat/5 {
+		c.lanes[message.Urgent].replace(slotPong, frame(kindPong, nil))
 	}
 }
 

@@ -81,7 +81,7 @@ type rig struct {
 	silent []*atomic.Bool // for each stream, the urgent lane's first
 }
 
-func connect(t *testing.T, bandwidth int64) *rig {
+func connect(t *testing.T, bandwidth int64, changes ...func(*Dialer, *Listener)) *rig {
 	r, ca := &rig{testHub: newTestHub()}, tlstest.New(t)
 	listener := NewListener("hub", must(ca.Issue("hub").Server()), r.testHub)
 	dialer := Dialer{
@@ -95,6 +95,9 @@ func connect(t *testing.T, bandwidth int64) *rig {
 			go listener.ServeStream(t.Context(), lossyPipe{far, silent})
 			return lossyPipe{near, silent}, nil
 		},
+	}
+	for _, change := range changes {
+		change(&dialer, listener)
 	}
 	r.edge, r.far = must(dialer.Dial(t.Context(), "localhost:1")), <-r.conns
 	t.Cleanup(func() {
@@ -121,7 +124,7 @@ func flood(c *Conn, lane message.Lane, size int) {
 func TestAnIdleLinkStaysUpAndASilentOneDoesNot(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := connect(t, 0)
-		if held := r.edge.Held(message.Bulk); !held.Covers(message.Mark{Run: 7, Place: 9}) || r.edge.Hub != "hub" {
+		if held := r.edge.Stored(message.Bulk); !held.Covers(message.Mark{Run: 7, Place: 9}) || r.edge.Hub != "hub" {
 			t.Errorf("the edge learned of %v from %q", held, r.edge.Hub)
 		}
 		time.Sleep(time.Hour)
@@ -197,7 +200,7 @@ func TestASenderThatIgnoresTheWindowIsCutOff(t *testing.T) {
 		r := connect(t, 0)
 		r.full[message.Bulk] = make(chan struct{})
 		for range windowBatches + 1 {
-			must(r.edge.lanes[message.Bulk].wire.Write(frame(kindBatch, must(readings(1).pack()))))
+			must(r.edge.lanes[message.Bulk].wire.Write(frame(kindBatch, must(readings(1).pack(spoken.Max)))))
 		}
 		<-r.edge.Ended()
 		if err := r.edge.Err(); !strings.Contains(err.Error(), "than the window allows") {

@@ -26,6 +26,7 @@ type Dialer struct {
 	Renew     func(*tls.Config) // updates a copy of TLS before each dial; may be nil
 	Transport Transport
 	Receiver  Receiver
+	Handlers  Handlers
 	Report    func() Report // asked every few seconds; may be nil
 
 	// Stream, if set, replaces the network. Links then use only its byte streams.
@@ -205,7 +206,7 @@ func (d *Dialer) greet(ctx context.Context, address string, p path) (c *Conn, er
 	if err := joining.Wait(); err != nil {
 		return nil, err
 	}
-	c = newConn(Peer{Hello: d.Hello, Hub: w.Site, Address: address, Transport: p.transport, Version: w.Version}, wires)
+	c = newConn(Peer{Hello: d.Hello, Hub: w.Site, Address: address, Transport: p.transport, Version: w.Version}, wires, d.Handlers)
 	c.receiver, c.report = d.Receiver, d.Report
 	if c.report == nil {
 		c.report = func() Report { return Report{} }
@@ -215,7 +216,8 @@ func (d *Dialer) greet(ctx context.Context, address string, p path) (c *Conn, er
 		if err != nil {
 			return nil, err
 		}
-		if s.held, err = message.ParseCursor(body); err != nil {
+		s.stored, err = message.ParseCursor(body)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -30,10 +30,13 @@ const (
 	kindDelivered
 	kindPing
 	kindPong
+	kindRequest // this kind and the next two are new in version 2
+	kindReply
+	kindCancel
 	kinds
 )
 
-// maxControl bounds the body of every frame but a batch.
+// maxControl bounds the body of every frame but a batch, a request and a reply.
 const maxControl = 4 << 10
 
 // A span is the protocol versions that one end speaks.
@@ -42,7 +45,7 @@ type span struct {
 	Max int `json:"max"`
 }
 
-var spoken = span{Min: 1, Max: 1}
+var spoken = span{Min: 1, Max: 2}
 
 // agree returns the highest version in both spans.
 func agree(edge, hub span) (int, error) {
@@ -64,6 +67,19 @@ type Hello struct {
 	Bandwidth int64  `json:"bandwidth,omitempty"` // the most bytes a second, each way
 	Delivered bool   `json:"delivered,omitempty"` // asks to be told what the hub has passed on
 	Visit     bool   `json:"visit,omitempty"`     // it only collects commands, and sends to another hub
+
+	// The rest is read from version 2 on.
+
+	// Keeps says that the edge keeps each message until it is told that the hub has passed
+	// it on, and keeps what the hub sets aside. With Delivered as well, it also waits for
+	// the hub's windows and delays.
+	Keeps bool `json:"keeps,omitempty"`
+	// Term rises each time that the edge begins to keep its messages after it has not.
+	Term uint64 `json:"term,omitempty"`
+	// Roams says that the edge has other hubs, and so must hear often from one that lives.
+	Roams bool `json:"roams,omitempty"`
+	// Elsewhere names the hub that has a visitor's link.
+	Elsewhere string `json:"elsewhere,omitempty"`
 }
 
 // The bounds of a Hello's settings.
@@ -102,13 +118,14 @@ type goodbye string
 
 func (g goodbye) Error() string { return "the other end closed the link: " + string(g) }
 
-func readGoodbye(body []byte) goodbye {
-	return goodbye(strings.Map(func(r rune) rune {
+// printable makes the other end's words safe to log.
+func printable(body []byte) string {
+	return strings.Map(func(r rune) rune {
 		if unicode.IsPrint(r) {
 			return r
 		}
 		return utf8.RuneError
-	}, string(body)))
+	}, string(body))
 }
 
 // A violation is input that the protocol does not allow.
@@ -150,10 +167,13 @@ func (r *frameReader) next(batchLimit int) (kind, []byte, error) {
 		return 0, nil, err
 	}
 	k, limit := kind(first), maxControl
-	if k == 0 || k >= kinds {
+	switch {
+	case k == 0 || k >= kinds:
 		return 0, nil, violation(fmt.Sprintf("no frame is of kind %d", k))
-	} else if k == kindBatch {
+	case k == kindBatch:
 		limit = batchLimit
+	case k == kindRequest || k == kindReply:
+		limit = min(batchLimit, maxRequestFrame)
 	}
 	size, err := binary.ReadUvarint(r)
 	if err != nil {
@@ -167,7 +187,7 @@ func (r *frameReader) next(batchLimit int) (kind, []byte, error) {
 		return 0, nil, err
 	}
 	if k == kindClose {
-		return 0, nil, readGoodbye(body.Bytes())
+		return 0, nil, goodbye(printable(body.Bytes()))
 	}
 	return k, body.Bytes(), nil
 }

@@ -36,7 +36,7 @@ func (script) Close() error { return nil }
 // FuzzFrames says the same bytes to a link that is up, to a hub and to an edge that dials.
 func FuzzFrames(f *testing.F) {
 	for _, n := range []int{0, 1, 40} {
-		f.Add(frame(kindBatch, must(readings(n).pack())))
+		f.Add(frame(kindBatch, must(readings(n).pack(spoken.Max))))
 	}
 	cursor := message.Cursor{{Run: 7, Place: 300}}
 	ping, resume := frame(kindPing, Report{5, 6}.append(nil)), frame(kindResume, cursor.Append(nil))
@@ -46,8 +46,9 @@ func FuzzFrames(f *testing.F) {
 		{frame(kindStored, []byte{4})},
 		{frame(kindStored, nil)},
 		{frame(kindPing, make([]byte, 15))},
+		{frame(kindRequest, []byte("\x01\x04echobody")), frame(kindCancel, []byte{1}), frame(kindReply, []byte{1, 0})},
 		{frame(kindDelivered, cursor.Append([]byte{2})), frame(kindDelivered, cursor.Append([]byte{3}))},
-		{jsonFrame(kindHello, hello{span{1, 9}, Hello{"plant", "up", 7, "1.0", 1 << 62, 1, true, true}})},
+		{jsonFrame(kindHello, hello{span{1, 9}, Hello{"plant", "up", 7, "1.0", 1 << 62, 1, true, true, true, 1, true, "far"}})},
 		{jsonFrame(kindHello, hello{spoken, Hello{Site: "other\n"}})},
 		{jsonFrame(kindHello, hello{span{8, 9}, Hello{Site: "plant"}})},
 		{joinFrame(message.Bulk, "guess")},
@@ -69,7 +70,8 @@ func FuzzFrames(f *testing.F) {
 // sayToALink checks that a frame is taken only if it is whole, and does what it says.
 func sayToALink(t *testing.T, said []byte) error {
 	const sent = 3
-	c := newConn(Peer{}, [message.Lanes]io.ReadWriteCloser{})
+	c := newConn(Peer{Version: spoken.Max}, [message.Lanes]io.ReadWriteCloser{}, nil)
+	defer c.workers.Wait()
 	s := c.lanes[message.Urgent]
 	s.writing = true // so answers stay in their slots
 	for range sent {
@@ -81,11 +83,11 @@ func sayToALink(t *testing.T, said []byte) error {
 			return err
 		}
 		if k == kindBatch {
-			b, err := unpack(body)
+			b, err := unpack(body, spoken.Max)
 			if err != nil {
 				return err
 			}
-			if again, err := unpack(must(b.pack())); err != nil || len(again.Items) != len(b.Items) {
+			if again, err := unpack(must(b.pack(spoken.Max)), spoken.Max); err != nil || len(again.Items) != len(b.Items) {
 				t.Fatalf("what was read cannot be sent on: %v", err)
 			}
 			continue
@@ -101,10 +103,14 @@ func sayToALink(t *testing.T, said []byte) error {
 		case kindPing:
 			ok = bytes.HasPrefix(body, c.Stats().append(nil)) && s.control[slotPong] != nil
 		case kindDelivered:
-			got, _ := c.Delivered(message.Lane(number))
-			ok = slices.Equal(got, must(message.ParseCursor(body[n:])))
+			got, _ := c.Progress(message.Lane(number))
+			ok = slices.Equal(got.Delivered, must(message.ParseCursor(body[n:])))
+		case kindRequest:
+			ok = n > 0 && s.unwrittenReplies() <= maxOpenRequests
+		case kindCancel:
+			ok = true
 		}
-		if !ok || len(body) > maxControl {
+		if !ok || len(body) > maxControl && k != kindRequest {
 			t.Fatalf("a frame of kind %d was taken, and is malformed or was not obeyed: %q", k, body)
 		}
 	}
@@ -155,8 +161,8 @@ func sayToAnEdge(t *testing.T, said []byte) error {
 	again := bytes.NewReader(said)
 	must(expect(again, kindWelcome))
 	for lane := range message.Lanes {
-		if want := must(message.ParseCursor(must(expect(again, kindResume)))); !slices.Equal(c.Held(lane), want) {
-			t.Fatalf("lane %d resumes at %v, want %v", lane, c.Held(lane), want)
+		if want := must(message.ParseCursor(must(expect(again, kindResume)))); !slices.Equal(c.Stored(lane), want) {
+			t.Fatalf("lane %d resumes at %v, want %v", lane, c.Stored(lane), want)
 		}
 	}
 	return nil

@@ -38,6 +38,9 @@ type Listener struct {
 	// The context ends with the connection.
 	Enter func(ctx context.Context, from net.Addr) error
 
+	// Handlers answer the edges' requests. They must be set before the first link.
+	Handlers Handlers
+
 	site string
 	hub  Hub
 	tls  *tls.Config
@@ -69,7 +72,8 @@ func (l *Listener) Bind(address string, withQUIC bool) (net.Listener, error) {
 		if err != nil || !withQUIC {
 			return tcp, err
 		}
-		if err = l.bindQUIC(tcp.Addr().String()); err == nil {
+		err = l.bindQUIC(tcp.Addr().String())
+		if err == nil {
 			return tcp, nil
 		}
 		_ = tcp.Close()
@@ -86,7 +90,8 @@ func (l *Listener) bindQUIC(address string) error {
 		return err
 	}
 	udp := &quic.Transport{Conn: socket, StatelessResetKey: l.resetKey(address), ConnContext: l.watchHandshake}
-	if l.quic, err = udp.Listen(l.tls, quicConfig(int64(message.Lanes))); err != nil {
+	l.quic, err = udp.Listen(l.tls, quicConfig(int64(message.Lanes)))
+	if err != nil {
 		_ = socket.Close()
 		return err
 	}
@@ -215,16 +220,18 @@ func (l *Listener) serve(ctx context.Context, wire io.ReadWriteCloser, transport
 
 	defer context.AfterFunc(ctx, func() { c.Close(errors.New("the hub is stopping")) })()
 	for _, s := range c.lanes {
-		s.writing = true // holds back what Admit sends, since each lane must begin with its resume
+		s.writing = true // This keeps back what Admit sends, since each lane must begin with its resume.
 	}
-	receiver, held, err := l.hub.Admit(c)
-	if c.receiver = receiver; err != nil {
+	receiver, stored, err := l.hub.Admit(c)
+	c.receiver = receiver
+	if err != nil {
 		c.Close(err)
 	}
 	for lane, s := range c.lanes {
 		s.mu.Lock()
-		if s.writing = false; err == nil {
-			s.control[slotResume] = frame(kindResume, held[lane].Append(nil))
+		s.writing = false
+		if err == nil {
+			s.control[slotResume] = frame(kindResume, stored[lane].Append(nil))
 			s.flush()
 		}
 		s.mu.Unlock()
@@ -252,7 +259,8 @@ func (l *Listener) greet(ctx context.Context, wire io.ReadWriteCloser, peer Peer
 	if k != kindHello || json.Unmarshal(body, &h) != nil {
 		return nil, violation("the first frame is not a hello")
 	}
-	if peer.Version, err = agree(h.Versions, spoken); err != nil {
+	peer.Version, err = agree(h.Versions, spoken)
+	if err != nil {
 		return nil, fmt.Errorf("site %q: %w", name, err)
 	}
 	if err := CheckSite(name); err != nil {
@@ -302,7 +310,7 @@ func (l *Listener) gather(ctx context.Context, first io.ReadWriteCloser, peer Pe
 			return nil, broken{ctx.Err()}
 		}
 	}
-	return newConn(peer, wires), nil
+	return newConn(peer, wires, l.Handlers), nil
 }
 
 func (l *Listener) join(key string, j joined) error {

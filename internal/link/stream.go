@@ -35,19 +35,20 @@ const (
 // A stream is one lane of a link, in both directions. It has one goroutine that
 // reads. Those that write, store and confirm exist only while they have work.
 type stream struct {
-	conn *Conn
-	lane message.Lane
-	wire io.ReadWriteCloser
-	held message.Cursor
+	conn   *Conn
+	lane   message.Lane
+	wire   io.ReadWriteCloser
+	stored message.Cursor // what the hub had when the link came up
 
 	heard, wrote atomic.Int64 // by the link's clock
 	consumed     atomic.Int64 // bytes read since the last whole frame
 
-	mu      sync.Mutex // guards the rest, and is never held while blocking
-	closed  bool
-	control [slots][]byte
-	batches [][]byte // frames to write
-	writing bool
+	mu       sync.Mutex // guards the rest, and is never held while blocking
+	closed   bool
+	control  [slots][]byte
+	requests [][]byte // frames of the control stream to write
+	batches  [][]byte // frames to write
+	writing  bool
 
 	sent      tally
 	asked     time.Duration // when an answer became due
@@ -56,8 +57,8 @@ type stream struct {
 	received            tally
 	storing, confirming serial
 
-	delivered   message.Cursor
-	redelivered chan struct{}
+	progress   Progress
+	progressed chan struct{} // closed and replaced when progress changes
 }
 
 // A tally follows the batches of one direction that are not yet confirmed.
@@ -80,7 +81,7 @@ type serial struct {
 }
 
 func newStream(c *Conn, lane message.Lane, wire io.ReadWriteCloser) *stream {
-	return &stream{conn: c, lane: lane, wire: wire, confirmed: make(chan struct{}), redelivered: make(chan struct{})}
+	return &stream{conn: c, lane: lane, wire: wire, confirmed: make(chan struct{}), progressed: make(chan struct{})}
 }
 
 func (s *stream) shut() {
@@ -132,23 +133,19 @@ func (s *stream) handle(k kind, body []byte) error {
 		}
 		return s.confirm(count)
 	case kindDelivered:
-		lane := f.Uvarint()
-		cursor, err := message.ParseCursor(f.Rest)
-		if err != nil || lane >= uint64(message.Lanes) {
-			return violation("a delivered frame is malformed")
+		return s.conn.handleProgress(body)
+	case kindRequest, kindReply, kindCancel:
+		if s.conn.Version < 2 || s.lane != message.Urgent {
+			return violation(fmt.Sprintf("a frame of kind %d came where there is no control stream", k))
 		}
-		about := s.conn.lanes[lane]
-		about.mu.Lock()
-		defer about.mu.Unlock()
-		close(about.redelivered)
-		about.delivered, about.redelivered = cursor, make(chan struct{})
+		return s.conn.handleControl(k, body)
 	case kindPing:
 		report := &Report{int64(f.Uint64()), time.Duration(f.Uint64())}
 		if f.Short {
 			return violation("a ping is malformed")
 		}
 		s.conn.reported.Store(report)
-		s.post(slotPong, frame(kindPong, nil))
+		s.replace(slotPong, frame(kindPong, nil))
 	case kindPong:
 	default:
 		return violation(fmt.Sprintf("a frame of kind %d came after the handshake", k))
@@ -168,7 +165,7 @@ func (s *stream) receive(body []byte) error {
 }
 
 func (s *stream) store(body []byte) error {
-	batch, err := unpack(body)
+	batch, err := unpack(body, s.conn.Version)
 	if err != nil {
 		return err
 	}
@@ -279,7 +276,7 @@ func (s *stream) ping(r Report) {
 	s.mu.Lock()
 	s.ask()
 	s.mu.Unlock()
-	s.post(slotPing, frame(kindPing, r.append(nil)))
+	s.replace(slotPing, frame(kindPing, r.append(nil)))
 }
 
 // tend tells a sender that waits that its batches are arriving or being stored,
@@ -294,12 +291,39 @@ func (s *stream) tend(now, patience time.Duration) (silence time.Duration) {
 	}
 	s.mu.Unlock()
 	if busy && now-wrote >= patience {
-		s.post(slotPong, frame(kindPong, nil))
+		s.replace(slotPong, frame(kindPong, nil))
 	}
 	return silence
 }
 
-func (s *stream) post(slot int, frame []byte) {
+// receiving reports whether a batch is arriving or being stored.
+func (s *stream) receiving() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.received.sizes) > 0 || s.consumed.Load() > 0
+}
+
+// enqueue has a frame of the control stream written, behind its earlier ones.
+func (s *stream) enqueue(frame []byte) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.requests = append(s.requests, frame)
+	s.flush()
+}
+
+func (s *stream) unwrittenReplies() (n int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, frame := range s.requests {
+		if kind(frame[0]) == kindReply {
+			n++
+		}
+	}
+	return n
+}
+
+// replace has a frame written, in place of any that still waits in its slot.
+func (s *stream) replace(slot int, frame []byte) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.control[slot] = frame
@@ -322,12 +346,16 @@ func (s *stream) flush() {
 	})
 }
 
-// outgoing returns the control frames and one batch, or nil to end the writer.
+// outgoing returns the slots' frames, one of the control stream and one batch, or nil to end the writer.
 func (s *stream) outgoing() (out []byte) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for slot, frame := range s.control {
 		out, s.control[slot] = append(out, frame...), nil
+	}
+	if len(s.requests) > 0 && s.conn.ctx.Err() == nil {
+		out = append(out, s.requests[0]...)
+		s.requests[0], s.requests = nil, s.requests[1:]
 	}
 	if len(s.batches) > 0 && s.conn.ctx.Err() == nil {
 		if out == nil {

@@ -32,7 +32,8 @@ const (
 	flagStep       = 1 << 12 // uvarint, then the fault
 	flagOffered    = 1 << 13
 	flagNotOffered = 1 << 14
-	flagsKnown     = 1<<15 - 1
+	flagHop        = 1 << 15 // sender, run (8 bytes), place, and a count of names
+	flagsKnown     = 1<<16 - 1
 )
 
 var errMalformed = errors.New("malformed stored message")
@@ -49,7 +50,8 @@ func (m *Message) flags() uint64 {
 		when(len(m.Headers) > 0, flagHeaders) | when(m.TTL != 0, flagTTL) | when(len(m.Via) > 0, flagVia) |
 		when(m.ContentType != "" || m.ReplyTo != "" || m.Correlation != "", flagExchange) |
 		when(m.Text, flagText) | when(m.Tombstone, flagTombstone) | when(m.Step != 0 || m.Fault != "", flagStep) |
-		when(m.Offer == Offered, flagOffered) | when(m.Offer == NotOffered, flagNotOffered)
+		when(m.Offer == Offered, flagOffered) | when(m.Offer == NotOffered, flagNotOffered) |
+		when(m.Hop.Sender != "" || len(m.Hop.Only) > 0, flagHop)
 }
 
 // Append appends the message's stored form to b.
@@ -86,6 +88,13 @@ func (m *Message) Append(b []byte) []byte {
 	}
 	if flags&flagStep != 0 {
 		b = AppendField(binary.AppendUvarint(b, uint64(m.Step)), m.Fault)
+	}
+	if flags&flagHop != 0 {
+		b = binary.LittleEndian.AppendUint64(AppendField(b, m.Hop.Sender), m.Hop.Mark.Run)
+		b = binary.AppendUvarint(binary.AppendUvarint(b, m.Hop.Mark.Place), uint64(len(m.Hop.Only)))
+		for _, egress := range m.Hop.Only {
+			b = AppendField(b, egress)
+		}
 	}
 	return append(b, m.Payload...)
 }
@@ -138,6 +147,12 @@ func (m *Message) Decode(data []byte) error {
 		m.Offer = Offered
 	} else if flags&flagNotOffered != 0 {
 		m.Offer = NotOffered
+	}
+	if flags&flagHop != 0 {
+		m.Hop = Hop{Sender: f.Text(), Mark: Mark{f.Uint64(), f.Uvarint()}}
+		for range f.Count() {
+			m.Hop.Only = append(m.Hop.Only, f.Text())
+		}
 	}
 	m.Payload = f.Rest
 	if f.Short || flags&^flagsKnown != 0 || m.QoS > 2 {

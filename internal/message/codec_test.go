@@ -50,6 +50,9 @@ func TestAMessageSurvivesStorage(t *testing.T) {
 			Text: rapid.Bool().Draw(t, "text"), Tombstone: rapid.Bool().Draw(t, "tombstone"),
 			Offer: Offer(rapid.ByteMax(2).Draw(t, "offer")),
 		}
+		if rapid.Bool().Draw(t, "has hop") {
+			m.Hop = Hop{"plant/up", Mark{rapid.Uint64().Draw(t, "run"), rapid.Uint64().Draw(t, "place")}, []string{"core"}}
+		}
 		if rapid.Bool().Draw(t, "has id") {
 			m.ID = ids.Draw(t, "id")
 		}

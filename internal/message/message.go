@@ -43,6 +43,17 @@ const (
 	NotOffered
 )
 
+// A Hop is a message's place at the edge that sent it to this hub, if that edge keeps its
+// copy. The place is the same at every hub that the edge sends the message to.
+type Hop struct {
+	Sender string // names the edge and its egress; empty if the message has no Hop
+	Mark   Mark
+
+	// Only, if it is not empty, names the egresses that still need the message. The
+	// others have had it from another hub.
+	Only []string
+}
+
 // A Message is what a publisher sent, and where and when it came in.
 type Message struct {
 	// ID is zero until the message is read back from the lane that first took it.
@@ -55,6 +66,7 @@ type Message struct {
 	Client  string // the name its publisher gave itself, if any
 	Origin  uint64 // its publisher's session among the local subscribers, if any; never stored
 	Offer   Offer  // whether this site's subscribers have had it; never sent to another site
+	Hop     Hop    // where the previous site has it
 
 	// Received is when this site took it, by the buffer's steady clock, and TTL
 	// is how long after that it expires. A TTL of zero is for ever.

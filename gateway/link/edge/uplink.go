@@ -28,6 +28,7 @@ type Options struct {
 	Now                 func() int64   // the buffer's steady clock
 	Backlog             func() uint64  // this egress's, to tell the hub
 	Input               *ingress.Input // takes what comes down the link
+	Handlers            link.Handlers  // answer the hub's requests
 	Log                 *slog.Logger
 
 	// Stream, if set, replaces the network.
@@ -73,6 +74,7 @@ func New(cfg Config, opts Options) (*Uplink, error) {
 			Bandwidth: int64(cfg.Bandwidth), Delivered: cfg.Confirm == ConfirmCore,
 		},
 		TLS: secure, Renew: cfg.TLS.Renew, Transport: cfg.Transport, Stream: opts.Stream, Receiver: counter{u}, Report: u.report,
+		Handlers: opts.Handlers,
 	}
 	return u, nil
 }
@@ -192,7 +194,7 @@ type session struct {
 }
 
 func (s *session) Terms() egress.Terms {
-	return egress.Terms{Cursor: s.conn.Held(s.lane), Messages: link.MaxMessages, Bytes: 256 << 10, InFlight: 32}
+	return egress.Terms{Cursor: s.conn.Stored(s.lane), Messages: link.MaxMessages, Bytes: 256 << 10, InFlight: 32}
 }
 
 func (s *session) Send(ctx context.Context, batch *egress.Batch) (func(context.Context) error, error) {
@@ -225,4 +227,7 @@ func (s *session) Close() {}
 
 type relaySession struct{ *session }
 
-func (s relaySession) Delivered() (message.Cursor, <-chan struct{}) { return s.conn.Delivered(s.lane) }
+func (s relaySession) Delivered() (message.Cursor, <-chan struct{}) {
+	progress, more := s.conn.Progress(s.lane)
+	return progress.Delivered, more
+}

@@ -29,14 +29,17 @@ type Server struct {
 
 	leaving sync.WaitGroup // one for each link admitted and not yet cleared away
 
-	mu    sync.Mutex // guards sites, and each one's fields
-	sites map[string]*site
+	mu     sync.Mutex // guards the rest, and each site's fields
+	sites  map[string]*site
+	linked chan struct{} // closed and replaced when a link is admitted
 }
 
 // Options are what a hub needs of its site.
 type Options struct {
 	Input  *ingress.Input
 	Buffer *buffer.Buffer
+	// Handlers answer the edges' requests.
+	Handlers link.Handlers
 
 	// Streams, if set, replaces the network.
 	Streams net.Listener
@@ -49,11 +52,12 @@ func Open(cfg Config, opts Options) (*Server, error) {
 		return nil, err
 	}
 	input := opts.Input
-	s := &Server{cfg: cfg, input: input, prefix: storePrefix + input.Name + "/", streams: opts.Streams}
+	s := &Server{cfg: cfg, input: input, prefix: storePrefix + input.Name + "/", streams: opts.Streams, linked: make(chan struct{})}
 	if s.streams == nil { // The turns are the process's, which a simulated network must not wait on.
 		ingress.PaceHandshakes(secure)
 	}
 	s.links = link.NewListener(input.Site(), secure, hub{s})
+	s.links.Handlers = opts.Handlers
 	if err := s.loadSites(); err != nil {
 		return nil, fmt.Errorf("reading the list of sites: %w", err)
 	}

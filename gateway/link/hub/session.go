@@ -133,7 +133,7 @@ func (e *session) tellOnceDelivered(id message.Lane, stored message.Cursor) {
 				e.conn.Close(err)
 				return
 			}
-			e.conn.TellDelivered(id, cursor)
+			e.conn.TellProgress(id, link.Progress{Delivered: cursor})
 		}
 	})
 }

@@ -50,6 +50,27 @@ func (s *Server) Sites() map[string]link.Site {
 	return all
 }
 
+// Conn returns a site's link, once it has one that is not just a visit.
+func (s *Server) Conn(ctx context.Context, name string) (*link.Conn, error) {
+	for {
+		var conn *link.Conn
+		s.mu.Lock()
+		if st := s.sites[name]; st != nil && st.present != nil {
+			conn = st.present.conn
+		}
+		linked := s.linked
+		s.mu.Unlock()
+		if conn != nil && conn.Err() == nil && !conn.Visit {
+			return conn, nil
+		}
+		select {
+		case <-linked:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
 func (s *Server) loadSites() error {
 	s.sites = map[string]*site{}
 	return s.input.Scan(s.prefix+"site/", func(key string, value []byte) error {
@@ -118,6 +139,8 @@ func (h hub) Admit(c *link.Conn) (_ link.Receiver, held [message.Lanes]message.C
 	e := &session{server: h.Server, conn: c, gone: make(chan struct{})}
 	h.mu.Lock()
 	st.present = e
+	close(h.linked)
+	h.linked = make(chan struct{})
 	status := st.status()
 	h.mu.Unlock()
 	// Saving first means that the cursors read next are synced, and are the last link's last.
