@@ -14,7 +14,7 @@ import (
 
 // Config is one route.
 type Config struct {
-	// Name is required. A backlog remembers its routes by name.
+	// Name is required. Status and dead letters give it.
 	Name string `yaml:"name"`
 	// From names the ingresses that the route listens to. The default is all.
 	From []string `yaml:"from"`
@@ -31,7 +31,12 @@ type Config struct {
 	Rules []Rule `yaml:"rules"`
 	// To lists at least one destination.
 	To []Destination `yaml:"to"`
+
+	source config.Source
 }
+
+// KeepSource keeps the route's text, which is what the buffer stores of it.
+func (c *Config) KeepSource(source config.Source) { c.source = source }
 
 // A Destination is one place where a route sends its messages.
 type Destination struct {
@@ -44,6 +49,9 @@ type Destination struct {
 	Site string `yaml:"site"`
 	// Expire is how long the message may wait. The default is for ever.
 	Expire time.Duration `yaml:"expire"`
+	// Retain has MQTT subscribers and brokers keep the message as its topic's last value.
+	// The default is what the publisher asked for.
+	Retain *bool `yaml:"retain"`
 	// EncryptFor is a public key, whose holder alone can then read the payload. The
 	// default is none.
 	EncryptFor config.Path `yaml:"encrypt_for"`
@@ -55,7 +63,8 @@ const maxNameBytes = 128
 // their table. f stands at the list of routes. If it gains a fault, the table is
 // good only for naming the routes.
 func Compile(routes []Config, ingresses, egresses []string, f config.Faults) *Table {
-	t := &Table{named: make(map[string]*Route, len(routes))}
+	var compiled []*Route
+	versions := make(map[string][]*Route, len(routes))
 	for i, c := range routes {
 		f := f.At(i)
 		switch {
@@ -63,44 +72,47 @@ func Compile(routes []Config, ingresses, egresses []string, f config.Faults) *Ta
 			f.Addf("the route has no name; give it one, by which status and its backlog will know it")
 		case len(c.Name) > maxNameBytes || strings.ContainsFunc(c.Name, unicode.IsControl):
 			f.At("name").Addf("a route's name is at most %d bytes, with no control characters", maxNameBytes)
-		case t.named[c.Name] != nil:
+		case versions[c.Name] != nil:
 			f.At("name").Addf("an earlier route is also named %q; give each its own name", c.Name)
 		}
-		r := &Route{Name: c.Name, Index: i, Lane: message.Normal, Sync: c.Sync, from: slices.Clone(c.From), counters: new(counters)}
-		t.routes, t.named[c.Name] = append(t.routes, r), r
-
-		if c.From != nil && len(c.From) == 0 {
-			f.At("from").Addf("the list is empty; name an ingress, or leave from out to take every ingress")
-		}
-		for j, name := range c.From {
-			checkKnown("ingress", name, ingresses, f.At("from", j))
-		}
-		if c.Lane != "" {
-			if err := r.Lane.UnmarshalText([]byte(c.Lane)); err != nil {
-				f.At("lane").Addf("%v", err)
-			}
-		}
-		filter, levels := parseMatch(c.Match, f.At("match"))
-		t.index.Add(filter, r)
-		r.filter = filter
-		r.shape, _ = json.Marshal([]any{c.Name, c.Match, c.Rules}) // texts and numbers
-		if strings.TrimSpace(c.When) != "" {
-			r.when = compileCondition(c.When, levels, f.At("when"))
-		}
-		if len(c.Rules) > 0 {
-			r.addRules(c.Rules, levels, f.At("rules"))
-		}
-		if len(c.To) == 0 {
-			f.At("to").Addf("the route has no destination; add one, as in to: [{egress: NAME}]")
-		}
-		for j, d := range c.To {
-			r.addDestination(d, levels, egresses, f.At("to", j))
-		}
+		r := compileRoute(c, Saved{}, ingresses, egresses, f)
+		r.Index = i
+		compiled, versions[c.Name] = append(compiled, r), append(versions[c.Name], r)
 	}
-	return t
+	return newTable(compiled, versions)
 }
 
-func (r *Route) addDestination(d Destination, levels []field, egresses []string, f config.Faults) {
+func compileRoute(c Config, saved Saved, ingresses, egresses []string, f config.Faults) *Route {
+	r := &Route{Name: c.Name, Lineage: c.Name, Lane: message.Normal, Sync: c.Sync, settings: c, saved: saved, counters: new(counters)}
+	if c.From != nil && len(c.From) == 0 {
+		f.At("from").Addf("the list is empty; name an ingress, or leave from out to take every ingress")
+	}
+	for j, name := range c.From {
+		checkKnown("ingress", name, ingresses, f.At("from", j))
+	}
+	if c.Lane != "" {
+		if err := r.Lane.UnmarshalText([]byte(c.Lane)); err != nil {
+			f.At("lane").Addf("%v", err)
+		}
+	}
+	r.filter, r.levels = parseMatch(c.Match, f.At("match"))
+	r.shape, _ = json.Marshal([]any{c.Name, c.Match, c.Rules}) // texts and numbers
+	if strings.TrimSpace(c.When) != "" {
+		r.when = compileCondition(c.When, r.levels, f.At("when"))
+	}
+	if len(c.Rules) > 0 {
+		r.addRules(c.Rules, r.levels, f.At("rules"))
+	}
+	if len(c.To) == 0 {
+		f.At("to").Addf("the route has no destination; add one, as in to: [{egress: NAME}]")
+	}
+	for j, d := range c.To {
+		r.addDestination(d, egresses, f.At("to", j))
+	}
+	return r
+}
+
+func (r *Route) addDestination(d Destination, egresses []string, f config.Faults) {
 	if d.Egress == "" {
 		f.Addf("the destination names no egress; add egress: NAME")
 	} else {
@@ -110,24 +122,30 @@ func (r *Route) addDestination(d Destination, levels []field, egresses []string,
 		f.At("expire").Addf("expire cannot be negative; write it like 30s or 12h")
 	}
 	to := destination{
-		egress: d.Egress, expire: d.Expire, shape: []byte(d.Topic + "\x00" + d.Key),
-		topic: parseTemplate(d.Topic, levels, f.At("topic")),
-		key:   parseTemplate(d.Key, levels, f.At("key")),
-		site:  parseTemplate(d.Site, levels, f.At("site")),
+		egress: d.Egress, expire: d.Expire, retain: d.Retain, address: [3]string{d.Topic, d.Key, d.Site},
+		topic: parseTemplate(d.Topic, r.levels, f.At("topic")),
+		key:   parseTemplate(d.Key, r.levels, f.At("key")),
+		site:  parseTemplate(d.Site, r.levels, f.At("site")),
 	}
 	if to.topic != nil {
 		if err := message.CheckTopic(to.topic.sample()); err != nil {
 			f.At("topic").Addf("%v", err)
 		}
 	}
-	if d.EncryptFor != "" {
+	stored := r.saved.Recipients[len(r.to)]
+	if d.EncryptFor != "" || stored != nil {
 		var err error
-		if to.recipient, err = seal.ReadRecipient(d.EncryptFor); err != nil {
+		if stored != nil {
+			to.recipient, err = seal.NewRecipient(stored)
+		} else {
+			to.recipient, err = seal.ReadRecipient(d.EncryptFor)
+		}
+		if err != nil {
 			f.At("encrypt_for").Addf("%v", err)
 		}
 	}
 	r.to = append(r.to, to)
-	if !slices.Contains(r.Egresses, d.Egress) {
+	if !r.SendsTo(d.Egress) {
 		r.Egresses = append(r.Egresses, d.Egress)
 	}
 }

@@ -23,10 +23,12 @@ func (r *Route) addRules(rules []Rule, levels []field, f config.Faults) {
 			continue
 		}
 		c := newCompilation(levels, f.At(i, k.name))
+		c.readFile = func(path string) ([]byte, error) { return r.readFile(i, path) }
 		apply, step := k.compile(rule[k.name], c)
 		if step != nil {
 			step.Settings = rule[k.name]
 			r.addStep(k.name, step, c.faults)
+			r.stepRules = append(r.stepRules, i)
 		} else {
 			r.addEdit(k.name, apply)
 		}
@@ -56,14 +58,25 @@ func (r *Route) addStep(kind string, s *Step, f config.Faults) {
 
 // Apply returns m as the rules between its last step and its next leave it: m itself
 // if there are none. The error may be ErrDropped.
-//
-// Going by m.Step means that a backlog gets no rule twice when steps come or go.
 func (r *Route) Apply(m *message.Message) (*message.Message, error) {
-	if m.Step >= len(r.edits) || len(r.edits[m.Step]) == 0 {
+	if r.Unusable != nil {
+		return nil, r.Unusable
+	}
+	if m.Step >= len(r.edits) {
 		return m, nil
 	}
+	return applyEdits(r.edits[m.Step], m)
+}
+
+func applyEdits(edits []edit, m *message.Message) (*message.Message, error) {
+	if len(edits) == 0 {
+		return m, nil
+	}
+	if m.Clears() {
+		return applyToClearing(edits, m)
+	}
 	edited := *m
-	for _, apply := range r.edits[m.Step] {
+	for _, apply := range edits {
 		if err := apply(&edited); err != nil {
 			return nil, err
 		}
@@ -71,19 +84,49 @@ func (r *Route) Apply(m *message.Message) (*message.Message, error) {
 	return &edited, nil
 }
 
+// applyToClearing keeps the payload of a message that clears a value empty, so that it
+// clears the copies too. A rule that needs a payload is passed over, and the others apply.
+func applyToClearing(edits []edit, m *message.Message) (*message.Message, error) {
+	for _, apply := range edits {
+		edited := *m
+		err := apply(&edited)
+		if errors.Is(err, ErrDropped) {
+			return nil, err
+		}
+		if err == nil && len(edited.Payload) == 0 {
+			m = &edited
+		}
+	}
+	return m, nil
+}
+
 // finish returns what a destination gets of a message, or nil if that is m as it is.
 func (r *Route) finish(m *message.Message) (*message.Message, error) {
-	if m.Fault != "" {
+	switch {
+	case m.Fault != "":
 		return nil, errors.New(m.Fault)
-	}
-	if m.Step == 0 && r.edits == nil {
+	case r.Unusable != nil:
+		return nil, r.Unusable
+	case m.Step == 0 && r.edits == nil:
 		return nil, nil
 	}
-	edited, err := r.Apply(m)
+	edited, err := applyEdits(r.lastEdits(m.Step), m)
 	if err != nil {
 		return nil, err
 	}
 	finished := *edited
 	finished.Step = 0
 	return &finished, nil
+}
+
+// lastEdits returns the rules that a message at an egress has yet to pass. Only one of
+// format 1, whose version was not stored, can have passed more or fewer steps than r has.
+func (r *Route) lastEdits(steps int) []edit {
+	switch {
+	case steps >= len(r.edits):
+		return nil
+	case steps == 0 && len(r.Steps) > 0:
+		return slices.Concat(r.edits...)
+	}
+	return r.edits[len(r.Steps)]
 }

@@ -19,10 +19,9 @@ type oneRoute struct {
 }
 
 func (c *oneRoute) Check(f config.Faults) {
-	c.route = &Route{Name: "r", Sync: c.Sync, counters: new(counters)}
-	_, levels := parseMatch("plant/{line}", f)
-	c.route.addRules(c.Rules, levels, f.At("rules"))
-	c.route.addDestination(Destination{Egress: "core"}, levels, []string{"core"}, f)
+	route := Config{Name: "r", Match: "plant/{line}", Sync: c.Sync, Rules: c.Rules, To: toCore}
+	c.route = compileRoute(route, Saved{}, nil, []string{"core"}, f)
+	newTable([]*Route{c.route}, map[string][]*Route{"r": {c.route}})
 }
 
 // withRules compiles YAML in a folder that has some schemas.

@@ -28,12 +28,16 @@ type counters struct {
 	dropped         [reasons]atomic.Uint64
 }
 
-// CountOn has each route go on with the counts of its namesake in an earlier table. Call
+// CountOn has each route go on with the counts that it had in an earlier table. Call
 // it before t is used.
 func (t *Table) CountOn(earlier *Table) {
-	for _, r := range t.routes {
-		if namesake := earlier.Route(r.Name); namesake != nil {
-			r.counters = namesake.counters
+	for _, h := range t.histories {
+		before := earlier.lineages[h.Lineage]
+		if before == nil {
+			continue
+		}
+		for _, r := range h.Versions {
+			r.counters = before.Last().counters
 		}
 	}
 }

@@ -19,14 +19,17 @@ import (
 	"sluice/internal/seal"
 )
 
-// A Table is the compiled routes of one config. It never changes.
+// A Table is the compiled routes of one config, and the earlier versions of routes that
+// waiting messages name. It never changes.
 type Table struct {
-	routes []*Route
-	named  map[string]*Route
-	index  message.Index[*Route]
+	routes    []*Route
+	named     map[string]*Route
+	index     message.Index[*Route]
+	histories []*History
+	lineages  map[string]*History
 }
 
-// A Route is one compiled route. Its fields must not be changed.
+// A Route is one compiled version of a route. Its fields must not be changed.
 type Route struct {
 	Name     string
 	Index    int // its place in the config
@@ -35,12 +38,29 @@ type Route struct {
 	Egresses []string // each once
 	Steps    []*Step  // if it has any, its messages go to its Stage and not to its egresses
 
-	shape  []byte // the settings that its templates' results depend on
-	filter string
-	from   []string
-	when   *condition
-	to     []destination
-	edits  [][]edit // those before each step, and those after the last; nil with no rules
+	// Lineage is the name that the route first had. Its stage and what its rules
+	// remember are stored under it, and so outlast a change of name.
+	Lineage string
+	Version uint64
+	// Unusable says why a stored version can no longer be applied, if it cannot.
+	Unusable error
+
+	settings  Config
+	shape     []byte // the settings that its templates' results depend on
+	filter    string
+	levels    []field // that the filter names
+	when      *condition
+	to        []destination
+	edits     [][]edit // those before each step, and those after the last; nil with no rules
+	stepRules []int    // the index of each step among the rules
+	files     []ruleFile
+	saved     Saved // what it was compiled from, if it is a stored version
+
+	// These belong to its place in one table.
+	table      *Table
+	history    *History
+	ref        string
+	successors []successor // newest first
 
 	*counters
 }
@@ -48,10 +68,11 @@ type Route struct {
 // A destination's templates are nil where the config gives none.
 type destination struct {
 	egress           string
+	address          [3]string // its templates' texts
 	topic, key, site *Template
 	expire           time.Duration
+	retain           *bool
 	recipient        *seal.Recipient
-	shape            []byte // its templates' texts
 }
 
 // Routes returns every route, in the config's order.
@@ -63,7 +84,7 @@ func (t *Table) Digest(egress string) (digest uint32) {
 		sum := crc32.ChecksumIEEE(r.shape)
 		for _, d := range r.to {
 			if d.egress == egress {
-				sum = crc32.Update(sum, crc32.IEEETable, d.shape)
+				sum = crc32.Update(sum, crc32.IEEETable, []byte(d.address[0]+"\x00"+d.address[1]))
 				digest += sum
 			}
 		}
@@ -79,12 +100,9 @@ func (t *Table) Route(name string) *Route { return t.named[name] }
 
 // Uncounted returns the same routes with counts of their own, which start at zero.
 func (t *Table) Uncounted() *Table {
-	twin := &Table{named: make(map[string]*Route, len(t.routes))}
-	for _, original := range t.routes {
-		r := *original
+	twin := t.Without(func(*Route) bool { return true })
+	for _, r := range twin.routes {
 		r.counters = new(counters)
-		twin.routes, twin.named[r.Name] = append(twin.routes, &r), &r
-		twin.index.Add(r.filter, &r)
 	}
 	return twin
 }
@@ -96,7 +114,7 @@ func (t *Table) Match(m *message.Message, out []*Route) []*Route {
 	out = t.index.Match(m.Topic, out)
 	end := start
 	for _, r := range out[start:] {
-		if (len(r.from) == 0 || slices.Contains(r.from, m.Ingress)) && (r.when == nil || r.holds(m)) {
+		if r.listensTo(m) && (r.when == nil || r.holds(m)) {
 			out[end] = r
 			end++
 		}
@@ -112,14 +130,15 @@ func (r *Route) Explain(m *message.Message) string {
 	switch {
 	case !message.Match(r.filter, m.Topic):
 		return fmt.Sprintf("the topic does not match %s", r.filter)
-	case len(r.from) > 0 && !slices.Contains(r.from, m.Ingress):
-		return fmt.Sprintf("it listens to %s, not to %s", strings.Join(r.from, ", "), m.Ingress)
+	case !r.listensTo(m):
+		return fmt.Sprintf("it listens to %s, not to %s", strings.Join(r.settings.From, ", "), m.Ingress)
 	case r.when == nil:
 		return ""
 	}
 	s := openScope(m, r.when.fields)
 	defer s.close()
-	switch holds, err := r.when.root(s); {
+	holds, err := r.when.root(s)
+	switch {
 	case errors.Is(err, errMissing) && s.absent != "":
 		return fmt.Sprintf("its condition has no answer: %s is %v", s.absent, err)
 	case err != nil:
@@ -133,9 +152,13 @@ func (r *Route) Explain(m *message.Message) string {
 // Consumers names those of the buffer's consumers that take the route's messages as they come in.
 func (r *Route) Consumers() []string {
 	if len(r.Steps) > 0 {
-		return []string{Stage(r.Name)}
+		return []string{Stage(r.Lineage)}
 	}
 	return r.Egresses
+}
+
+func (r *Route) listensTo(m *message.Message) bool {
+	return len(r.settings.From) == 0 || slices.Contains(r.settings.From, m.Ingress)
 }
 
 func (r *Route) holds(m *message.Message) bool {
@@ -160,7 +183,8 @@ type Target struct {
 	Key    []byte
 	Site   string
 	Expire time.Duration // zero is for ever
-	Part   int           // which of its route's destinations at the egress it is for, from zero
+	Retain bool
+	Part   int // which of its route's destinations at the egress it is for, from zero
 
 	Recipient *seal.Recipient // for whom the payload is to be encrypted, if anyone
 
@@ -170,7 +194,8 @@ type Target struct {
 
 // Render appends the route's targets at one egress to out. It takes what out
 // already holds to be other routes' targets for the same message: where topic,
-// key and site are the same, one copy remains, with the later expiry.
+// key and site are the same, one copy remains, with the later expiry, and retained if
+// either is.
 //
 // An error says why m cannot be sent, or is ErrDropped, and leaves out as it was.
 func (r *Route) Render(m *message.Message, egress string, out []Target) ([]Target, error) {
@@ -186,6 +211,7 @@ func (r *Route) Render(m *message.Message, egress string, out []Target) ([]Targe
 				return out[:start], fmt.Errorf("route %q: %w", r.Name, err)
 			}
 			target.Message, target.Part = finished, len(out)-start
+			target.Recipient = r.recipient(m, egress, target.Part, d.recipient)
 			out = append(out, target)
 		}
 	}
@@ -197,6 +223,16 @@ func (r *Route) Render(m *message.Message, egress string, out []Target) ([]Targe
 	return out, nil
 }
 
+// Of returns the message that the target gets of m.
+func (t *Target) Of(m *message.Message) *message.Message {
+	m = cmp.Or(t.Message, m)
+	if m.Retain != t.Retain {
+		m = new(*m)
+		m.Retain = t.Retain
+	}
+	return m
+}
+
 // sameAs reports whether two targets send the same message to the same address.
 func (t *Target) sameAs(u Target) bool {
 	return t.Message == u.Message && t.Topic == u.Topic && t.Site == u.Site && bytes.Equal(t.Key, u.Key) && (t.Key == nil) == (u.Key == nil) &&
@@ -206,10 +242,13 @@ func (t *Target) sameAs(u Target) bool {
 func mergeTargets(all []Target) []Target {
 	kept := all[:0]
 	for _, t := range all {
-		switch i := slices.IndexFunc(kept, t.sameAs); {
-		case i < 0:
+		i := slices.IndexFunc(kept, t.sameAs)
+		if i < 0 {
 			kept = append(kept, t)
-		case kept[i].Expire != 0 && (t.Expire == 0 || t.Expire > kept[i].Expire):
+			continue
+		}
+		kept[i].Retain = kept[i].Retain || t.Retain
+		if kept[i].Expire != 0 && (t.Expire == 0 || t.Expire > kept[i].Expire) {
 			kept[i].Expire = t.Expire
 		}
 	}
@@ -217,9 +256,13 @@ func mergeTargets(all []Target) []Target {
 }
 
 func (d *destination) render(m *message.Message) (t Target, err error) {
-	t = Target{Topic: m.Topic, Key: m.Key, Expire: d.expire, Recipient: d.recipient}
+	t = Target{Topic: m.Topic, Key: m.Key, Expire: d.expire, Retain: m.Retain}
+	if d.retain != nil {
+		t.Retain = *d.retain
+	}
 	if d.topic != nil {
-		if t.Topic, err = d.topic.Render(m); err == nil && !d.topic.constant() {
+		t.Topic, err = d.topic.Render(m)
+		if err == nil && !d.topic.constant() {
 			err = message.CheckTopic(t.Topic)
 		}
 		if err != nil {
@@ -231,12 +274,14 @@ func (d *destination) render(m *message.Message) (t Target, err error) {
 		if err != nil {
 			return t, fmt.Errorf("key %q: %w", d.key.text, err)
 		}
-		if t.Key = []byte{}; key != "" {
+		t.Key = []byte{}
+		if key != "" {
 			t.Key = unsafe.Slice(unsafe.StringData(key), len(key))
 		}
 	}
 	if d.site != nil {
-		if t.Site, err = d.site.Render(m); err == nil && t.Site == "" {
+		t.Site, err = d.site.Render(m)
+		if err == nil && t.Site == "" {
 			err = errors.New("the site's name is empty")
 		}
 		if err != nil {

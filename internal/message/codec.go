@@ -33,7 +33,8 @@ const (
 	flagOffered    = 1 << 13
 	flagNotOffered = 1 << 14
 	flagHop        = 1 << 15 // sender, run (8 bytes), place, and a count of names
-	flagsKnown     = 1<<16 - 1
+	flagVersion    = 1 << 16 // uvarint
+	flagsKnown     = 1<<17 - 1
 )
 
 var errMalformed = errors.New("malformed stored message")
@@ -51,7 +52,7 @@ func (m *Message) flags() uint64 {
 		when(m.ContentType != "" || m.ReplyTo != "" || m.Correlation != "", flagExchange) |
 		when(m.Text, flagText) | when(m.Tombstone, flagTombstone) | when(m.Step != 0 || m.Fault != "", flagStep) |
 		when(m.Offer == Offered, flagOffered) | when(m.Offer == NotOffered, flagNotOffered) |
-		when(m.Hop.Sender != "" || len(m.Hop.Only) > 0, flagHop)
+		when(m.Hop.Sender != "" || len(m.Hop.Only) > 0, flagHop) | when(m.Version != 0, flagVersion)
 }
 
 // Append appends the message's stored form to b.
@@ -95,6 +96,9 @@ func (m *Message) Append(b []byte) []byte {
 		for _, egress := range m.Hop.Only {
 			b = AppendField(b, egress)
 		}
+	}
+	if flags&flagVersion != 0 {
+		b = binary.AppendUvarint(b, m.Version)
 	}
 	return append(b, m.Payload...)
 }
@@ -153,6 +157,9 @@ func (m *Message) Decode(data []byte) error {
 		for range f.Count() {
 			m.Hop.Only = append(m.Hop.Only, f.Text())
 		}
+	}
+	if flags&flagVersion != 0 {
+		m.Version = f.Uvarint()
 	}
 	m.Payload = f.Rest
 	if f.Short || flags&^flagsKnown != 0 || m.QoS > 2 {

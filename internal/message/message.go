@@ -77,6 +77,9 @@ type Message struct {
 	// Fault is why it could not take the next. Neither reaches a destination.
 	Step  int
 	Fault string
+	// Version is that of its route, while it is inside the route's stage. Everywhere
+	// else the buffer keeps the version beside the message, and this is zero.
+	Version uint64
 
 	Topic   string
 	Key     []byte // nil is no key, which differs from an empty one

@@ -138,7 +138,8 @@ func (r *run) deliver(route *routing.Route, m *message.Message, lane message.Lan
 			}
 		}
 		for _, o.Target = range targets[len(known[egress]):] {
-			if o.Message = cmp.Or(o.Message, m); r.Spell != nil {
+			o.Message = o.Of(m)
+			if r.Spell != nil {
 				o.Topic = r.Spell(egress, o.Topic)
 			}
 			if o.Expire > 0 && time.Duration(r.now-m.Received) >= o.Expire {
