@@ -63,12 +63,13 @@ func (l *Loop) deadQueue() string { return stored(l.opts.Name, "dead") }
 func (d *delivery) deadLetter(batch *buffer.Batch, e *entry) {
 	batch.Push(d.letterOf(e).append(nil), d.loop.deadQueue())
 	batch.Then(func(buffer.Receipt) { d.loop.deadLettered.Add(1) })
+	d.progressed.Store(true)
 	d.loop.deadLog.Do(func() {
 		d.loop.log.Warn("a message will never be taken, and is now a dead letter; see `sluice dead list`",
 			"id", e.Message.ID.String(), "route", e.route, "cause", e.fault)
 	})
 	if d.lane.rejected[e.Mark] != nil {
-		d.lane.widen(e.Mark)
+		d.lane.size.widen(e.Mark)
 	}
 }
 
@@ -106,10 +107,7 @@ func (l *Loop) Letter(number uint64) (Letter, error) {
 func (l *Loop) Retry(ctx context.Context, numbers ...uint64) (int, error) {
 	defer func() {
 		for _, ln := range l.lanes {
-			select {
-			case ln.retried <- struct{}{}:
-			default:
-			}
+			notify(ln.retried)
 		}
 	}()
 	return l.takeLetters(ctx, numbers, func(batch *buffer.Batch, letter Letter) {

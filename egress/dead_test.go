@@ -54,3 +54,19 @@ func FuzzWhatIsDiverted(f *testing.F) {
 		}
 	})
 }
+
+// FuzzGaps reads bytes as a list of gaps, as a receiver's cursor may bring them.
+func FuzzGaps(f *testing.F) {
+	f.Add(gap{run: 1 << 63, from: 5, to: 900, topic: 7, routing: 9, queue: "late"}.append(gap{run: 2}.append(nil)))
+	f.Add(bytes.Repeat([]byte{0xff}, 40))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		list := parseGaps(data)
+		var written []byte
+		for _, g := range list {
+			written = g.append(written)
+		}
+		if again := parseGaps(written); len(written) > len(data) || !reflect.DeepEqual(again, list) {
+			t.Errorf("%x holds %v, which comes back as %v", data, list, again)
+		}
+	})
+}

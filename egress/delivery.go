@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"sluice/buffer"
@@ -24,45 +25,55 @@ const (
 	maxRuns = message.CursorRuns / 4
 )
 
-// A delivery is one session of a lane. pump reads and sends; confirm, in a second
-// goroutine, waits for the receiver and moves the cursor. flights and slots are
-// all that they share.
+// A delivery is one session of a lane: the half of the loop that faces the buffer. It reads and
+// renders the lane, diverts what cannot be sent, and cuts the rest into batches for its sender.
+// The goroutine that runs pump owns it.
 type delivery struct {
 	loop    *Loop
 	lane    *lane
 	buffer  *buffer.Buffer
-	table   *routing.Table
-	routing uint32 // its digest
 	session Session
 	terms   Terms
-	flights chan flight
-	slots   chan struct{} // one for each batch in flight
+	sender  *sender
+	table   *routing.Table
 
 	reader    *buffer.Reader
 	messages  []message.Message // a slab to decode into
 	targets   []routing.Target
 	pending   []entry
 	bytes     int             // of the records in pending, and of those released since the last cut
-	passed    buffer.Position // the end of the last flight
-	sent      message.Cursor
+	midRecord bool            // the last batch ended inside the record that pending begins with
 	available map[string]bool // topics that this session has found
 	checked   bool            // parked messages have been looked at, lately
 
-	progressed bool // confirm's
+	gaps    *gaps // that this sender has made
+	unknown []gap // that the receiver lists, and this sender does not remember
+
+	progressed atomic.Bool // something was delivered, or made a dead letter
 }
 
-func newDelivery(ln *lane, session Session) *delivery {
-	terms := session.Terms()
-	terms.Messages, terms.Bytes = cmp.Or(terms.Messages, 4096), cmp.Or(terms.Bytes, 1<<20)
-	terms.InFlight = cmp.Or(terms.InFlight, 1)
-	terms.Linger = min(terms.Linger, cmp.Or(ln.loop.opts.MaxLinger, terms.Linger))
-	ln.loop.linger.Store(int64(terms.Linger))
-	reader, table := ln.cursor.Reader(), ln.loop.routes.Load()
-	return &delivery{
-		loop: ln.loop, lane: ln, buffer: ln.buffer, table: table, routing: table.Digest(ln.loop.opts.Name),
-		session: session, terms: terms, reader: reader, passed: reader.Position(), sent: terms.Cursor,
-		flights: make(chan flight, terms.InFlight), slots: make(chan struct{}, terms.InFlight), available: map[string]bool{},
+func newDelivery(ln *lane, session Session) (*delivery, error) {
+	opts, s := ln.loop.opts, newSender(session, ln.buffer, &ln.size)
+	d := &delivery{
+		loop: ln.loop, lane: ln, buffer: ln.buffer, session: session, terms: s.terms, sender: s,
+		table: ln.loop.routes.Load(), available: map[string]bool{},
 	}
+	d.terms.Linger = min(d.terms.Linger, cmp.Or(opts.MaxLinger, d.terms.Linger))
+	ln.loop.linger.Store(int64(d.terms.Linger))
+	if err := d.loadGaps(); err != nil {
+		return nil, err
+	}
+	d.reader = ln.cursor.Reader()
+	s.cursor, s.end, s.gaps = ln.cursor, d.reader.Position(), d.gaps
+	s.offload, s.routing, s.confirmed = opts.Offload, d.table.Digest(opts.Name), d.confirmed
+	return d, nil
+}
+
+// confirmed is called by the sender's other goroutine.
+func (d *delivery) confirmed(items int) {
+	d.progressed.Store(true)
+	d.loop.delivered.Add(uint64(items))
+	d.lane.report(true, nil)
 }
 
 // pump returns nil when stop ends, with flights perhaps still to be confirmed.
@@ -74,14 +85,15 @@ func (d *delivery) pump(ctx, stop context.Context) error {
 		if err != nil {
 			return err
 		}
-		if len(d.pending) == 0 && d.reader.Position() != d.passed {
-			if err := d.launch(ctx, flight{end: d.reader.Position()}); err != nil {
+		if len(d.pending) == 0 && d.reader.Position() != d.sender.end {
+			if err := d.sender.launch(ctx, flight{end: d.reader.Position()}); err != nil {
 				return err
 			}
 		}
 		// Parked messages go before the lane's, but after the cursor has caught up with
 		// the receiver: their runs could otherwise push the lane's out of its memory.
-		if caughtUp := len(d.pending) == 0 && !more || len(d.pending) > 0 && !d.pending[0].received; caughtUp && !d.checked {
+		caughtUp := len(d.pending) == 0 && !more || len(d.pending) > 0 && !d.pending[0].received
+		if caughtUp && !d.checked {
 			if err := d.unpark(ctx, stop); err != nil {
 				return err
 			}
@@ -91,15 +103,17 @@ func (d *delivery) pump(ctx, stop context.Context) error {
 		var slot chan<- struct{}
 		var grown <-chan struct{}
 		var due <-chan time.Time
-		switch linger := d.linger(); {
+		linger := d.linger()
+		switch {
 		case linger > 0 && !more:
 			grown, due = d.reader.Grown(), time.After(linger)
 		case len(d.pending) > 0:
-			slot = d.slots
+			slot = d.sender.slots
 		case more:
 			continue
 		default:
-			if grown = d.reader.Grown(); len(d.slots) == 0 {
+			grown = d.reader.Grown()
+			if d.sender.idle() {
 				d.lane.report(true, nil)
 			}
 		}
@@ -111,7 +125,8 @@ func (d *delivery) pump(ctx, stop context.Context) error {
 		case <-d.lane.retried:
 			d.checked = false
 		case <-check.C:
-			if d.checked = false; len(d.slots) == 0 && len(d.pending) == 0 {
+			d.checked = false
+			if d.sender.idle() && len(d.pending) == 0 {
 				err = d.askAlive(stop)
 			}
 		case <-stop.Done():
@@ -140,16 +155,43 @@ func (d *delivery) askAlive(ctx context.Context) error {
 // sendPending cuts a batch from what is pending and sends it. Its caller has taken a slot.
 func (d *delivery) sendPending(ctx, stop context.Context) error {
 	if _, err := d.gather(stop); err != nil { // whatever came while it waited for the slot
+		d.sender.returnSlot()
 		return err
 	}
-	limit, alone := d.lane.batchLimit(d.terms)
+	return d.sendFirst(ctx, stop, len(d.pending))
+}
+
+// finishRecord sends the rest of a record when the epoch has ended. The cursor cannot stop
+// inside a record, so a receiver that keeps none would get its first items again.
+func (d *delivery) finishRecord(ctx context.Context) error {
+	for d.midRecord && !d.terms.KeepsCursor {
+		n := 1
+		for n < len(d.pending) && d.pending[n].before == d.pending[0].before {
+			n++
+		}
+		if err := d.sender.takeSlot(ctx); err != nil {
+			return err
+		}
+		if err := d.sendFirst(ctx, ctx, n); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// sendFirst sends as many of the first pending entries as make one batch, up to most.
+func (d *delivery) sendFirst(ctx, stop context.Context, most int) error {
+	most = min(most, d.lane.size.of(d.terms))
 	first, n := &d.pending[0], 1
-	for n < min(limit, len(d.pending)) && d.pending[n].Mark.Run == first.Mark.Run && d.pending[n].received == first.received {
+	for n < most && d.pending[n].Mark.Run == first.Mark.Run && d.pending[n].received == first.received {
 		n++
 	}
-	cut, f := d.pending[:n], flight{end: d.reader.Position(), usesSlot: true}
+	cut, f := d.pending[:n], flight{end: d.reader.Position()}
 	if n < len(d.pending) {
 		f.end = d.pending[n].before
+	}
+	if first.received {
+		f.mark = cut[n-1].Mark
 	}
 	if !d.lane.runs[first.Mark.Run] && len(d.lane.runs) >= maxRuns {
 		if err := d.save(ctx); err != nil {
@@ -158,83 +200,26 @@ func (d *delivery) sendPending(ctx, stop context.Context) error {
 	}
 	d.lane.runs[first.Mark.Run] = true
 
-	var items []Item
-	var err error
-	if first.received {
-		f.mark = cut[n-1].Mark
-	} else if items, err = d.sortOut(stop, cut); err != nil {
+	items, err := d.sortOut(stop, cut)
+	if err != nil {
+		d.sender.returnSlot()
 		return err
 	}
+	d.midRecord = f.end == cut[n-1].before
 	d.pending, d.bytes = slices.Delete(d.pending, 0, n), 0
 	for i := range d.pending {
 		d.bytes += d.pending[i].size
 	}
-	if alone {
-		f.confirmed = make(chan struct{})
-	}
-	if err := d.send(ctx, items, f); err != nil || !alone {
-		return err
-	}
-	return await(ctx, f.confirmed)
+	return d.sender.send(ctx, items, f)
 }
 
-// send puts items in flight. With none, the flight only carries the cursor on.
-func (d *delivery) send(ctx context.Context, items []Item, f flight) error {
-	if len(items) > 0 {
-		if err := d.loop.opts.Offload.apply(ctx, items); err != nil {
-			return stall{err}
-		}
-		f.items, f.mark = len(items), items[len(items)-1].Mark
-		d.sent = d.sent.With(f.mark)
-		err := attempt(ctx, d.terms.Timeout, f, func(ctx context.Context) (err error) {
-			f.wait, err = d.session.Send(ctx, &Batch{Items: items, Cursor: d.sent, Routing: d.routing})
-			return err
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return d.launch(ctx, f)
-}
-
-func (d *delivery) launch(ctx context.Context, f flight) error {
-	d.passed = f.end
-	select {
-	case d.flights <- f:
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-}
-
-// flush waits until the cursor has passed all that has been sent.
-func (d *delivery) flush(ctx context.Context) error {
-	f := flight{end: d.passed, passed: make(chan struct{})}
-	if err := d.launch(ctx, f); err != nil {
-		return err
-	}
-	return await(ctx, f.passed)
-}
-
-// save flushes, and then has the cursor synced.
+// save waits until the cursor has passed all that has been sent, and has it synced.
 func (d *delivery) save(ctx context.Context) error {
-	if err := d.flush(ctx); err != nil {
-		return err
-	}
 	var batch buffer.Batch
-	batch.Advance(d.lane.cursor, d.passed)
-	if err := d.lane.write(ctx, &batch); err != nil {
-		return stall{err}
+	d.stageGaps(&batch)
+	if err := d.sender.save(ctx, &batch); err != nil {
+		return err
 	}
 	clear(d.lane.runs)
 	return nil
-}
-
-func await(ctx context.Context, done <-chan struct{}) error {
-	select {
-	case <-done:
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
 }

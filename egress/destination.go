@@ -41,9 +41,10 @@ type Session interface {
 
 // Terms say where a session resumes and how much it takes at a time.
 type Terms struct {
-	// Cursor is what the receiver already has. It is empty for a receiver that keeps
-	// no cursor, which makes delivery at least once.
-	Cursor message.Cursor
+	// KeepsCursor says that the receiver stores Batch.Cursor, and Cursor is the last that it
+	// stored. Without one delivery is at least once, and the loop saves its own more often.
+	KeepsCursor bool
+	Cursor      message.Cursor
 
 	Messages int           // the most in a batch; 4,096 if zero
 	Bytes    int           // a batch is full once its messages reach this; 1 MiB if zero

@@ -5,6 +5,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"maps"
+	"slices"
+	"strings"
 
 	"sluice/buffer"
 	"sluice/internal/message"
@@ -30,8 +32,10 @@ func (ln *lane) loadDiverted() (map[message.Mark]bool, error) {
 // parseDiverted leaves out a mark that is cut short: at worst its item is diverted twice.
 func parseDiverted(value []byte) map[message.Mark]bool {
 	diverted := map[message.Mark]bool{}
-	for f := (message.Fields{Rest: value}); len(f.Rest) > 0; {
-		if m := (message.Mark{Run: f.Uint64(), Place: f.Uvarint()}); !f.Short {
+	f := message.Fields{Rest: value}
+	for len(f.Rest) > 0 {
+		m := message.Mark{Run: f.Uint64(), Place: f.Uvarint()}
+		if !f.Short {
 			diverted[m] = true
 		}
 	}
@@ -45,6 +49,45 @@ func appendDiverted(value []byte, diverted map[message.Mark]bool) []byte {
 	return value
 }
 
+func (ln *lane) gapsKey() string { return stored(ln.loop.opts.Name, "gaps/"+ln.id.String()) }
+
+// loadGaps reads this sender's gaps, and finds those of the receiver's that it did not make.
+// The last item of one that it made is behind the cursor, or among the diverted marks.
+func (d *delivery) loadGaps() error {
+	if !d.terms.KeepsCursor {
+		return nil
+	}
+	value, _, err := d.buffer.Get(d.lane.gapsKey())
+	d.gaps = &gaps{list: parseGaps(value)}
+	d.gaps.index()
+	d.unknown = slices.DeleteFunc(gapsOf(d.terms.Cursor), func(g gap) bool {
+		return d.lane.diverted[message.Mark{Run: g.run, Place: g.to}]
+	})
+	return err
+}
+
+func (d *delivery) stageGaps(batch *buffer.Batch) {
+	if d.gaps == nil || !d.gaps.changed {
+		return
+	}
+	var value []byte
+	for _, g := range d.gaps.list {
+		value = g.append(value)
+	}
+	batch.Put(d.lane.gapsKey(), value)
+	d.gaps.changed = false
+}
+
+// missed reports whether the receiver lacks an entry that its cursor covers, because it was
+// diverted on a disk that has since been replaced by an earlier snapshot.
+func (d *delivery) missed(e *entry) bool {
+	if len(d.unknown) == 0 {
+		return false
+	}
+	topic := topicSum(e.target.Topic)
+	return slices.ContainsFunc(d.unknown, func(g gap) bool { return g.holds(e.Mark, topic, d.sender.routing) })
+}
+
 // sortOut returns the entries' items that are to be sent, once the rest are safe.
 func (d *delivery) sortOut(ctx context.Context, entries []entry) ([]Item, error) {
 	if err := d.probe(ctx, entries); err != nil {
@@ -54,21 +97,29 @@ func (d *delivery) sortOut(ctx context.Context, entries []entry) ([]Item, error)
 	items := make([]Item, 0, len(entries))
 	var leftOut, dead, parked []*entry
 	for i := range entries {
-		switch e := &entries[i]; {
+		e := &entries[i]
+		switch {
 		case d.lane.diverted[e.Mark]:
+		case e.received && !e.missed:
+			d.noteNoGap(e)
 		case e.leftOut():
 			leftOut = append(leftOut, e)
 		case e.fault != nil:
 			dead = append(dead, e)
-		case probes && !d.available[e.Topic]:
-			parked = append(parked, e)
+			d.gaps.add(e.Mark, topicSum(e.target.Topic), d.sender.routing, "")
+		case e.missed || probes && !d.available[e.Topic]:
+			// One that was missed cannot go at a place that the receiver has passed. From
+			// a queue it gets a new one.
+			parked, d.checked = append(parked, e), d.checked && !e.missed
+			d.gaps.add(e.Mark, topicSum(e.target.Topic), d.sender.routing, strings.Clone(e.Topic))
 		default:
 			items = append(items, e.Item)
+			d.noteNoGap(e)
 		}
 	}
 	if len(dead)+len(parked) > 0 {
-		if err := d.divert(ctx, dead, parked); err != nil {
-			return nil, stall{err}
+		if err := d.divert(dead, parked); err != nil {
+			return nil, err
 		}
 	}
 	for _, e := range leftOut {
@@ -77,13 +128,19 @@ func (d *delivery) sortOut(ctx context.Context, entries []entry) ([]Item, error)
 	return items, nil
 }
 
-func (d *delivery) divert(ctx context.Context, dead, parked []*entry) error {
+func (d *delivery) noteNoGap(e *entry) {
+	if d.gaps.anyGrowing() {
+		d.gaps.interrupt(e.Mark.Run, topicSum(e.target.Topic))
+	}
+}
+
+func (d *delivery) divert(dead, parked []*entry) error {
 	if len(dead) > 0 && !d.buffer.ReserveRoom() {
-		return errors.New("there is no room for more dead letters; see `sluice dead list`, then retry or drop some")
+		return stall{errors.New("there is no room for more dead letters; see `sluice dead list`, then retry or drop some")}
 	}
 	if len(parked) > 0 {
 		if err := d.roomToPark(parked[0].Topic); err != nil {
-			return err
+			return stall{err}
 		}
 		d.lane.hold(parked[0].Mark.Place >> partBits)
 	}
@@ -102,19 +159,10 @@ func (d *delivery) divert(ctx context.Context, dead, parked []*entry) error {
 		batch.Push(d.letterOf(e).append(nil), d.lane.parkedQueue(e.Topic))
 	}
 	batch.Put(d.lane.divertedKey(), appendDiverted(nil, diverted))
-	if err := d.lane.write(ctx, &batch); err != nil {
+	d.stageGaps(&batch)
+	if err := write(d.buffer, &batch); err != nil {
 		return err
 	}
 	d.lane.diverted = diverted
 	return nil
-}
-
-// write stores a batch whatever becomes of the session meanwhile: the next one
-// must not start from a store that is about to change.
-func (ln *lane) write(ctx context.Context, batch *buffer.Batch) error {
-	err := ln.buffer.Write(context.WithoutCancel(ctx), batch)
-	if err != nil {
-		ln.unwritten.Store(&err)
-	}
-	return err
 }

@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"sluice/buffer"
 	"sluice/buffer/simdisk"
 	"sluice/egress"
 	"sluice/internal/message"
@@ -48,12 +47,12 @@ func TestACorrectedTemplateHealsWhatIsParked(t *testing.T) {
 func TestWhenParkingIsFullTheLaneWaitsAndSaysWhy(t *testing.T) {
 	inBubble(t, 0, func(r *rig) { r.missing["late"] = true }, func(r *rig) {
 		var want []string
-		for i := range 60 {
-			want = append(want, fmt.Sprintf("%-10000d", i))
+		for i := range 200 {
+			want = append(want, fmt.Sprintf("%-60000d", i))
 			r.publish("late=" + want[i])
 			time.Sleep(time.Second)
 		}
-		if s := r.expectCounts(60, 0); !strings.Contains(s.Cause, `waits for topic "late": no such topic`) || !s.Connected || !r.buffer.Room() {
+		if s := r.expectCounts(200, 0); !strings.Contains(s.Cause, `waits for topic "late": no such topic`) || !s.Connected || !r.buffer.Room() {
 			t.Errorf("status %+v", s)
 		}
 		r.set(func() { clear(r.missing) })
@@ -151,10 +150,10 @@ func TestALaneThatStallsDoesNotRepeatWhatWasInFlight(t *testing.T) {
 	inBubble(t, 0, func(r *rig) {
 		r.forgets, r.missing["late"], r.terms = true, true, egress.Terms{Messages: 1, InFlight: 2}
 	}, func(r *rig) {
-		r.publish("late=" + strings.Repeat("x", 300_000)) // all the room for parking
+		r.fillQueues()
 		r.publish("here=1", "late=2")
 		r.expect("here", "1")
-		r.expectCounts(2, 0)
+		r.expectCounts(1, 0)
 	})
 }
 
@@ -204,13 +203,29 @@ func TestAMessageThatMayHaveBeenParkedIsNotSentBeforeARestart(t *testing.T) {
 
 func TestADeadLetterHasRoomWhenQueuesHaveNone(t *testing.T) {
 	inBubble(t, 0, nil, func(r *rig) {
-		for r.buffer.Room() {
-			var batch buffer.Batch
-			batch.Push(make([]byte, 16<<10), "an absent subscriber's")
-			r.must(r.buffer.Write(ctx, &batch))
-		}
+		r.fillQueues()
 		r.publish("t=poison", "t=after")
 		r.expect("t", "after")
+		r.expectCounts(0, 1)
+	})
+}
+
+func TestACrashAfterAParkedBatchIsSentKeepsItsDeadLetter(t *testing.T) {
+	inBubble(t, 0, func(r *rig) { r.missing["late"] = true }, func(r *rig) {
+		r.publish("late=1", "late=poison", "late=2")
+		r.expect("late")
+		r.set(func() {
+			clear(r.missing)
+			r.mishap = func() (before, after error) {
+				if len(r.got["late"]) == 1 && r.loop.Status().DeadLettered > 0 {
+					r.disk.PowerCut()
+				}
+				return nil, nil
+			}
+		})
+		r.expect("late", "1", "2")
+		r.powerCut()
+		r.expect("late", "1", "2")
 		r.expectCounts(0, 1)
 	})
 }

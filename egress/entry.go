@@ -20,7 +20,8 @@ type entry struct {
 	target   routing.Target
 	before   buffer.Position // of its record
 	size     int             // of its record, if it is that record's last entry
-	received bool            // the receiver has it
+	received bool            // the receiver's cursor covers it
+	missed   bool            // the receiver's cursor covers it, but lists it in a gap
 	expired  bool
 	fault    error // why it can never be sent
 }
@@ -28,7 +29,7 @@ type entry struct {
 // gather reads and renders until a batch is pending. It reports whether the lane
 // may hold more.
 func (d *delivery) gather(ctx context.Context) (more bool, err error) {
-	limit, _ := d.lane.batchLimit(d.terms)
+	limit := d.lane.size.of(d.terms)
 	if len(d.pending) == 0 {
 		d.bytes = 0
 	}
@@ -105,7 +106,8 @@ func unrendered(m *message.Message, route string, fault error) entry {
 func (d *delivery) judge(ctx context.Context, e *entry, now int64) error {
 	e.Topic, e.Key, e.Site = e.target.Topic, e.target.Key, e.target.Site
 	e.received = d.terms.Cursor.Covers(e.Mark)
-	if e.received || e.fault != nil {
+	e.missed = e.received && d.missed(e)
+	if e.received && !e.missed || e.fault != nil {
 		return nil
 	}
 	m := e.Message

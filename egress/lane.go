@@ -3,9 +3,6 @@ package egress
 import (
 	"context"
 	"errors"
-	"fmt"
-	"math"
-	"sync/atomic"
 	"time"
 
 	"sluice/buffer"
@@ -28,30 +25,25 @@ type lane struct {
 	parked  string        // begins the names of its parked queues
 	retried chan struct{} // dead letters have been put back
 
+	size     batchSize
 	diverted map[message.Mark]bool  // parked or dead-lettered, but not yet behind the saved cursor
 	runs     map[uint64]bool        // that have been sent since the cursor was last saved
 	holding  bool                   // the cursor has been told of parked messages
 	reviewed bool                   // every parked message has been rendered by today's routes
 	rejected map[message.Mark]error // the items of the last refusal, and the reason for each
 
-	// A write that failed may be on disk all the same. Until a restart tells, the lane
-	// sends nothing: a message could otherwise go now, and again as a parked one.
-	unwritten atomic.Pointer[error]
-
 	// These are guarded by Loop.mu.
 	open    bool
 	cause   error
 	since   time.Time
-	missing map[string]string // why each parked topic is
-	limit   int               // on a batch's items, after a refusal or a timeout
-	suspect message.Mark      // the end of a refused batch; limit does not grow before it
+	missing map[string]string // the reason for each parked topic
 }
 
 func newLane(l *Loop, id message.Lane) *lane {
 	ln := &lane{
 		loop: l, buffer: l.opts.Buffer, id: id, cursor: l.opts.Buffer.Cursor(l.opts.Name, id), retried: make(chan struct{}, 1),
 		parked: stored(l.opts.Name, "parked/"+id.String()+"/"),
-		runs:   map[uint64]bool{}, missing: map[string]string{}, limit: math.MaxInt32,
+		runs:   map[uint64]bool{}, missing: map[string]string{},
 	}
 	if len(ln.parkedTopics()) > 0 {
 		ln.hold(1)
@@ -59,13 +51,11 @@ func newLane(l *Loop, id message.Lane) *lane {
 	return ln
 }
 
-// A stall is an error that is no fault of the connection.
-type stall struct{ error }
-
 func (ln *lane) run(ctx context.Context) {
 	ln.reviewed, ln.rejected = false, nil // the routes may have changed
 	defer ln.unhold()                     // no later loop may come to do so
-	for retry := new(backoff.Timer); ctx.Err() == nil; {
+	var retry backoff.Timer
+	for ctx.Err() == nil {
 		// The normal lane always has a session, so that status can say whether the
 		// destination is there. The others cost nothing until they are used.
 		if ln.id != message.Normal {
@@ -76,13 +66,13 @@ func (ln *lane) run(ctx context.Context) {
 			break
 		}
 		ln.loop.failures.Add(1)
-		if refusal := new(Refusal); (errors.As(err, &refusal) || errors.Is(err, errAbsent)) && ln.open {
-			continue
-		}
-		ln.report(errors.As(err, new(stall)), err)
 		if progressed {
 			retry.Reset()
 		}
+		if (errors.As(err, new(*Refusal)) || errors.Is(err, errAbsent)) && ln.open {
+			continue
+		}
+		ln.report(errors.As(err, new(stall)), err)
 		retry.Wait(ctx)
 	}
 }
@@ -91,7 +81,8 @@ func (ln *lane) awaitWork(ctx context.Context) {
 	reader := ln.cursor.Reader()
 	defer reader.Close()
 	for ctx.Err() == nil && len(ln.parkedTopics()) == 0 {
-		if _, found, err := reader.Next(new(message.Message)); found || err != nil {
+		_, found, err := reader.Next(new(message.Message))
+		if found || err != nil {
 			return
 		}
 		ln.cursor.Advance(reader.Position())
@@ -109,11 +100,16 @@ func (ln *lane) deliver(stop context.Context) (progressed bool, err error) {
 	if err := stop.Err(); err != nil {
 		return false, err
 	}
-	if failure := ln.unwritten.Load(); failure != nil {
-		return false, stall{*failure}
+	// A write that failed may be on disk all the same. Until recovery tells, the lane sends
+	// nothing: a message could otherwise go now, and again as a parked one.
+	select {
+	case <-ln.buffer.Failed():
+		return false, stall{ln.buffer.Stats().Failure}
+	default:
 	}
 	if ln.diverted == nil {
-		if ln.diverted, err = ln.loadDiverted(); err != nil {
+		ln.diverted, err = ln.loadDiverted()
+		if err != nil {
 			return false, stall{err}
 		}
 	}
@@ -128,40 +124,32 @@ func (ln *lane) deliver(stop context.Context) (progressed bool, err error) {
 	// A cause that an earlier session met stands until this one gets past it.
 	ln.report(true, ln.sendCause())
 
-	ctx, fail := context.WithCancelCause(context.WithoutCancel(stop))
-	defer fail(nil)
-	defer context.AfterFunc(stop, func() { time.AfterFunc(stopGrace, func() { fail(context.Canceled) }) })()
-
-	// Reading ends at once with the epoch or the session. Only sending has the grace.
-	reading, stopReading := context.WithCancel(stop)
-	defer stopReading()
-	defer context.AfterFunc(ctx, stopReading)()
-
-	d := newDelivery(ln, session)
-	defer d.reader.Close()
-	confirmed := make(chan struct{})
-	go func() {
-		defer close(confirmed)
-		if err := d.confirm(ctx); err != nil {
-			fail(err)
-		}
-	}()
-	// Unless sending itself has failed, what is in flight lands first. A lane that
-	// stalls at each try would otherwise send those batches again each time.
-	if err = d.pump(ctx, reading); errors.As(err, new(*sendError)) {
-		fail(err)
-	}
-	close(d.flights)
-	<-confirmed
+	d, err := newDelivery(ln, session)
 	if err != nil {
-		fail(err)
+		return false, stall{err}
 	}
+	defer d.reader.Close()
 
-	err = context.Cause(ctx)
-	if failed := new(sendError); errors.As(err, &failed) {
-		ln.narrow(failed)
+	// Reading ends at once with the epoch. What is in flight has some grace.
+	sending, abandon := context.WithCancel(context.WithoutCancel(stop))
+	defer abandon()
+	defer context.AfterFunc(stop, func() { time.AfterFunc(stopGrace, abandon) })()
+	err = d.sender.run(sending, func(ctx context.Context) error {
+		reading, stopReading := context.WithCancel(stop)
+		defer stopReading()
+		defer context.AfterFunc(ctx, stopReading)()
+		err := d.pump(ctx, reading)
+		if stop.Err() != nil && !errors.As(err, new(*sendError)) && !errors.As(err, new(stall)) {
+			return d.finishRecord(ctx)
+		}
+		return err
+	})
+	// The next session must not find in a queue what this one has delivered.
+	_ = d.sender.removed.Wait(context.Background()) // it looks for a failed buffer itself
+	if failed, ok := errors.AsType[*sendError](err); ok {
+		ln.learn(failed)
 	}
-	return d.progressed, err
+	return d.progressed.Load(), err
 }
 
 func (ln *lane) sendCause() error {
@@ -171,67 +159,17 @@ func (ln *lane) sendCause() error {
 	return nil
 }
 
-// A sendError is the failure of one batch.
-type sendError struct {
-	error
-	items    int
-	last     message.Mark
-	timedOut bool
-}
-
-func (e *sendError) Unwrap() error { return e.error }
-
-// attempt runs a step of sending a batch under the session's timeout.
-func attempt(ctx context.Context, timeout time.Duration, f flight, step func(context.Context) error) error {
-	if timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, timeout)
-		defer cancel()
-	}
-	err := step(ctx)
-	if err == nil {
-		return nil
-	}
-	timedOut := errors.Is(err, context.DeadlineExceeded)
-	if timeout > 0 && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		err, timedOut = fmt.Errorf("no answer for %v: %w", timeout, err), true
-	}
-	return &sendError{err, f.items, f.mark, timedOut}
-}
-
-// narrow halves the batch: to find what was refused, or to fit a slow line.
-func (ln *lane) narrow(failed *sendError) {
-	ln.loop.mu.Lock()
-	defer ln.loop.mu.Unlock()
-	refusal := new(Refusal)
-	refused := errors.As(failed, &refusal)
+// learn has the next session find what was refused, or fit a slow line.
+func (ln *lane) learn(failed *sendError) {
+	refusal, refused := errors.AsType[*Refusal](failed)
 	if refused && len(refusal.Rejected) > 0 {
 		ln.rejected = refusal.Rejected
 		return
 	}
 	if refused || failed.timedOut {
-		ln.limit = (failed.items + 1) / 2
+		ln.size.halve(failed, refused)
 	}
-	if refused {
-		ln.suspect = failed.last
-		if failed.items == 1 {
-			ln.rejected = map[message.Mark]error{failed.last: refusal.Reason}
-		}
+	if refused && failed.items == 1 {
+		ln.rejected = map[message.Mark]error{failed.last: refusal.Reason}
 	}
-}
-
-// widen doubles the batch again after one that was confirmed.
-func (ln *lane) widen(confirmed message.Mark) {
-	ln.loop.mu.Lock()
-	defer ln.loop.mu.Unlock()
-	if confirmed.Run != ln.suspect.Run || confirmed.Place >= ln.suspect.Place {
-		ln.limit, ln.suspect = 2*min(ln.limit, math.MaxInt32/2), message.Mark{}
-	}
-}
-
-// batchLimit returns the most items in the next batch, and whether it must fly alone.
-func (ln *lane) batchLimit(terms Terms) (items int, alone bool) {
-	ln.loop.mu.Lock()
-	defer ln.loop.mu.Unlock()
-	return min(ln.limit, terms.Messages), ln.suspect != message.Mark{}
 }

@@ -143,17 +143,42 @@ func TestMoreRunsThanAReceiverRemembersStillArriveOnce(t *testing.T) {
 	})
 }
 
-func TestAnOldSnapshotLosesNothingNew(t *testing.T) {
-	inBubble(t, 0, nil, func(r *rig) {
-		r.publish("t=1")
-		snapshot := r.disk.Snapshot()
-		r.publish("t=2", "t=3", "t=4")
-		r.expect("t", "1", "2", "3", "4")
+func TestAReceiverWithNoCursorGetsATenthOfASecondAgainAtMost(t *testing.T) {
+	inBubble(t, 0, func(r *rig) { r.forgets, r.down, r.terms.Messages = true, true, 1 }, func(r *rig) {
+		var messages []string
+		for i := range 3000 {
+			messages = append(messages, fmt.Sprint("t=", i))
+		}
+		r.publish(messages...)
+		r.set(func() { r.down = false })
+		const crashes, eachTenth = 3, 100 // the receiver takes one a millisecond
+		for range crashes {
+			r.powerCut()
+			time.Sleep(730 * time.Millisecond)
+		}
+		r.powerCut()
+		time.Sleep(time.Minute)
+		r.expectCounts(0, 0)
+		r.set(func() {
+			if repeats := len(r.got["t"]) - len(messages); repeats < 0 || repeats > crashes*(eachTenth+1) {
+				t.Errorf("%d repeats", repeats)
+			}
+		})
+	})
+}
+
+func TestAStopLeavesNoRecordHalfSent(t *testing.T) {
+	inBubble(t, 0, func(r *rig) {
+		r.forgets, r.terms.Messages = true, 1
+		r.routes = routesTo(routing.Destination{Topic: "a"}, routing.Destination{Topic: "b"}, routing.Destination{Topic: "c"})
+	}, func(r *rig) {
+		r.publish("t=1", "t=2")
+		time.Sleep(time.Millisecond / 2) // the first copy is in flight
 		r.stop()
-		r.disk = snapshot
 		r.start()
-		r.publish("t=5")
-		r.expect("t", "1", "2", "3", "4", "5")
+		for _, topic := range []string{"a", "b", "c"} {
+			r.expect(topic, "1", "2")
+		}
 	})
 }
 

@@ -3,7 +3,6 @@ package egress
 import (
 	"context"
 	"fmt"
-	"hash/fnv"
 	"maps"
 	"slices"
 	"strings"
@@ -16,7 +15,6 @@ const (
 	// unfiled is the topic of the queue that retried dead letters are put in.
 	unfiled = ""
 
-	maxParked      = 100_000 // messages in one lane of one egress
 	maxKnownTopics = 1 << 16
 )
 
@@ -47,20 +45,13 @@ func (ln *lane) unhold() {
 	}
 }
 
-// roomToPark keeps parking to a third of the store, which subscribers need too.
 func (d *delivery) roomToPark(topic string) error {
-	b := d.buffer
-	items, bytes := 0, int64(0)
-	for _, queue := range b.Queues(d.lane.parked) {
-		n, size := b.QueueSize(queue)
-		items, bytes = items+n, bytes+size
-	}
-	if items < maxParked && bytes < b.Stats().StoreLimit/3 && b.Room() {
+	if RoomToQueue(d.buffer, d.lane.parked) {
 		return nil
 	}
 	d.loop.mu.Lock()
 	defer d.loop.mu.Unlock()
-	return fmt.Errorf("%d messages are parked and there is no room for more, so the lane waits for topic %q: %s", items, topic, d.lane.missing[topic])
+	return fmt.Errorf("the buffer has no room to park more messages, so the lane waits for topic %q: %s; or raise buffer.max_size", topic, d.lane.missing[topic])
 }
 
 // probe asks about the entries' topics that the session knows nothing of. One that
@@ -75,7 +66,7 @@ func (d *delivery) probe(ctx context.Context, entries []entry) error {
 	var topics []string
 	for i := range entries {
 		e := &entries[i]
-		if _, known := d.available[e.Topic]; !known && e.fault == nil && !e.expired && !d.lane.diverted[e.Mark] {
+		if _, known := d.available[e.Topic]; !known && !e.received && e.fault == nil && !e.expired && !d.lane.diverted[e.Mark] {
 			topics = append(topics, strings.Clone(e.Topic))
 			d.available[topics[len(topics)-1]] = false
 		}
@@ -120,10 +111,16 @@ func (d *delivery) find(ctx context.Context, topics []string) ([]string, error) 
 func (d *delivery) unpark(ctx, stop context.Context) error {
 	topics := d.lane.parkedTopics()
 	for _, topic := range topics {
-		if _, known := d.available[topic]; !known || topic == unfiled {
-			if err := d.workThrough(ctx, stop, topic, false); err != nil {
-				return err
-			}
+		_, known := d.available[topic]
+		var err error
+		switch {
+		case !d.lane.reviewed || topic == unfiled:
+			err = d.parkedQueue(topic, false).review(stop)
+		case !known:
+			err = d.parkedQueue(topic, false).Sweep(stop)
+		}
+		if err != nil {
+			return err
 		}
 	}
 	d.lane.reviewed = true
@@ -137,7 +134,7 @@ func (d *delivery) unpark(ctx, stop context.Context) error {
 		return err
 	}
 	for _, topic := range found {
-		if err := d.workThrough(ctx, stop, topic, true); err != nil {
+		if err := d.sendParked(ctx, stop, topic); err != nil {
 			return err
 		}
 		d.available[topic] = true
@@ -151,74 +148,87 @@ func (d *delivery) unpark(ctx, stop context.Context) error {
 	maps.DeleteFunc(d.lane.missing, func(topic, _ string) bool { return idle(topic) })
 	d.loop.mu.Unlock()
 	d.lane.unhold()
+	d.closeGaps(unfiled)
 	return nil
 }
 
-// workThrough renders a topic's parked messages by today's routes. It takes out
-// those that the receiver has, that have expired or that it will never take, and
-// moves those that now go to another topic. If the topic is there it sends the
-// rest. Each queue is a run of its own in the receiver's cursor.
-func (d *delivery) workThrough(ctx, stop context.Context, topic string, there bool) error {
-	queue := d.lane.parkedQueue(topic)
-	hash := fnv.New64a()
-	hash.Write([]byte(queue))
-	for after := uint64(0); ; {
-		if err := stop.Err(); err != nil {
+// sendParked empties the queue of a topic that is there.
+func (d *delivery) sendParked(ctx, stop context.Context, topic string) error {
+	// The lane's cursor is saved first, since the receiver may now forget its runs.
+	if len(d.lane.runs) > 0 {
+		if err := d.save(ctx); err != nil {
 			return err
 		}
-		limit, _ := d.lane.batchLimit(d.terms)
-		parked, err := d.buffer.Items(queue, after, limit, d.terms.Bytes)
-		if err != nil {
-			return stall{err}
-		}
-		if len(parked) == 0 {
-			return nil
-		}
-		var batch buffer.Batch
-		var items []Item
-		for _, s := range parked {
-			if s.Run != parked[0].Run {
-				break
-			}
-			after = s.Number
-			item, stays, err := d.refile(stop, &batch, s.Data, topic, message.Mark{Run: s.Run ^ hash.Sum64(), Place: s.Number})
+	}
+	if err := d.parkedQueue(topic, true).send(ctx, stop, d.sender); err != nil {
+		return err
+	}
+	return d.save(ctx)
+}
+
+// parkedQueue reads a topic's parked messages, to send them or only to sort them.
+func (d *delivery) parkedQueue(topic string, sending bool) *Queue {
+	name := d.lane.parkedQueue(topic)
+	sort := func(ctx context.Context, page []Queued, instead *buffer.Batch) (items []Item, err error) {
+		for _, queued := range page {
+			item, stays, err := d.refile(ctx, instead, topic, queued)
 			if err != nil {
-				return stall{err}
+				return nil, err
 			}
 			if stays {
 				items = append(items, item)
-			}
-			if !stays || there {
-				batch.Remove(queue, s.Number)
+				d.gaps.interrupt(queued.Mark.Run, anyTopic)
 			}
 		}
-		if there && len(items) > 0 {
-			// The lane's cursor is saved first, since its run may now be forgotten.
-			if err := d.save(ctx); err != nil {
-				return err
-			}
-			if err := d.send(ctx, items, flight{end: d.passed}); err != nil {
-				return err
-			}
-			if err := d.flush(ctx); err != nil {
-				return err
-			}
+		d.stageGaps(instead)
+		if !sending || instead.Size() > 0 {
+			return items, nil
 		}
-		if err := d.lane.write(ctx, &batch); err != nil {
-			return stall{err}
+		rest, err := d.buffer.Items(name, page[len(page)-1].Mark.Place, 1, 1)
+		if err == nil && len(rest) == 0 {
+			d.closeGaps(topic)
 		}
-		if !there && d.lane.reviewed && len(items) > 0 {
-			return nil // what follows was rendered by these routes, and has not been sent
-		}
+		return items, err
 	}
+	return &Queue{Buffer: d.buffer, Name: name, Sort: sort}
 }
 
-// refile decides about one parked message. Unless it stays in its topic's queue,
-// the batch gets whatever takes its place.
-func (d *delivery) refile(ctx context.Context, batch *buffer.Batch, data []byte, topic string, mark message.Mark) (item Item, stays bool, err error) {
-	l, err := parseLetter(data)
-	if err != nil || d.terms.Cursor.Covers(mark) {
-		return item, false, err
+// closeGaps drops the gaps whose messages are all delivered once this topic's queue is.
+func (d *delivery) closeGaps(topic string) {
+	if d.gaps == nil || len(d.gaps.list) == 0 {
+		return
+	}
+	// The dead letters are counted first, since a retry moves them to a parked queue.
+	dead, _ := d.buffer.QueueSize(d.loop.deadQueue())
+	others := slices.DeleteFunc(d.lane.parkedTopics(), func(other string) bool { return other == topic && topic != unfiled })
+	passed := d.sender.end.Seq()
+	d.gaps.remove(func(g gap) bool {
+		if g.queue == "" {
+			return dead+len(others) == 0
+		}
+		if _, parked := slices.BinarySearch(others, g.queue); parked {
+			return false
+		}
+		// If nothing followed the gap, the receiver's cursor has yet to cover it.
+		if g.to>>partBits < passed {
+			d.sender.sent = d.sender.sent.With(message.Mark{Run: g.run, Place: g.to})
+		}
+		return true
+	})
+}
+
+// refile renders a parked message by today's routes. It stays in its topic's queue unless the
+// receiver has it, it has expired, it will never be taken, or it now goes to another topic.
+// The batch gets whatever takes its place.
+func (d *delivery) refile(ctx context.Context, batch *buffer.Batch, topic string, queued Queued) (item Item, stays bool, err error) {
+	if d.terms.Cursor.Covers(queued.Mark) && !d.missed(&entry{Item: Item{Mark: queued.Mark}}) {
+		d.gaps.interrupt(queued.Mark.Run, anyTopic)
+		return item, false, nil
+	}
+	l, err := parseLetter(queued.Data)
+	if err != nil {
+		batch.Push(queued.Data, d.loop.deadQueue()) // where it can be seen, and dropped
+		return item, false, nil
 	}
 	if err := d.followRoutes(ctx); err != nil {
 		return item, false, err
@@ -237,19 +247,24 @@ func (d *delivery) refile(ctx context.Context, batch *buffer.Batch, data []byte,
 	}
 	for i := range entries {
 		e := &entries[i]
-		e.Mark = mark
+		e.Mark = queued.Mark
 		if err := d.judge(ctx, e, d.buffer.Now()); err != nil {
 			return item, false, err
 		}
 		switch {
 		case e.leftOut():
 			batch.Then(func(buffer.Receipt) { d.countLeftOut(e) })
+			continue
 		case e.fault != nil:
 			d.deadLetter(batch, e)
-		case e.Topic == topic && len(entries) == 1:
+		case e.Topic == topic && len(entries) == 1 && !e.missed:
 			return e.Item, true, nil
 		default:
 			batch.Push(d.letterOf(e).append(nil), d.lane.parkedQueue(e.Topic))
+		}
+		if topic != unfiled {
+			d.gaps.moved(topic)
+			d.gaps.add(e.Mark, anyTopic, 0, "")
 		}
 	}
 	return item, false, nil

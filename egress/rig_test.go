@@ -73,7 +73,7 @@ type session struct {
 
 func (s *session) Terms() egress.Terms {
 	terms := s.terms
-	terms.Cursor = s.held
+	terms.KeepsCursor, terms.Cursor = !s.forgets, s.held
 	return terms
 }
 
@@ -230,6 +230,23 @@ func (r *rig) powerCut() {
 	r.disk.PowerCut()
 	r.stop()
 	r.disk.Inject(nil)
+	r.start()
+}
+
+// fillQueues takes all the room that the buffer has for queues.
+func (r *rig) fillQueues() {
+	for r.buffer.Room() {
+		var batch buffer.Batch
+		batch.Push(make([]byte, 64<<10), "an absent subscriber's")
+		r.must(r.buffer.Write(ctx, &batch))
+	}
+}
+
+// restore replaces the disk with a snapshot of it.
+func (r *rig) restore(snapshot *simdisk.Disk) {
+	r.t.Helper()
+	r.stop()
+	r.disk = snapshot
 	r.start()
 }
 

@@ -25,6 +25,6 @@ func Abandon(ctx context.Context, b *buffer.Buffer, egress string) error {
 	for _, queue := range b.Queues(stored(egress, "")) {
 		batch.Drop(queue)
 	}
-	batch.Delete(pausedKey(egress))
+	batch.DeletePrefix(stored(egress, ""))
 	return b.Write(ctx, &batch)
 }

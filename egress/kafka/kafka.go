@@ -119,7 +119,7 @@ func (s *session) resume(ctx context.Context) error {
 		}
 	}
 
-	foreign := func(m message.Mark) bool { return !s.lane.known.Covers(m) }
+	foreign := func(r message.Reach) bool { return !s.lane.known.Covers(r.Mark()) }
 	if s.lane.opened && slices.ContainsFunc(s.held, foreign) {
 		s.lane.intrusion = time.Now()
 		s.opts.Log.Error(cloneAdvice, "transactional_id", s.lane.id)

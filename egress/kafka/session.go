@@ -45,7 +45,7 @@ type session struct {
 }
 
 func (s *session) Terms() egress.Terms {
-	return egress.Terms{Cursor: s.held, Messages: batchMessages, Bytes: batchBytes}
+	return egress.Terms{KeepsCursor: s.cfg.transactional(), Cursor: s.held, Messages: batchMessages, Bytes: batchBytes}
 }
 
 func (s *session) Alive(ctx context.Context) error { return s.cfg.Ping(ctx, s.client) }
@@ -67,7 +67,7 @@ func (s *session) Send(_ context.Context, batch *egress.Batch) (func(context.Con
 		for items := batch.Items; len(items) > 0; {
 			n, cursor := within(items, s.lane.budget), batch.Cursor
 			if n < len(items) {
-				cursor = s.held.With(items[n-1].Mark)
+				cursor = cursor.UpTo(items[n-1].Mark)
 			}
 			began := time.Now()
 			err := s.deliver(ctx, items[:n], cursor)

@@ -111,7 +111,7 @@ var errDiskFull = errors.New("the log's disk is full; free some space, or lower 
 // Terms keep a batch small beside the log, which drops no less than a batch at a time.
 func (s *session) Terms() egress.Terms {
 	bytes := int(min(s.buffer.Stats().MaxSize/128, 1<<20))
-	return egress.Terms{Cursor: s.held, Bytes: bytes, Messages: bytes / 256, InFlight: 4}
+	return egress.Terms{KeepsCursor: true, Cursor: s.held, Bytes: bytes, Messages: bytes / 256, InFlight: 4}
 }
 
 func (s *session) Send(ctx context.Context, batch *egress.Batch) (func(context.Context) error, error) {

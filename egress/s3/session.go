@@ -126,7 +126,7 @@ func (s *session) readManifest(ctx context.Context) (m manifest, err error) {
 func (s *session) Terms() egress.Terms {
 	size := int(cmp.Or(s.cfg.BatchSize, 8<<20))
 	// The bound on messages is one on memory, since each costs some beside its bytes.
-	return egress.Terms{Cursor: s.held, Bytes: size, Messages: max(size/256, 16), Linger: cmp.Or(s.cfg.BatchTime, time.Minute)}
+	return egress.Terms{KeepsCursor: true, Cursor: s.held, Bytes: size, Messages: max(size/256, 16), Linger: cmp.Or(s.cfg.BatchTime, time.Minute)}
 }
 
 func (s *session) Alive(ctx context.Context) error {

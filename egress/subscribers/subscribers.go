@@ -53,7 +53,9 @@ type session struct {
 	held message.Cursor
 }
 
-func (s *session) Terms() egress.Terms { return egress.Terms{Cursor: s.held, Messages: 1024} }
+func (s *session) Terms() egress.Terms {
+	return egress.Terms{KeepsCursor: true, Cursor: s.held, Messages: 1024}
+}
 
 func (s *session) Send(ctx context.Context, batch *egress.Batch) (func(context.Context) error, error) {
 	var staged buffer.Batch

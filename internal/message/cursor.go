@@ -3,6 +3,7 @@ package message
 import (
 	"encoding/binary"
 	"errors"
+	"slices"
 )
 
 // CursorRuns is how many runs a Cursor remembers.
@@ -15,7 +16,18 @@ type Mark struct{ Run, Place uint64 }
 // each recent run, the latest last. A sender skips only what it covers, so one
 // that comes back on a blank disk or an old snapshot loses nothing new.
 // A Cursor is never changed in place.
-type Cursor []Mark
+type Cursor []Reach
+
+// A Reach is how far a receiver has one run.
+type Reach struct {
+	Run, Place uint64
+
+	// Gaps is the sender's note, in ASCII, of what it left out before Place. Nobody else reads it.
+	Gaps string `json:",omitempty"`
+}
+
+// Mark returns the last place that r covers.
+func (r Reach) Mark() Mark { return Mark{r.Run, r.Place} }
 
 // Covers reports whether the receiver holds what was sent at m.
 func (c Cursor) Covers(m Mark) bool {
@@ -30,38 +42,64 @@ func (c Cursor) Covers(m Mark) bool {
 // With returns a cursor that also covers m.
 func (c Cursor) With(m Mark) Cursor {
 	next := make(Cursor, 0, len(c)+1)
-	for _, held := range c {
-		if held.Run == m.Run {
-			m.Place = max(m.Place, held.Place)
+	last := Reach{Run: m.Run, Place: m.Place}
+	for _, r := range c {
+		if r.Run == m.Run {
+			last.Place, last.Gaps = max(m.Place, r.Place), r.Gaps
 		} else {
-			next = append(next, held)
+			next = append(next, r)
 		}
 	}
-	next = append(next, m)
+	next = append(next, last)
 	return next[max(0, len(next)-CursorRuns):]
 }
 
-const cursorVersion = 1
+// UpTo returns a cursor that covers m's run no further than m, for a receiver that
+// stores a batch in several steps.
+func (c Cursor) UpTo(m Mark) Cursor {
+	part := slices.Clone(c)
+	for i := range part {
+		if part[i].Run == m.Run {
+			part[i].Place = min(part[i].Place, m.Place)
+		}
+	}
+	return part
+}
 
-// Append appends the cursor's stored form: a version byte, then each mark as
-// eight little-endian bytes of run and a uvarint place.
+// The versions of a cursor's stored form.
+const plainCursor, cursorWithGaps = 1, 2
+
+// Append appends the cursor's stored form: a version byte, then for each run eight
+// little-endian bytes, a uvarint place and, if any run has gaps, its own.
 func (c Cursor) Append(b []byte) []byte {
-	b = append(b, cursorVersion)
-	for _, m := range c {
-		b = binary.AppendUvarint(binary.LittleEndian.AppendUint64(b, m.Run), m.Place)
+	version := byte(plainCursor)
+	if slices.ContainsFunc(c, func(r Reach) bool { return r.Gaps != "" }) {
+		version = cursorWithGaps
+	}
+	b = append(b, version)
+	for _, r := range c {
+		b = binary.AppendUvarint(binary.LittleEndian.AppendUint64(b, r.Run), r.Place)
+		if version == cursorWithGaps {
+			b = AppendField(b, r.Gaps)
+		}
 	}
 	return b
 }
 
-// ParseCursor reads what Append wrote.
+// ParseCursor reads what Append wrote. The cursor shares no memory with data.
 func ParseCursor(data []byte) (Cursor, error) {
 	f := Fields{Rest: data}
-	if f.Uvarint() != cursorVersion {
+	version := f.Uvarint()
+	if version != plainCursor && version != cursorWithGaps {
 		return nil, errors.New("the cursor is not in a format that this version of Sluice reads")
 	}
 	var c Cursor
 	for len(f.Rest) > 0 && len(c) <= CursorRuns {
-		c = append(c, Mark{f.Uint64(), f.Uvarint()})
+		r := Reach{Run: f.Uint64(), Place: f.Uvarint()}
+		if version == cursorWithGaps {
+			r.Gaps = string(f.Bytes())
+		}
+		c = append(c, r)
 	}
 	if f.Short || len(c) > CursorRuns {
 		return nil, errors.New("malformed cursor")

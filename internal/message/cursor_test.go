@@ -45,16 +45,28 @@ func TestACursorForgetsTheRunLongestUnused(t *testing.T) {
 }
 
 func TestAnUnreadableCursorIsNotAnEmptyOne(t *testing.T) {
-	stored := Cursor{{7, 300}}.Append(nil)
-	for _, data := range [][]byte{nil, {2}, stored[:len(stored)-1], make(Cursor, CursorRuns+1).Append(nil)} {
+	stored := Cursor{{7, 300, ""}}.Append(nil)
+	for _, data := range [][]byte{nil, {3}, stored[:len(stored)-1], make(Cursor, CursorRuns+1).Append(nil)} {
 		if cursor, err := ParseCursor(data); err == nil {
 			t.Errorf("%x was read as %v", data, cursor)
 		}
 	}
 }
 
+func TestACursorKeepsItsGapsAndIsPlainWithoutThem(t *testing.T) {
+	cursor := Cursor{{7, 300, "gaps"}}.With(Mark{8, 1}).With(Mark{7, 400}).UpTo(Mark{7, 350})
+	got, err := ParseCursor(cursor.Append(nil))
+	if want := (Cursor{{8, 1, ""}, {7, 350, "gaps"}}); err != nil || !slices.Equal(got, want) {
+		t.Errorf("got %v, %v", got, err)
+	}
+	if stored := cursor[:1].Append(nil); stored[0] != plainCursor {
+		t.Errorf("a released edge could not read %x", stored)
+	}
+}
+
 func FuzzParseCursor(f *testing.F) {
-	f.Add(Cursor{{7, 300}, {8, 1}}.Append(nil))
+	f.Add(Cursor{{7, 300, ""}, {8, 1, ""}}.Append(nil))
+	f.Add(Cursor{{7, 300, "gaps"}, {8, 1, ""}}.Append(nil))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if cursor, err := ParseCursor(data); err == nil {
 			if again, err := ParseCursor(cursor.Append(nil)); err != nil || !slices.Equal(again, cursor) {

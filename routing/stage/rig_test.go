@@ -48,7 +48,7 @@ type session struct {
 	held message.Cursor
 }
 
-func (s session) Terms() egress.Terms         { return egress.Terms{Cursor: s.held} }
+func (s session) Terms() egress.Terms         { return egress.Terms{KeepsCursor: true, Cursor: s.held} }
 func (s session) Alive(context.Context) error { return nil }
 func (s session) Close()                      {}
 

@@ -60,7 +60,7 @@ func (s ledgerSession) Open(_ context.Context, lane message.Lane) (egress.Sessio
 	return s, nil
 }
 
-func (s ledgerSession) Terms() egress.Terms         { return egress.Terms{Cursor: s.held} }
+func (s ledgerSession) Terms() egress.Terms         { return egress.Terms{KeepsCursor: true, Cursor: s.held} }
 func (s ledgerSession) Alive(context.Context) error { return nil }
 func (s ledgerSession) Close()                      {}
 

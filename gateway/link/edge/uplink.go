@@ -194,7 +194,7 @@ type session struct {
 }
 
 func (s *session) Terms() egress.Terms {
-	return egress.Terms{Cursor: s.conn.Stored(s.lane), Messages: link.MaxMessages, Bytes: 256 << 10, InFlight: 32}
+	return egress.Terms{KeepsCursor: true, Cursor: s.conn.Stored(s.lane), Messages: link.MaxMessages, Bytes: 256 << 10, InFlight: 32}
 }
 
 func (s *session) Send(ctx context.Context, batch *egress.Batch) (func(context.Context) error, error) {

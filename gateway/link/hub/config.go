@@ -55,11 +55,11 @@ func (c *Config) Check(f config.Faults) {
 }
 
 // QueueConfig bounds what a hub keeps for one lane of one site. A command beyond
-// it becomes a dead letter.
+// it becomes a dead letter. With no limits, buffer.max_size is the bound, and commands wait for room.
 type QueueConfig struct {
-	// MaxMessages is 100,000 by default.
+	// MaxMessages is unlimited by default.
 	MaxMessages int `yaml:"max_messages"`
-	// MaxSize is 64MiB by default.
+	// MaxSize is unlimited by default.
 	MaxSize config.Size `yaml:"max_size"`
 }
 

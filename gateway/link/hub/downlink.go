@@ -2,10 +2,8 @@ package hub
 
 import (
 	"context"
-	"slices"
-	"sync"
-	"sync/atomic"
 
+	"sluice/egress"
 	"sluice/internal/link"
 	"sluice/internal/message"
 )
@@ -13,93 +11,39 @@ import (
 // Serve sends a site its commands, now and as they come, until its link ends.
 // The function that it returns waits for that work to stop; call it after the end.
 func (o *Outbox) Serve(conn *link.Conn) (wait func()) {
-	count := func(n int) {
-		o.mu.Lock()
-		defer o.mu.Unlock()
-		if o.served[conn.Site] += n; o.served[conn.Site] == 0 {
-			delete(o.served, conn.Site)
-		}
-	}
-	count(1)
-	var lanes [message.Lanes]*downlink
-	var unwatch [message.Lanes]func()
+	o.countLinks(conn.Site, 1)
+	var waits [message.Lanes]func()
 	for lane := range message.Lanes {
-		d := &downlink{outbox: o, conn: conn, lane: lane, queue: o.queue(conn.Site, lane)}
-		lanes[lane], unwatch[lane] = d, o.buffer.Watch(d.queue, d.wake)
-		d.wake()
+		waits[lane] = o.commands(o.queue(conn.Site, lane)).Follow(conn.Context(), downlink{conn, lane}, conn.Close)
 	}
 	return func() {
-		for lane, d := range lanes {
-			unwatch[lane]()
-			d.stop()
+		for _, wait := range waits {
+			wait()
 		}
-		count(-1)
+		o.countLinks(conn.Site, -1)
 	}
 }
 
-// A downlink empties one queue into one link. It has goroutines only while it has work.
+// A downlink is the session by which one lane's commands cross a link. It has no cursor:
+// the edge knows each command that it has had, from whichever hub.
 type downlink struct {
-	outbox *Outbox
-	conn   *link.Conn
-	lane   message.Lane
-	queue  string
-	after  uint64 // the last item sent; the pump's own
-
-	wakes atomic.Int64 // not yet answered by a look at the queue
-
-	mu      sync.Mutex // orders wake and stop
-	stopped bool
-	working sync.WaitGroup
+	conn *link.Conn
+	lane message.Lane
 }
 
-func (d *downlink) wake() {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.stopped || d.wakes.Add(1) > 1 {
-		return
+func (d downlink) Terms() egress.Terms {
+	return egress.Terms{Messages: batchItems, Bytes: batchBytes, InFlight: 32}
+}
+
+func (d downlink) Send(ctx context.Context, batch *egress.Batch) (func(context.Context) error, error) {
+	out := link.Batch{Items: make([]link.Item, len(batch.Items))}
+	for i := range batch.Items {
+		it := &batch.Items[i]
+		out.Items[i], out.End = link.Item{Place: it.Mark.Place, Message: *it.Message}, it.Mark.Place
 	}
-	d.working.Go(func() {
-		for wakes := d.wakes.Load(); wakes > 0; wakes = d.wakes.Add(-wakes) {
-			if err := d.pump(d.conn.Context()); err != nil {
-				d.conn.Close(err)
-				return
-			}
-		}
-	})
+	return d.conn.Send(ctx, d.lane, &out)
 }
 
-func (d *downlink) stop() {
-	d.mu.Lock()
-	d.stopped = true
-	d.mu.Unlock()
-	d.working.Wait()
-}
+func (d downlink) Alive(context.Context) error { return d.conn.Err() }
 
-func (d *downlink) pump(ctx context.Context) error {
-	for ctx.Err() == nil {
-		items, err := d.outbox.read(d.queue, d.after, readItems)
-		if err != nil || len(items) == 0 {
-			return err
-		}
-		d.after = items[len(items)-1].Place
-		wait := func(context.Context) error { return nil }
-		if live := slices.DeleteFunc(slices.Clone(items), hasExpired); len(live) > 0 {
-			if wait, err = d.conn.Send(ctx, d.lane, &link.Batch{End: d.after, Items: live}); err != nil {
-				return err
-			}
-		}
-		for i := range items {
-			items[i].Message = message.Message{TTL: items[i].Message.TTL} // the rest is not needed to remove it
-		}
-		d.working.Go(func() {
-			err := wait(ctx)
-			if err == nil {
-				err = d.outbox.remove(context.WithoutCancel(ctx), d.queue, items)
-			}
-			if err != nil {
-				d.conn.Close(err)
-			}
-		})
-	}
-	return ctx.Err()
-}
+func (d downlink) Close() {}

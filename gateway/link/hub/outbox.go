@@ -1,12 +1,10 @@
 package hub
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -24,8 +22,8 @@ const (
 	queuedVersion = 1 // the first byte of a queued command; its stored form follows
 	sweepInterval = 30 * time.Second
 
-	// How much of a queue is read at a time.
-	readItems, readBytes = 256, 256 << 10
+	// How much of a queue is sent at a time.
+	batchItems, batchBytes = 256, 256 << 10
 )
 
 // An Outbox is the Destination that a link ingress also is. It moves each command
@@ -50,7 +48,6 @@ type Outbox struct {
 
 // NewOutbox returns the outbox of the link ingress of this name.
 func NewOutbox(cfg QueueConfig, name string, b *buffer.Buffer, log *slog.Logger) *Outbox {
-	cfg.MaxMessages, cfg.MaxSize = cmp.Or(cfg.MaxMessages, 100_000), cmp.Or(cfg.MaxSize, 64<<20)
 	o := &Outbox{cfg: cfg, buffer: b, prefix: storePrefix + name + "/", log: log, expired: map[string]uint64{}, served: map[string]int{}}
 	var ctx context.Context
 	ctx, o.end = context.WithCancel(context.Background())
@@ -92,43 +89,40 @@ func (o *Outbox) Tally(visit func(site string, waiting int, expired uint64)) {
 	}
 }
 
-// read returns the commands in a queue after the given number, with the TTL that
-// each has left. That is negative once it has expired.
-func (o *Outbox) read(queue string, after uint64, limit int) ([]link.Item, error) {
-	stored, err := o.buffer.Items(queue, after, limit, readBytes)
-	items, now := make([]link.Item, len(stored)), o.buffer.Now()
-	for i, s := range stored {
-		m := &items[i].Message
-		if len(s.Data) == 0 || s.Data[0] != queuedVersion || m.Decode(s.Data[1:]) != nil {
-			return nil, fmt.Errorf("a command in %s was queued by a newer Sluice; run that version", queue)
+// commands reads one of the queues, less what has expired.
+func (o *Outbox) commands(queue string) *egress.Queue {
+	sort := func(_ context.Context, page []egress.Queued, _ *buffer.Batch) ([]egress.Item, error) {
+		items, commands, now := make([]egress.Item, 0, len(page)), make([]message.Message, len(page)), o.buffer.Now()
+		for i, queued := range page {
+			m := &commands[i]
+			if len(queued.Data) == 0 || queued.Data[0] != queuedVersion || m.Decode(queued.Data[1:]) != nil {
+				return nil, fmt.Errorf("a command in %s was queued by a newer Sluice; run that version", queue)
+			}
+			if m.Expired(now) {
+				continue
+			}
+			if m.TTL > 0 {
+				m.TTL = m.Remaining(now)
+			}
+			items = append(items, egress.Item{Message: m, Mark: queued.Mark})
 		}
-		if items[i].Place = s.Number; m.Expired(now) {
-			m.TTL = -1
-		} else if m.TTL > 0 {
-			m.TTL = m.Remaining(now)
+		if expired := len(page) - len(items); expired > 0 {
+			o.mu.Lock()
+			defer o.mu.Unlock()
+			o.expired[o.siteOf(queue)] += uint64(expired)
 		}
+		return items, nil
 	}
-	return items, err
+	return &egress.Queue{Buffer: o.buffer, Name: queue, Sort: sort}
 }
 
-func hasExpired(item link.Item) bool { return item.Message.TTL < 0 }
-
-// remove takes commands out of a queue. It forces no sync: after a crash they
-// would be sent again, and the edge would know them.
-func (o *Outbox) remove(ctx context.Context, queue string, items []link.Item) error {
-	batch, expired := buffer.Batch{Lazy: true}, uint64(0)
-	for _, item := range items {
-		if batch.Remove(queue, item.Place); hasExpired(item) {
-			expired++
-		}
-	}
-	if _, err := o.buffer.Submit(ctx, &batch); err != nil || expired == 0 {
-		return err
-	}
+func (o *Outbox) countLinks(site string, change int) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.expired[o.siteOf(queue)] += expired
-	return nil
+	o.served[site] += change
+	if o.served[site] == 0 {
+		delete(o.served, site)
+	}
 }
 
 func (o *Outbox) absent(site string) bool {
@@ -140,22 +134,11 @@ func (o *Outbox) absent(site string) bool {
 // sweep frees the room of expired commands at the head of each absent site's queues.
 func (o *Outbox) sweep(ctx context.Context) {
 	for _, queue := range o.buffer.Queues(o.prefix + "queue/") {
-		absent := o.absent(o.siteOf(queue))
-		for after, limit := uint64(0), 1; absent; limit = readItems {
-			items, err := o.read(queue, after, limit)
-			if live := slices.IndexFunc(items, func(item link.Item) bool { return !hasExpired(item) }); live >= 0 {
-				items = items[:live]
-			}
-			if err == nil {
-				err = o.remove(ctx, queue, items)
-			}
-			if err != nil && ctx.Err() == nil {
-				o.log.Warn("cannot clear expired commands", "cause", err)
-			}
-			if err != nil || len(items) == 0 {
-				break
-			}
-			after = items[len(items)-1].Place
+		if !o.absent(o.siteOf(queue)) {
+			continue
+		}
+		if err := o.commands(queue).Sweep(ctx); err != nil && ctx.Err() == nil {
+			o.log.Warn("cannot clear expired commands", "cause", err)
 		}
 	}
 }
@@ -182,7 +165,7 @@ type filling struct {
 	scratch []byte
 }
 
-func (s *filling) Terms() egress.Terms { return egress.Terms{Cursor: s.held} }
+func (s *filling) Terms() egress.Terms { return egress.Terms{KeepsCursor: true, Cursor: s.held} }
 
 func (s *filling) encode(it *egress.Item) []byte {
 	m := shared.Addressed(it)
@@ -199,7 +182,7 @@ func (s *filling) Prepare(_ context.Context, it *egress.Item) error {
 	if err := link.CheckSite(it.Site); err != nil {
 		return &egress.Refusal{Reason: err}
 	}
-	if len(s.encode(it)) > link.MaxBytes-2*readBytes {
+	if len(s.encode(it)) > link.MaxBytes-2*batchBytes {
 		return &egress.Refusal{Reason: link.ErrTooLarge}
 	}
 	return nil
@@ -211,22 +194,28 @@ type queueSize struct {
 	bytes int64
 }
 
-// admit says why a site's queue cannot take a command of so many bytes.
-func (s *filling) admit(site string, queued queueSize, bytes int64) error {
-	// Offline sites may have filled the store. One that keeps up only borrows from the reserve.
-	if keepsUp := queued.bytes < readBytes; !s.buffer.Room() && (!keepsUp || s.absent(site) || !s.buffer.ReserveRoom()) {
-		return errors.New("the buffer has no room for more queued commands; raise buffer.max_size, and retry this one")
-	}
-	if queued.items >= s.cfg.MaxMessages || queued.bytes+bytes > int64(s.cfg.MaxSize) {
+// overLimit says why the config keeps a command of so many bytes out of a site's queue.
+func (s *filling) overLimit(site string, queued queueSize, bytes int64) error {
+	tooMany := s.cfg.MaxMessages > 0 && queued.items >= s.cfg.MaxMessages
+	tooLarge := s.cfg.MaxSize > 0 && queued.bytes+bytes > int64(s.cfg.MaxSize)
+	if tooMany || tooLarge {
 		return fmt.Errorf("the queue for site %q is full, with %d commands in %v; retry this one once the site is back, or raise queue.max_messages or queue.max_size",
 			site, queued.items, config.Size(queued.bytes))
 	}
 	return nil
 }
 
+// keepsUp reports whether a site may borrow from the buffer's reserve when others have taken the room.
+func (s *filling) keepsUp(site string, queued queueSize) bool {
+	return queued.bytes < batchBytes && !s.absent(site) && s.buffer.ReserveRoom()
+}
+
+var errNoRoom = errors.New("the buffer has no room for more queued commands, so they wait in their lane; bring back the sites that `sluice status` shows offline, or raise buffer.max_size")
+
 // Send returns only when the batch is synced, so the queues' sizes count every earlier one.
 func (s *filling) Send(ctx context.Context, batch *egress.Batch) (func(context.Context) error, error) {
 	var writes buffer.Batch
+	room := egress.RoomToQueue(s.buffer, s.prefix+"queue/")
 	sizes, refusal := map[string]queueSize{}, egress.Refusal{Rejected: map[message.Mark]error{}}
 	for i := range batch.Items {
 		it := &batch.Items[i]
@@ -235,9 +224,12 @@ func (s *filling) Send(ctx context.Context, batch *egress.Batch) (func(context.C
 		if !known {
 			size.items, size.bytes = s.buffer.QueueSize(queue)
 		}
-		if err := s.admit(it.Site, size, int64(len(data))); err != nil {
+		if err := s.overLimit(it.Site, size, int64(len(data))); err != nil {
 			refusal.Reason, refusal.Rejected[it.Mark] = err, err
 			continue
+		}
+		if !known && !room && !s.keepsUp(it.Site, size) {
+			return nil, errNoRoom
 		}
 		sizes[queue] = queueSize{size.items + 1, size.bytes + int64(len(data))}
 		writes.Push(data, queue)
