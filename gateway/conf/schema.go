@@ -2,7 +2,7 @@ package conf
 
 import _ "embed"
 
-//go:generate go test -vet=off -run TestTheSchemaIsCurrent -update
+//go:generate go test -vet=off -run IsCurrent -update
 
 // Schema is the JSON Schema of a config file.
 //

@@ -18,7 +18,7 @@ import (
 	"sluice/internal/config/schema"
 )
 
-var update = flag.Bool("update", false, "write schema.json again")
+var update = flag.Bool("update", false, "write the generated files again")
 
 func TestTheSchemaIsCurrent(t *testing.T) {
 	want, err := schema.Generate("Sluice", reflect.TypeFor[Config](), os.DirFS("../.."))

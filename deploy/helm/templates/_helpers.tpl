@@ -30,7 +30,8 @@ helm.sh/chart: {{ .Chart.Name }}-{{ .Chart.Version }}
 {{- merge (dict "site" "${SITE}" "data" "/var/lib/sluice" "admin" $admin) $config | toYaml }}
 {{- end }}
 
-{{/* A JSON list of what the config's listeners bind off loopback. */}}
+{{/* A JSON list of what the config's listeners bind off loopback. listeners.json is generated
+from each type's description: its protocols, and then the keys that change them. */}}
 {{- define "sluice.ports" -}}
 {{- $ports := list }}
 {{- range $name, $_ := .Values.service.ports }}
@@ -45,12 +46,12 @@ helm.sh/chart: {{ .Chart.Name }}-{{ .Chart.Version }}
     {{- if not $port }}
       {{- fail (printf "config.ingress.%s.listen: a Service needs a fixed port; write it like \":1883\"" $name) }}
     {{- end }}
-    {{- $type := $in.type | default "" | lower }}
     {{- $protocols := list "TCP" }}
-    {{- if eq $type "snmp" }}
-      {{- $protocols = list "UDP" }}
-    {{- else if or $in.quic (and (eq $type "syslog") (not $in.tls)) (and (eq $type "link") (ne (lower ($in.transport | default "")) "tcp")) }}
-      {{- $protocols = list "TCP" "UDP" }}
+    {{- range get ($.Files.Get "listeners.json" | fromJson) ($in.type | default "" | lower) | default list }}
+      {{- $value := get $in (.key | default "") }}
+      {{- if or (not .key) (and $value (or (not .value) (eq .value ($value | toString | lower)))) }}
+        {{- $protocols = .protocols }}
+      {{- end }}
     {{- end }}
     {{- range $protocols }}
       {{- $outside := get $.Values.service.ports $name | default $port | int }}
