@@ -51,15 +51,16 @@ type Options struct {
 // A Gateway is a running config. Its methods are safe for concurrent use.
 type Gateway struct {
 	// These belong to the data folder, and outlive a reload.
-	opts    Options
-	log     *slog.Logger
-	site    string
-	started time.Time
-	buffer  *buffer.Buffer
-	broker  *broker.Broker
-	admin   *admin.Server
-	audit   *slog.Logger // for logins, refusals and admin actions
-	trends  status.Trends
+	opts     Options
+	log      *slog.Logger
+	site     string
+	started  time.Time
+	buffer   *buffer.Buffer
+	broker   *broker.Broker
+	admin    *admin.Server
+	audit    *slog.Logger // for logins, refusals and admin actions
+	trends   status.Trends
+	reopened *status.Reopening // if it took the place of a gateway whose disk failed
 
 	gate         *ingress.Gate
 	deviceInputs sync.Map // whether each ingress that has run is one for devices, by name
@@ -79,6 +80,16 @@ type Gateway struct {
 
 // Start opens the data folder, binds every listener and begins to serve.
 func Start(opts Options) (*Gateway, error) {
+	g, err := open(opts, func() {})
+	if err == nil {
+		g.serve()
+	}
+	return g, err
+}
+
+// open does all that can fail, before any client has been answered. It binds the admin
+// listener last, once freeAdmin has returned.
+func open(opts Options, freeAdmin func()) (*Gateway, error) {
 	if !opts.Config.Whole() {
 		return nil, errors.New("gateway: the config must come from conf.Load or conf.Parse")
 	}
@@ -93,16 +104,20 @@ func Start(opts Options) (*Gateway, error) {
 	for _, w := range opts.Config.Warnings {
 		g.log.Warn(w.String())
 	}
-	if err := g.open(); err != nil {
+	if err := g.openParts(); err != nil {
 		g.abandon()
 		return nil, err
 	}
-	g.serve()
+	freeAdmin()
+	var err error
+	if g.admin, err = admin.Listen(opts.Config.Admin, g, g.listen, g.log, g.audit); err != nil {
+		g.abandon()
+		return nil, fmt.Errorf("admin: %w", adapter.ExplainBind(err))
+	}
 	return g, nil
 }
 
-// open does all that can fail, before any client has been answered.
-func (g *Gateway) open() (err error) {
+func (g *Gateway) openParts() (err error) {
 	cfg := g.opts.Config
 	w := &wiring{config: cfg}
 	g.wired.Store(w)
@@ -149,9 +164,6 @@ func (g *Gateway) open() (err error) {
 		}
 		g.attach(p, cfg)
 		w.parts = append(w.parts, p)
-	}
-	if g.admin, err = admin.Listen(cfg.Admin, g, g.listen, g.log, g.audit); err != nil {
-		return fmt.Errorf("admin: %w", adapter.ExplainBind(err))
 	}
 	return nil
 }

@@ -12,6 +12,7 @@ func (g *Gateway) Status() *status.Status {
 	s := g.counts(w)
 	s.Site, s.Version, s.Started, s.Admin = g.site, g.opts.Version, g.started, g.AdminAddr()
 	s.Subscribers, s.Tenants, s.Certificates = g.broker.Stats(), w.tenants.Stats(), w.config.Expiries()
+	s.Buffer.Reopened = g.reopened
 	s.Buffer.Key, s.Buffer.KeyBytes = g.keysInUse()
 	reloads := g.reloads.Load()
 	s.Reload, s.Reloads, s.ReloadFailures = reloads.last, reloads.total, reloads.failures

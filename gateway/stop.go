@@ -16,11 +16,16 @@ const (
 
 var errStopping = errors.New("the gateway is stopping")
 
-// Failed is closed when a part has ended by itself. Stop then says why.
-func (g *Gateway) Failed() <-chan struct{} { return g.failed.Done() }
-
 // Stop ends the gateway and unlocks its data folder. It may be called again.
 func (g *Gateway) Stop() error {
+	g.stopParts()
+	stopWithin(time.Second, &g.observers)
+	g.forgetAdminAddress()
+	return g.stopErr
+}
+
+// stopParts stops all but the admin listener.
+func (g *Gateway) stopParts() {
 	g.stopOnce.Do(func() {
 		g.log.Info("stopping")
 		g.end(errStopping)
@@ -37,8 +42,6 @@ func (g *Gateway) Stop() error {
 			g.log.Warn("some deliveries were not confirmed; they resume at the next start")
 		}
 		g.broker.Close()
-		stopWithin(time.Second, &g.observers)
-		g.forgetAdminAddress()
 
 		var backlog uint64
 		for _, e := range g.Status().Egress {
@@ -47,7 +50,6 @@ func (g *Gateway) Stop() error {
 		g.stopErr = errors.Join(context.Cause(g.failed), g.closeStorage())
 		g.log.Info("stopped", "backlog", backlog)
 	})
-	return g.stopErr
 }
 
 // hurry lifts sync_interval, which can be longer than a connection waits for its last acks.

@@ -1,8 +1,10 @@
 package main
 
 import (
+	"context"
 	"os"
 	"os/signal"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -36,23 +38,19 @@ HTTP (8080), and keeps every message in an embedded log under ./data.`,
 				stderr = logTerminal{stderr}
 			}
 			log := cfg.Log.Logger(stderr)
-			g, err := gateway.Start(gateway.Options{Config: cfg, Log: log, Version: version()})
-			if err != nil {
-				return err
-			}
-			notify(log, "READY=1")
-			go func() {
-				for range hangups {
-					_, _ = g.Reload() // which logs its outcome
+			var current atomic.Pointer[gateway.Gateway]
+			defer context.AfterFunc(cmd.Context(), func() { notify(log, "STOPPING=1") })()
+			return gateway.Run(cmd.Context(), gateway.Options{Config: cfg, Log: log, Version: version()}, func(g *gateway.Gateway) {
+				if current.Swap(g) != nil {
+					return
 				}
-			}()
-			select {
-			case <-cmd.Context().Done():
-			case <-g.Drained():
-			case <-g.Failed():
-			}
-			notify(log, "STOPPING=1")
-			return g.Stop()
+				notify(log, "READY=1")
+				go func() {
+					for range hangups {
+						_, _ = current.Load().Reload() // which logs its outcome
+					}
+				}()
+			})
 		},
 	}
 }

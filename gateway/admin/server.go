@@ -23,7 +23,7 @@ import (
 // A Gateway is what the server tells of. Its methods are called concurrently.
 type Gateway interface {
 	Status() *status.Status
-	// Failure is what has stopped the buffer for good, or nil.
+	// Failure is what has stopped the buffer, or nil.
 	Failure() error
 	// NotReady says why messages cannot be taken, or is empty.
 	NotReady() string
@@ -105,7 +105,7 @@ func (s *Server) Serve(ctx context.Context) error {
 	return nil
 }
 
-// healthy fails only for what a restart can mend: a failed sync is never retried.
+// healthy fails only from a failed write or sync until the buffer has been opened again.
 func (s *Server) healthy(w http.ResponseWriter, _ *http.Request) {
 	if failure := s.gateway.Failure(); failure != nil {
 		text(w, http.StatusServiceUnavailable, failure.Error())

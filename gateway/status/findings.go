@@ -83,7 +83,7 @@ func (all *findings) ofBuffer(s *Status) {
 	halt := Finding{Level: Fault, Part: "buffer", What: "not taking messages", Cause: s.NotReady, Advice: "start it again once it has stopped"}
 	switch {
 	case b.Failure != "":
-		halt.Advice = "check the disk, and restart"
+		halt.Advice = "check the disk; Sluice keeps trying to open the buffer again"
 	case s.Draining:
 		halt.Advice = "it stops once it is empty; to take messages again, interrupt `sluice drain`"
 	case b.DiskFull:
@@ -103,6 +103,12 @@ func (all *findings) ofBuffer(s *Status) {
 	all.add(b.FullSeconds > 0 && b.FullSeconds < soonFull.Seconds() && !b.Full, Finding{
 		Level: Warning, Part: "buffer", What: "the buffer will be full within the hour", Advice: makeRoom,
 	})
+	if r := b.Reopened; r != nil {
+		all.add(true, Finding{
+			Level: Warning, Part: "buffer", What: "the disk failed a write, and the buffer was opened again", Cause: r.Cause, Since: r.Time,
+			Advice: "nothing that was acknowledged is lost, but check the disk",
+		})
+	}
 	for _, damage := range b.Damage {
 		all.add(true, Finding{Level: Warning, Part: "buffer", What: "the buffer has damage", Cause: damage, Advice: "check the disk"})
 	}

@@ -61,6 +61,8 @@ type Buffer struct {
 	Damaged    uint64           `json:"damaged"`           // records lost to damage
 	Damage     []string         `json:"damage,omitempty"`
 
+	Reopened *Reopening `json:"reopened,omitempty"`
+
 	// RoomBytes is what the lanes can still take, within max_size and the disk's free space.
 	RoomBytes int64 `json:"room_bytes"`
 	// FullSeconds is absent unless a backlog is using that room up.
@@ -69,6 +71,12 @@ type Buffer struct {
 	Key string `json:"key,omitempty"` // the id of the key that encrypts new messages
 	// KeyBytes is how much of the buffer and the embedded logs is under each key, by id.
 	KeyBytes map[string]int64 `json:"key_bytes,omitempty"`
+}
+
+// A Reopening is the last time that the buffer was opened again after a failed write or sync.
+type Reopening struct {
+	Time  time.Time `json:"time"`
+	Cause string    `json:"cause"`
 }
 
 // Lane is the state of one of the buffer's lanes.
