@@ -100,6 +100,13 @@ func (c *Cursor) Handed(to Position) {
 	c.buffer.advanced.fire()
 }
 
+// Unused reports whether no record has ever been addressed to the consumer in this lane.
+func (c *Cursor) Unused() bool {
+	c.buffer.mu.Lock()
+	defer c.buffer.mu.Unlock()
+	return c.total == 0 && c.last == 0 && c.at.count == 0
+}
+
 // Backlog returns how many of the consumer's records the cursor has yet to pass.
 func (c *Cursor) Backlog() uint64 {
 	c.buffer.mu.Lock()

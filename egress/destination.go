@@ -108,6 +108,11 @@ type Batch struct {
 	// included. A receiver that keeps a cursor stores it atomically with Items.
 	Cursor message.Cursor
 
+	// Swaps is for a Ledger, and nil if the batch changes none of its values. It returns what
+	// is to be stored with the Items up to n, once those of the previous call are stored. The
+	// last call is for all the Items, and must be made even if there are none.
+	Swaps func(n int) []Swap
+
 	// Routing is the same for as long as the routes give each item the same topic and key.
 	Routing uint32
 }

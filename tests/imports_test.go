@@ -42,7 +42,8 @@ var rooms = []struct {
 	{"ingress/*", []string{"internal/broker", "internal/wire/*"}},
 	{"egress/log", []string{"buffer"}},                            // it is a buffer of its own
 	{"egress/subscribers", []string{"internal/broker", "buffer"}}, // its cursor is in the commit that queues
-	{"egress/*", []string{"internal/broker", "internal/wire/*"}},
+	{"egress/txlog/txlogtest", []string{"egress"}},
+	{"egress/*", []string{"egress/txlog", "internal/broker", "internal/wire/*"}},
 	{"routing", nil},
 	{"routing/rehearsal", []string{"routing/stage"}},
 	{"routing/stage", []string{"buffer"}},

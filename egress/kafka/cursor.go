@@ -6,35 +6,34 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"sluice/egress"
+	"sluice/egress/txlog"
 	"sluice/internal/message"
 )
 
-// The cursor topic holds, under each lane's transactional id, its message.Cursor.
+// The cursor topic holds two kinds of record:
+//
+//   - Under each lane's transactional id, in that id's home partition, its message.Cursor.
+//     One producer writes it, so fencing that id is enough to make it safe to read.
+//   - In partition 0, the values of the egress.Ledger: the cursors of the sites behind hubs.
+//     Any hub may write one, by txlog's compare-and-swap. A header names the writer.
 const (
-	cursorTopic      = "sluice.cursors"
-	cursorPartitions = 16
+	ledgerPartition = 0
+	headerWriter    = "writer"
+
+	// ledgerLag is how far out of date the ledger may be when a batch is made. That risks a
+	// conflict, never a repeat.
+	ledgerLag = time.Second
 )
 
-// cursorSettings keep the topic small: compaction never touches the newest segment,
-// and keeps each commit's marker for delete.retention.ms.
-var cursorSettings = map[string]*string{
-	"cleanup.policy":            new("compact"),
-	"segment.bytes":             new("1048576"),
-	"min.cleanable.dirty.ratio": new("0.1"),
-	"delete.retention.ms":       new("600000"),
-	"message.timestamp.type":    new("LogAppendTime"),
-}
-
-func cursorRecord(id string, partition int32, cursor message.Cursor) *kgo.Record {
-	return &kgo.Record{Topic: cursorTopic, Partition: partition, Key: []byte(id), Value: cursor.Append(nil), Timestamp: noTimestamp}
+func cursorRecord(key string, partition int32, value []byte) *kgo.Record {
+	return &kgo.Record{Topic: cursorTopic, Partition: partition, Key: []byte(key), Value: value, Timestamp: noTimestamp}
 }
 
 // homes returns the partition for an id's cursor, followed by those that it had when
@@ -52,125 +51,136 @@ func homes(id string, partitions int) []int32 {
 	return homes
 }
 
-// cursorTopic describes the cursor topic, having created it if need be.
-func (s *session) cursorTopic(ctx context.Context) (*kmsg.MetadataResponseTopic, error) {
-	found, missing, err := s.find(ctx, []string{cursorTopic}, &creation{cursorPartitions, cursorSettings}, 10*time.Second)
-	if err != nil {
-		return nil, err
-	}
-	if len(found) == 0 {
-		return nil, fmt.Errorf("%w; exactly_once needs it, with cleanup.policy=compact", missing[cursorTopic])
-	}
-	return &found[0], s.inspect(ctx, found)
-}
-
-// readCursor looks for the lane's last committed cursor in a partition. It reads
-// backwards in growing steps, so that other sites' history costs little.
-//
-// The end is listed at read_uncommitted and read up to at read_committed. Listed at
-// read_committed, it would stop at another site's open transaction, and could hide a
-// commit of this lane that lies beyond.
-func (s *session) readCursor(ctx context.Context, topic *kmsg.MetadataResponseTopic, partition int32) (message.Cursor, bool, error) {
-	i := slices.IndexFunc(topic.Partitions, func(p kmsg.MetadataResponseTopicPartition) bool { return p.Partition == partition })
-	if i < 0 || topic.Partitions[i].Leader < 0 {
-		return nil, false, errors.New("it has no leader; bring back a broker that holds it")
-	}
-	log := cursorLog{s.client, topic.TopicID, topic.Partitions[i]}
-	start, err := log.offset(ctx, earliest)
-	if err != nil {
-		return nil, false, err
-	}
-	end, err := log.offset(ctx, latest)
-	if err != nil {
-		return nil, false, err
-	}
-	for step := int64(128); end > start; step *= 8 {
-		from := max(start, end-step)
-		record, err := log.last(ctx, s.lane.id, from, end)
+// readCursor returns the lane's last committed cursor. The lane's id must have been fenced.
+func (s *session) readCursor(ctx context.Context, homes []int32) (message.Cursor, error) {
+	for _, number := range homes {
+		record, found, err := s.searchHome(ctx, number)
 		switch {
 		case err != nil:
-			return nil, false, err
-		case record == nil:
-			end = from
-		case record.Value == nil: // an operator deleted it
-			return nil, true, nil
-		default:
-			cursor, err := message.ParseCursor(record.Value)
-			return cursor, true, err
+			return nil, fmt.Errorf("reading the cursor from kafka topic %s, partition %d: %w", cursorTopic, number, err)
+		case found && record.Value == nil: // An operator has deleted it.
+			return nil, nil
+		case found:
+			return message.ParseCursor(record.Value)
 		}
 	}
-	return nil, false, nil
+	return nil, nil
 }
 
-// A cursorLog reads one partition of the cursor topic by plain requests. A consumer
-// would not tell how far it has got through aborted and compacted records.
-type cursorLog struct {
-	client    *kgo.Client
-	topicID   kadm.TopicID
-	partition kmsg.MetadataResponseTopicPartition
-}
-
-// The timestamps that ListOffsets takes for the two ends of a log.
-const (
-	latest   = -1
-	earliest = -2
-)
-
-const readCommitted = 1
-
-func (l cursorLog) offset(ctx context.Context, which int64) (int64, error) {
-	p := kmsg.NewListOffsetsRequestTopicPartition()
-	p.Partition, p.CurrentLeaderEpoch, p.Timestamp = l.partition.Partition, l.partition.LeaderEpoch, which
-	req := kmsg.NewPtrListOffsetsRequest()
-	req.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: cursorTopic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{p}}}
-	resp, err := req.RequestWith(ctx, l.client)
+func (s *session) searchHome(ctx context.Context, number int32) (txlog.Record, bool, error) {
+	view := s.lane.homes[number]
+	if view == nil {
+		view = new(txlog.View)
+		s.lane.homes[number] = view
+	}
+	log := s.partition(number, func(r *kgo.Record) bool { return string(r.Key) == s.lane.id })
+	if err := view.Sync(ctx, log); err != nil {
+		return txlog.Record{}, false, err
+	}
+	record, found, err := view.Get(ctx, log, s.lane.id)
 	if err != nil {
-		return 0, err
+		return record, false, err
 	}
-	if len(resp.Topics) != 1 || len(resp.Topics[0].Partitions) != 1 {
-		return 0, errors.New("the broker listed no offset")
+	// The fence has ended the id's transaction, so a record that is still open is one
+	// that the broker has lost track of, and might count with the next commit.
+	if hanging, open := view.Open(func(txlog.Record) bool { return true }); open {
+		return record, false, fmt.Errorf("a transaction is open at offset %d; wait for it to time out, or abort it with kafka-transactions.sh", hanging.Offset)
 	}
-	listed := resp.Topics[0].Partitions[0]
-	return listed.Offset, kerr.ErrorForCode(listed.ErrorCode)
+	return record, found, nil
 }
 
-// last returns the last committed record with the key, having read all from one offset
-// up to another.
-func (l cursorLog) last(ctx context.Context, key string, from, end int64) (last *kgo.Record, err error) {
-	for held := false; from < end; {
-		fetched, next, err := l.fetch(ctx, from)
-		if err != nil && held && ctx.Err() != nil {
-			err = fmt.Errorf("a transaction is open before offset %d; wait for it to time out, or abort it with kafka-transactions.sh", end)
-		}
-		if err != nil {
-			return nil, err
-		}
-		for _, record := range fetched.Records {
-			if string(record.Key) == key {
-				last = record
-			}
-		}
-		from, held = next, fetched.LastStableOffset < end
+// Load reads a value of the ledger.
+func (s ledgerSession) Load(ctx context.Context, key string) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	var record txlog.Record
+	var err error
+	if !s.ledgerSynced || s.lane.ledger.Age() > ledgerLag {
+		err = s.lane.ledger.Sync(ctx, s.ledger)
+		s.ledgerSynced = err == nil
 	}
-	return last, nil
-}
-
-func (l cursorLog) fetch(ctx context.Context, from int64) (kgo.FetchPartition, int64, error) {
-	p := kmsg.NewFetchRequestTopicPartition()
-	p.Partition, p.CurrentLeaderEpoch = l.partition.Partition, l.partition.LeaderEpoch
-	p.FetchOffset, p.PartitionMaxBytes = from, 128<<10
-	req := kmsg.NewPtrFetchRequest()
-	req.IsolationLevel, req.MinBytes, req.MaxWaitMillis = readCommitted, 1, 500
-	req.Topics = []kmsg.FetchRequestTopic{{Topic: cursorTopic, TopicID: l.topicID, Partitions: []kmsg.FetchRequestTopicPartition{p}}}
-	resp, err := req.RequestWith(ctx, l.client.Broker(int(l.partition.Leader)))
 	if err == nil {
-		err = kerr.ErrorForCode(resp.ErrorCode)
+		record, _, err = s.lane.ledger.Get(ctx, s.ledger, key)
 	}
-	if err != nil || len(resp.Topics) == 0 || len(resp.Topics[0].Partitions) == 0 { // a throttled reply is empty
-		return kgo.FetchPartition{}, from, err
+	if err != nil {
+		return nil, s.explain(fmt.Errorf("reading the sites' cursors from kafka topic %s: %w", cursorTopic, err))
 	}
-	fetched, next := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{
-		Topic: cursorTopic, Partition: p.Partition, Offset: from, IsolationLevel: kgo.ReadCommitted(),
-	}, &resp.Topics[0].Partitions[0], kgo.DefaultDecompressor(), nil)
-	return fetched, next, fetched.Err
+	return record.Value, nil
+}
+
+// Alive also keeps the ledger current, so that a site which comes back is not kept waiting.
+func (s ledgerSession) Alive(ctx context.Context) error {
+	if err := s.session.Alive(ctx); err != nil || !s.lane.ledger.Used() {
+		return err
+	}
+	return s.lane.ledger.Sync(ctx, s.ledger)
+}
+
+// A ledgerSession is a session with transactions, which make it an egress.Ledger.
+type ledgerSession struct{ *session }
+
+// A transaction is one that has begun, as txlog drives it.
+type transaction struct {
+	*partition // of the ledger
+
+	session  *session
+	items    []egress.Item
+	cursor   message.Cursor
+	producer int64
+	epoch    int16
+}
+
+func (t *transaction) Write(ctx context.Context, swaps []egress.Swap) ([]int64, error) {
+	s := t.session
+	var cursors []*kgo.Record
+	writer := []kgo.RecordHeader{{Key: headerWriter, Value: []byte(s.lane.id)}}
+	for _, swap := range swaps {
+		record := cursorRecord(swap.Key, ledgerPartition, swap.New)
+		record.Headers = writer
+		cursors = append(cursors, record)
+	}
+	cursors = append(cursors, cursorRecord(s.lane.id, s.home, t.cursor.Append(nil)))
+	if err := s.produce(ctx, t.items, cursors); err != nil {
+		return nil, err
+	}
+	offsets := make([]int64, len(swaps))
+	for i := range offsets {
+		offsets[i] = cursors[i].Offset
+		if offsets[i] < 0 {
+			return nil, errors.New("kafka did not say where it put a site's cursor")
+		}
+	}
+	return offsets, nil
+}
+
+// Fence starts a producer with another hub's id. It does not wait: the abort shows in the log.
+func (t *transaction) Fence(ctx context.Context, writer string) error {
+	s := t.session
+	s.opts.Log.Info("fencing a hub that has left a transaction open", "transactional_id", writer)
+	req := kmsg.NewPtrInitProducerIDRequest()
+	req.TransactionalID, req.TransactionTimeoutMillis = &writer, int32(s.cfg.timeout().Milliseconds())
+	resp, err := req.RequestWith(ctx, s.client)
+	if err != nil {
+		return err
+	}
+	if resp.ErrorCode == kerr.ConcurrentTransactions.Code {
+		return nil
+	}
+	return kerr.ErrorForCode(resp.ErrorCode)
+}
+
+// Commit runs only if every record was taken, since EndTransaction commits whatever succeeded.
+func (t *transaction) Commit(ctx context.Context) error {
+	s := t.session
+	// The client can take a new epoch unasked, which aborts the records before it.
+	producer, epoch, err := s.client.ProducerID(ctx)
+	if err != nil || producer != t.producer || epoch != t.epoch {
+		return errors.Join(errors.New("kafka ended the transaction before it could be committed"), err)
+	}
+	began := time.Now()
+	if err := s.client.EndTransaction(ctx, kgo.TryCommit); err != nil {
+		return fmt.Errorf("committing a kafka transaction: %w", err)
+	}
+	s.quietUntil = time.Now().Add(pauseAfter(time.Since(began)))
+	return nil
 }

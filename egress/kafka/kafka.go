@@ -5,9 +5,13 @@
 // lane's cursor. A session trusts nothing that an earlier one knew: it fences the
 // id, which settles any transaction in doubt, and reads the cursor back. So after
 // any error the caller must close the session and open another.
+//
+// At a hub a transaction also holds the cursor of each site that has messages in it.
+// Other hubs share those, as cursor.go describes.
 package kafka
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -22,6 +26,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"sluice/egress"
+	"sluice/egress/txlog"
 	"sluice/internal/config"
 	"sluice/internal/message"
 )
@@ -31,6 +36,8 @@ type Options struct {
 	Name   string // the egress's
 	Site   string
 	Buffer string // the buffer's id, which a new disk does not share with the old
+	// Unused says of each lane that the buffer has never had a message in it for this egress.
+	Unused [message.Lanes]bool
 
 	// MaxMessage is the largest message that an ingress takes. Topics that take less
 	// get a warning.
@@ -52,6 +59,13 @@ type lane struct {
 	id     string // transactional id, and the cursor's key
 	budget int    // bytes in a transaction, as the line has shown that it can carry
 
+	topicID [16]byte              // of the cursor topic that homes and ledger have read
+	homes   map[int32]*txlog.View // how far the search for the lane's cursor has got
+	ledger  txlog.View
+
+	unused bool  // the id has never been in a transaction, so it has no cursor to read
+	epochs int16 // how many producers this process has started with the id
+
 	opened    bool
 	known     message.Cursor // covers all that this process has read or tried to commit
 	intrusion time.Time      // when the cursor was last found to cover more than that
@@ -61,7 +75,7 @@ type lane struct {
 func New(cfg Config, opts Options) *Destination {
 	d := &Destination{cfg: cfg, opts: opts, topics: catalog{limits: map[string]sizeLimit{}}}
 	for l := range message.Lanes {
-		d.lanes[l] = lane{id: strings.Join([]string{"sluice", opts.Site, opts.Buffer, opts.Name, l.String()}, "."), budget: firstBudget}
+		d.lanes[l] = lane{id: strings.Join([]string{"sluice", opts.Site, opts.Buffer, opts.Name, l.String()}, "."), budget: firstBudget, unused: opts.Unused[l]}
 	}
 	return d
 }
@@ -87,13 +101,14 @@ func (d *Destination) Open(ctx context.Context, l message.Lane) (egress.Session,
 		return nil, err
 	}
 	s.client, s.close = client, sync.OnceFunc(client.Close)
-	if d.cfg.transactional() {
-		if err := s.resume(ctx); err != nil {
-			s.Close()
-			return nil, s.explain(err)
-		}
+	if !d.cfg.transactional() {
+		return s, nil
 	}
-	return s, nil
+	if err := s.resume(ctx); err != nil {
+		s.Close()
+		return nil, s.explain(err)
+	}
+	return ledgerSession{s}, nil
 }
 
 // resume fences every earlier producer of the lane, and only then reads the cursor.
@@ -105,26 +120,35 @@ func (s *session) resume(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if _, _, err := s.client.ProducerID(ctx); err != nil {
-		return fmt.Errorf("starting a kafka producer: %w", err)
+	if s.lane.homes == nil || topic.TopicID != s.lane.topicID {
+		s.lane.topicID, s.lane.homes, s.lane.ledger = topic.TopicID, map[int32]*txlog.View{}, txlog.View{}
 	}
+	s.cursors = topic
+	s.ledger = s.partition(ledgerPartition, func(r *kgo.Record) bool { return bytes.HasPrefix(r.Key, []byte(egress.LedgerPrefix)) })
 	homes := homes(s.lane.id, len(topic.Partitions))
 	s.home = homes[0]
-	for _, partition := range homes {
-		var found bool
-		if s.held, found, err = s.readCursor(ctx, topic, partition); err != nil {
-			return fmt.Errorf("reading the cursor from kafka topic %s, partition %d: %w", cursorTopic, partition, err)
-		} else if found {
-			break
+
+	_, epoch, err := s.client.ProducerID(ctx)
+	if err != nil {
+		return fmt.Errorf("starting a kafka producer: %w", err)
+	}
+	// An id is new if neither this disk nor Kafka has seen it used. Neither alone is proof:
+	// the disk may be an early snapshot, and Kafka forgets an id that is idle for a week.
+	s.lane.unused = s.lane.unused && epoch == s.lane.epochs
+	s.lane.epochs++
+	if !s.lane.unused {
+		s.cursor, err = s.readCursor(ctx, homes)
+		if err != nil {
+			return err
 		}
 	}
 
 	foreign := func(r message.Reach) bool { return !s.lane.known.Covers(r.Mark()) }
-	if s.lane.opened && slices.ContainsFunc(s.held, foreign) {
+	if s.lane.opened && slices.ContainsFunc(s.cursor, foreign) {
 		s.lane.intrusion = time.Now()
 		s.opts.Log.Error(cloneAdvice, "transactional_id", s.lane.id)
 	}
-	s.lane.opened, s.lane.known = true, s.held
+	s.lane.opened, s.lane.known = true, s.cursor
 	return nil
 }
 

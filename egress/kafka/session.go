@@ -9,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"sluice/egress"
 	"sluice/internal/message"
@@ -27,25 +28,29 @@ const (
 )
 
 // A session is one client carrying one lane. The goroutine that calls the waits owns
-// held, records and settled; the one that prepares items owns names and sought.
+// cursor, records and quietUntil; the one that prepares items owns names and sought.
 type session struct {
 	*Destination
 	lane    *lane
 	client  *kgo.Client
 	close   func()
-	edition int   // of the size limits that the client has cached
-	home    int32 // the partition of the cursor topic that takes the cursor
+	edition int // of the size limits that the client has cached
 
-	held    message.Cursor
-	records records
-	settled time.Time // when the brokers should have finished with the last transaction
+	cursors      *kmsg.MetadataResponseTopic // the cursor topic
+	home         int32                       // the partition of it that takes the lane's cursor
+	ledger       *partition
+	ledgerSynced bool // in this session
+
+	cursor     message.Cursor
+	records    records
+	quietUntil time.Time // when the brokers should have finished with the last transaction
 
 	names  map[string]string // topics as routes give them, and as Kafka allows them
 	sought map[string]bool   // the topics that were missing when last asked about
 }
 
 func (s *session) Terms() egress.Terms {
-	return egress.Terms{KeepsCursor: s.cfg.transactional(), Cursor: s.held, Messages: batchMessages, Bytes: batchBytes}
+	return egress.Terms{KeepsCursor: s.cfg.transactional(), Cursor: s.cursor, Messages: batchMessages, Bytes: batchBytes}
 }
 
 func (s *session) Alive(ctx context.Context) error { return s.cfg.Ping(ctx, s.client) }
@@ -64,14 +69,21 @@ func (s *session) Send(_ context.Context, batch *egress.Batch) (func(context.Con
 		}
 	}
 	return func(ctx context.Context) error {
-		for items := batch.Items; len(items) > 0; {
+		for sent := 0; ; {
+			items := batch.Items[sent:]
 			n, cursor := within(items, s.lane.budget), batch.Cursor
 			if n < len(items) {
 				cursor = cursor.UpTo(items[n-1].Mark)
 			}
+			sent += n
+			var swaps []egress.Swap
+			if batch.Swaps != nil {
+				swaps = batch.Swaps(sent)
+			}
 			began := time.Now()
-			err := s.deliver(ctx, items[:n], cursor)
-			switch took := time.Since(began); {
+			err := s.deliver(ctx, items[:n], cursor, swaps)
+			took := time.Since(began)
+			switch {
 			case took > s.cfg.timeout()/2:
 				s.lane.budget = max(s.lane.budget/2, minBudget)
 			case err == nil && n < len(items) && took < s.cfg.timeout()/4:
@@ -80,9 +92,11 @@ func (s *session) Send(_ context.Context, batch *egress.Batch) (func(context.Con
 			if err != nil {
 				return s.explain(err)
 			}
-			s.held, items = cursor, items[n:]
+			s.cursor = cursor
+			if sent == len(batch.Items) {
+				return nil
+			}
 		}
-		return nil
 	}, nil
 }
 
@@ -100,13 +114,13 @@ func within(items []egress.Item, budget int) int {
 }
 
 // deliver is one transaction, or its like without one, under a watchdog.
-func (s *session) deliver(ctx context.Context, items []egress.Item, cursor message.Cursor) (err error) {
+func (s *session) deliver(ctx context.Context, items []egress.Item, cursor message.Cursor, swaps []egress.Swap) (err error) {
 	limited, cancel := context.WithTimeout(ctx, s.cfg.timeout())
 	defer cancel()
 	// Nothing else makes the client give up on records that a broker may have.
 	defer context.AfterFunc(limited, s.close)()
 	if s.cfg.transactional() {
-		err = s.transact(limited, items, cursor)
+		err = s.transact(limited, items, cursor, swaps)
 	} else {
 		err = s.produce(limited, items, nil)
 	}
@@ -119,41 +133,37 @@ func (s *session) deliver(ctx context.Context, items []egress.Item, cursor messa
 
 // transact never aborts: after a commit that went unanswered an abort proves nothing,
 // and the next session's fence does the same work.
-func (s *session) transact(ctx context.Context, items []egress.Item, cursor message.Cursor) error {
-	id, epoch, err := s.client.ProducerID(ctx)
+func (s *session) transact(ctx context.Context, items []egress.Item, cursor message.Cursor, swaps []egress.Swap) error {
+	producer, epoch, err := s.client.ProducerID(ctx)
 	if err == nil {
 		err = s.client.BeginTransaction()
 	}
 	if err != nil {
 		return fmt.Errorf("beginning a kafka transaction: %w", err)
 	}
-	s.lane.known = cursor
-	// EndTransaction commits whatever succeeded, so it runs only if all did.
-	if err := s.produce(ctx, items, cursorRecord(s.lane.id, s.home, cursor)); err != nil {
+	// From here on the cursor is near the end of its partition, and best sought from there.
+	clear(s.lane.homes)
+	s.lane.known, s.lane.unused = cursor, false
+	tx := &transaction{partition: s.ledger, session: s, items: items, cursor: cursor, producer: producer, epoch: epoch}
+	if len(swaps) > 0 {
+		return s.lane.ledger.Commit(ctx, tx, swaps, s.cfg.timeout()/5)
+	}
+	if _, err := tx.Write(ctx, nil); err != nil {
 		return err
 	}
-	// The client can take a new epoch unasked, which aborts the records before it.
-	if nowID, nowEpoch, err := s.client.ProducerID(ctx); err != nil || nowID != id || nowEpoch != epoch {
-		return errors.Join(errors.New("kafka ended the transaction before it could be committed"), err)
-	}
-	began := time.Now()
-	if err := s.client.EndTransaction(ctx, kgo.TryCommit); err != nil {
-		return fmt.Errorf("committing a kafka transaction: %w", err)
-	}
-	s.settled = time.Now().Add(settling(time.Since(began)))
-	return nil
+	return tx.Commit(ctx)
 }
 
-// settling returns how long to keep the next transaction back, after a commit that took
+// pauseAfter returns how long to keep the next transaction back, after a commit that took
 // this long. Kafka answers a commit after one write, and then makes two more. A record
 // that comes before those are done waits add.partitions.to.txn.retry.backoff.ms, which is
 // 20 ms by default, so a wait of more than half of that would not pay.
-func settling(commit time.Duration) time.Duration {
+func pauseAfter(commit time.Duration) time.Duration {
 	return min(2*time.Millisecond+2*commit, 10*time.Millisecond)
 }
 
-// produce returns nil once the brokers have taken every item, and the cursor if any.
-func (s *session) produce(ctx context.Context, items []egress.Item, cursor *kgo.Record) error {
+// produce returns nil once the brokers have taken every item, and the cursors.
+func (s *session) produce(ctx context.Context, items []egress.Item, cursors []*kgo.Record) error {
 	var first struct {
 		sync.Mutex
 		topic string
@@ -169,14 +179,14 @@ func (s *session) produce(ctx context.Context, items []egress.Item, cursor *kgo.
 		}
 	}
 	stamps := s.clock.stamps()
-	if cursor != nil {
+	for _, cursor := range cursors {
 		s.client.Produce(ctx, cursor, done)
 	}
 	s.records.reset(len(items))
 	for i := range items {
 		s.client.Produce(ctx, s.records.add(&items[i], stamps), done)
 	}
-	time.Sleep(time.Until(s.settled)) // the client lingers meanwhile
+	time.Sleep(time.Until(s.quietUntil)) // the client lingers meanwhile
 	if err := s.client.Flush(ctx); err != nil {
 		return err
 	}
