@@ -50,8 +50,8 @@ type Options struct {
 	Log    *slog.Logger     // silent if nil
 	Wall   func() time.Time // time.Now if nil
 
-	// Archive makes a buffer that has no consumers. It keeps its records until it
-	// is full or, if MaxAge is set, until they are that old.
+	// Archive makes a buffer that has no consumers. It drops its oldest records only at
+	// the limits that are set, Config.MaxSize and MaxAge. At the default size it pushes back.
 	Archive bool
 	MaxAge  time.Duration
 }

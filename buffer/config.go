@@ -114,7 +114,7 @@ func newBudget(opts Options, available int64) budget {
 	shared := total - g.ballast - int64(message.Lanes)*segment - 3*storeSegment
 	if opts.Archive {
 		for lane := range message.Lanes {
-			g.lanes[lane], g.drops[lane] = shared, true
+			g.lanes[lane], g.drops[lane] = shared, opts.Config.MaxSize != 0
 		}
 		return g
 	}

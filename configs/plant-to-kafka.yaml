@@ -13,7 +13,7 @@ ingress:
 
 egress:
   core:    {type: kafka, brokers: ["${KAFKA}"]}
-  archive: {type: log, max_age: 7d}
+  archive: {type: log, max_size: 10GiB, max_age: 7d}
 
 routes:
   - name: alarms   # these overtake any backlog

@@ -82,6 +82,7 @@ type Status struct {
 	Paused    bool      `json:"paused"`          // by an operator
 	Cause     string    `json:"cause,omitempty"` // why delivery has stopped
 	Since     time.Time `json:"since,omitzero"`  // when it did
+	Warning   Warning   `json:"warning,omitzero"`
 
 	Backlog uint64                  `json:"backlog"` // messages, the parked included
 	Lanes   map[message.Lane]uint64 `json:"lanes"`   // the same, by lane
@@ -126,6 +127,7 @@ func (l *Loop) Status() Status {
 		s.Lanes[lane.id] = backlog
 		s.Backlog += backlog
 	}
+	s.Warning = warningOf(l.opts.Destination)
 	s.Dead, _ = l.opts.Buffer.QueueSize(l.deadQueue())
 
 	l.mu.Lock()
@@ -133,7 +135,8 @@ func (l *Loop) Status() Status {
 	for i, p := range s.Parked {
 		s.Parked[i].Reason = l.lanes[p.Lane].missing[p.Topic]
 	}
-	if s.Paused = l.paused; s.Paused {
+	s.Paused = l.paused
+	if s.Paused {
 		return s
 	}
 	s.Connected = l.lanes[message.Normal].open

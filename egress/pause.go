@@ -33,7 +33,8 @@ func (l *Loop) Pause(ctx context.Context, paused bool) error {
 	l.paused = paused
 	last := l.epoch
 	l.mu.Unlock()
-	if last.end(); paused {
+	last.end()
+	if paused {
 		l.log.Warn("paused; messages wait on disk until `sluice resume`")
 	} else {
 		l.log.Info("resumed")

@@ -28,3 +28,27 @@ func Abandon(ctx context.Context, b *buffer.Buffer, egress string) error {
 	batch.DeletePrefix(stored(egress, ""))
 	return b.Write(ctx, &batch)
 }
+
+// Letters visits an egress's parked messages and dead letters until visit returns false. It
+// passes over any that cannot be read. A letter that moves meanwhile may be visited twice, or not at all.
+func Letters(b *buffer.Buffer, egress string, visit func(Letter) bool) error {
+	for _, queue := range b.Queues(stored(egress, "")) {
+		for after := uint64(0); ; {
+			items, err := b.Items(queue, after, sweepItems, sweepBytes)
+			if err != nil {
+				return err
+			}
+			if len(items) == 0 {
+				break
+			}
+			for _, item := range items {
+				letter, err := parseLetter(item.Data)
+				letter.Number, after = item.Number, item.Number
+				if err == nil && !visit(letter) {
+					return nil
+				}
+			}
+		}
+	}
+	return nil
+}

@@ -2,17 +2,20 @@
 // site that has no core or wants its own copy.
 //
 // It holds each message once, in the order of its lane, because the sender's
-// cursor is written in the same commit as the messages. It keeps them until its
-// limit on size or age, and then drops the oldest. It is a buffer of its own, and
-// asks for a folder that nothing else writes to.
+// cursor is written in the same commit as the messages. It drops them only at a
+// limit on size or age that the config sets. With no limit on size it stops at a quarter
+// of its disk, and messages wait. It is a buffer of its own, and asks for a folder that
+// nothing else writes to.
 package log
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"sluice/buffer"
@@ -24,11 +27,11 @@ import (
 // Config is an egress of `type: log`.
 type Config struct {
 	// MaxSize bounds the log's files; the oldest messages make way for new ones.
-	// The default is a quarter of the room that the disk has for it at start.
+	// By default nothing makes way: the log stops at a quarter of the room that the
+	// disk has for it at start, and messages then wait.
 	MaxSize config.Size `yaml:"max_size"`
 
-	// MaxAge is how long a message is kept after it is stored. The default is for
-	// as long as there is room.
+	// MaxAge is how long a message is kept after it is stored. The default is for ever.
 	MaxAge time.Duration `yaml:"max_age"`
 }
 
@@ -56,43 +59,99 @@ type Options struct {
 const storedLane = message.Normal
 
 // A Log is an egress.Destination.
-type Log struct{ buffer *buffer.Buffer }
+type Log struct {
+	opts buffer.Options
+
+	mu     sync.Mutex // guards the rest
+	buffer *buffer.Buffer
+	closed bool
+}
 
 // New recovers the log in a folder, or creates it.
 func New(cfg Config, opts Options) (*Log, error) {
-	b, err := buffer.Open(buffer.Options{
+	l := &Log{opts: buffer.Options{
 		Dir: opts.Dir, FS: opts.FS, Log: opts.Log, Archive: true, MaxAge: cfg.MaxAge,
 		Config: buffer.Config{MaxSize: cfg.MaxSize, SyncInterval: opts.SyncInterval, Encryption: opts.Encryption},
-	})
+	}}
+	b, err := buffer.Open(l.opts)
 	if err != nil {
 		return nil, err
 	}
-	return &Log{b}, nil
+	l.buffer = b
+	return l, nil
+}
+
+func (l *Log) current() *buffer.Buffer {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.buffer
+}
+
+// recovered returns the log's buffer. One whose write or sync has failed is opened anew
+// first, since only recovery can tell what the disk has.
+func (l *Log) recovered() (*buffer.Buffer, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.closed || l.buffer.Stats().Failure == nil {
+		return l.buffer, nil
+	}
+	_ = l.buffer.Close() // it returns the failure, which the sessions have reported
+	b, err := buffer.Open(l.opts)
+	if err != nil {
+		return nil, fmt.Errorf("recovering the log after a failed write: %w; check the disk", err)
+	}
+	l.buffer = b
+	return b, nil
 }
 
 // Hurry ends the spacing of syncs, for a gateway that is stopping.
-func (l *Log) Hurry() { l.buffer.Hurry() }
+func (l *Log) Hurry() { l.current().Hurry() }
 
 // Close finishes what was sent, and unlocks the folder.
-func (l *Log) Close() error { return l.buffer.Close() }
+func (l *Log) Close() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.closed = true
+	return l.buffer.Close()
+}
 
 // Keys is buffer.Buffer.Keys for the log's own files.
-func (l *Log) Keys() (current string, bytes map[string]int64) { return l.buffer.Keys() }
+func (l *Log) Keys() (current string, bytes map[string]int64) { return l.current().Keys() }
+
+const (
+	// warnFrom is how full a log that drops nothing is when it first says so.
+	warnFrom = 0.75
+
+	makeRoom = "set this egress's max_size, so that its oldest messages make way, or a shorter max_age"
+)
+
+// Warning says that the log is about to stop, well before it does.
+func (l *Log) Warning() (what, advice string) {
+	lane := l.current().Stats().Lanes[storedLane]
+	if l.opts.Config.MaxSize != 0 || float64(lane.Bytes) < warnFrom*float64(lane.Limit) {
+		return "", ""
+	}
+	return fmt.Sprintf("the log is %d%% full, and stops at %v", min(100, 100*lane.Bytes/lane.Limit), config.Size(lane.Limit)), makeRoom
+}
 
 // Open resumes a lane after what the log holds of it.
 func (l *Log) Open(ctx context.Context, lane message.Lane) (egress.Session, error) {
-	s := &session{buffer: l.buffer, key: "cursor/" + lane.String()}
+	b, err := l.recovered()
+	if err != nil {
+		return nil, err
+	}
+	s := &session{buffer: b, key: "cursor/" + lane.String()}
 
 	// What the last session abandoned is still on its way to the disk.
-	if err := l.buffer.Latest().Wait(ctx); err != nil {
+	if err := b.Latest().Wait(ctx); err != nil {
 		return nil, err
 	}
 	if err := s.Alive(ctx); err != nil {
 		return nil, err
 	}
-	stored, found, err := l.buffer.Get(s.key)
+	stored, found, err := b.Get(s.key)
 	if found {
-		s.held, err = message.ParseCursor(stored)
+		s.cursor, err = message.ParseCursor(stored)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot tell what the log holds of the %v lane: %w; move the log's folder aside to start a new one", lane, err)
@@ -103,15 +162,18 @@ func (l *Log) Open(ctx context.Context, lane message.Lane) (egress.Session, erro
 type session struct {
 	buffer *buffer.Buffer
 	key    string
-	held   message.Cursor
+	cursor message.Cursor
 }
 
-var errDiskFull = errors.New("the log's disk is full; free some space, or lower this egress's max_size")
+var (
+	errDiskFull = errors.New("the log's disk is full; free some space, or set a max_size for this egress that fits")
+	errFull     = errors.New("the log has reached a quarter of its disk, and drops nothing unasked; " + makeRoom)
+)
 
 // Terms keep a batch small beside the log, which drops no less than a batch at a time.
 func (s *session) Terms() egress.Terms {
 	bytes := int(min(s.buffer.Stats().MaxSize/128, 1<<20))
-	return egress.Terms{KeepsCursor: true, Cursor: s.held, Bytes: bytes, Messages: bytes / 256, InFlight: 4}
+	return egress.Terms{KeepsCursor: true, Cursor: s.cursor, Bytes: bytes, Messages: bytes / 256, InFlight: 4}
 }
 
 func (s *session) Send(ctx context.Context, batch *egress.Batch) (func(context.Context) error, error) {
@@ -123,7 +185,7 @@ func (s *session) Send(ctx context.Context, batch *egress.Batch) (func(context.C
 	writes.Put(s.key, batch.Cursor.Append(nil))
 	receipt, err := s.buffer.TrySubmit(ctx, &writes)
 	if errors.Is(err, buffer.ErrFull) {
-		err = errDiskFull
+		err = cmp.Or(s.Alive(ctx), errFull)
 	}
 	return receipt.Wait, err
 }

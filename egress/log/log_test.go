@@ -197,7 +197,35 @@ func TestOldMessagesGoAndAreNotSentAgain(t *testing.T) {
 	})
 }
 
-func TestAFailedDiskIsNeverCalledGood(t *testing.T) {
+func TestWithNoLimitSetAFullLogWarnsAndThenWaits(t *testing.T) {
+	const last, size = 4000, 1000
+	for _, cfg := range []Config{{}, {MaxAge: time.Hour}} {
+		disk := simdisk.New(1)
+		disk.SetCapacity(8 << 20)
+		l := open(t, cfg, disk)
+		mustDeliver(t, l, message.Normal, last/8, size)
+		if what, _ := l.Warning(); what != "" {
+			t.Errorf("half full, it warns: %s", what)
+		}
+		mustDeliver(t, l, message.Normal, last*3/10, size)
+		if what, advice := l.Warning(); what == "" || !strings.Contains(advice, "max_size") {
+			t.Errorf("nearly full, it warns %q", what)
+		}
+		confirmed, err := deliver(t.Context(), l, message.Normal, last, size)
+		if got := read(t, Reader{}, disk); !errors.Is(err, errFull) || !slices.Equal(got, numbers(1, confirmed)) || disk.Used() > 2<<20 {
+			t.Fatalf("it ended with %v, and holds %d of %d messages in %d bytes", err, len(got), confirmed, disk.Used())
+		}
+		if err := l.Close(); err != nil {
+			t.Fatal(err)
+		}
+		mustDeliver(t, open(t, Config{MaxSize: 6 << 20}, disk), message.Normal, last, size)
+		if got := read(t, Reader{}, disk); !slices.Equal(got, numbers(1, last)) {
+			t.Errorf("with room again, it holds %d", len(got))
+		}
+	}
+}
+
+func TestAFailedDiskIsNeverCalledGoodAndIsRecoveredOnceMended(t *testing.T) {
 	disk := simdisk.New(1)
 	l := open(t, Config{}, disk)
 	mustDeliver(t, l, message.Normal, 1, 1)
@@ -207,6 +235,11 @@ func TestAFailedDiskIsNeverCalledGood(t *testing.T) {
 	}
 	if _, err := l.Open(t.Context(), message.Normal); err == nil || strings.Count(err.Error(), "check the disk") != 1 {
 		t.Errorf("the next session opened with error %v", err)
+	}
+	disk.Inject(nil)
+	mustDeliver(t, l, message.Normal, 3, 1)
+	if got := read(t, Reader{}, disk); !slices.Equal(got, numbers(1, 3)) {
+		t.Errorf("the log has %v", got)
 	}
 }
 
