@@ -84,21 +84,33 @@ func isLoopback(host string) bool {
 // Bind listens on TCP, under the input's Limit. With TLS it offers these application
 // protocols, and each connection's handshake happens at its first read or write.
 func (e *Endpoint) Bind(input *Input, protocols ...string) (net.Listener, error) {
-	return e.BindWith(func(address string) (net.Listener, error) {
-		listen := input.gate.opts.Listen
-		if listen == nil {
-			listen = func(address string) (net.Listener, error) { return net.Listen("tcp", address) }
-		}
-		l, err := listen(address)
-		if err != nil {
-			return nil, err
-		}
-		return input.Limit(l), nil
-	}, protocols...)
+	return e.bind(input.listen, nil, protocols)
+}
+
+// BindMetered is Bind for a server whose library does the reading. See MeterOf.
+func (e *Endpoint) BindMetered(input *Input, protocols ...string) (net.Listener, error) {
+	return e.bind(input.listen, input, protocols)
+}
+
+func (d *Input) listen(address string) (net.Listener, error) {
+	listen := d.gate.opts.Listen
+	if listen == nil {
+		listen = func(address string) (net.Listener, error) { return net.Listen("tcp", address) }
+	}
+	l, err := listen(address)
+	if err != nil {
+		return nil, err
+	}
+	return d.Limit(l), nil
 }
 
 // BindWith is Bind for a listener that is no ingress.
 func (e *Endpoint) BindWith(listen func(address string) (net.Listener, error), protocols ...string) (net.Listener, error) {
+	return e.bind(listen, nil, protocols)
+}
+
+// bind meters the connections for an input, unless that is nil.
+func (e *Endpoint) bind(listen func(address string) (net.Listener, error), metered *Input, protocols []string) (net.Listener, error) {
 	secure, err := e.TLS.Server()
 	if err != nil {
 		return nil, err
@@ -108,6 +120,9 @@ func (e *Endpoint) BindWith(listen func(address string) (net.Listener, error), p
 		return nil, err
 	}
 	l = BehindProxies(l, e.ProxyFrom)
+	if metered != nil {
+		l = metered.Metered(l)
+	}
 	if secure == nil {
 		return l, nil
 	}

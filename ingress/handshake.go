@@ -64,6 +64,9 @@ type pacedConn struct {
 	endTurn atomic.Pointer[func()]
 }
 
+// NetConn returns the connection under c.
+func (c *pacedConn) NetConn() net.Conn { return c.Conn }
+
 func (c *pacedConn) Write(b []byte) (int, error) {
 	if end := c.endTurn.Swap(nil); end != nil {
 		(*end)()

@@ -73,30 +73,6 @@ func TestATenantWaitsForItsByteRateAndItsShare(t *testing.T) {
 	})
 }
 
-func TestWhoeverSitsOnMemoryIsEvictedOnlyForOthers(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		_, input := openGate(t)
-		var slow, next, small ingress.Reservation
-		evicted := make(chan time.Time, 1)
-		_ = input.Reserve(t.Context(), &slow, 1<<30, func(error) { evicted <- time.Now() })
-		_ = input.Reserve(t.Context(), &small, ingress.SmallPacket, nil)
-		wanted := time.Now().Add(time.Hour)
-		time.AfterFunc(time.Hour, func() {
-			if err := input.Reserve(t.Context(), &next, 1<<20, nil); err != nil {
-				t.Error(err)
-			}
-		})
-		if at := <-evicted; at.Before(wanted) {
-			t.Errorf("evicted %v early", wanted.Sub(at))
-		}
-		slow.Release()
-		if synctest.Wait(); !next.Held() {
-			t.Error("the memory was not passed on")
-		}
-		next.Release()
-	})
-}
-
 func TestAWillWaitsForItsTenantsQuotas(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b, input, _ := tenantsInput(t, ingress.TenantConfig{ByteRate: 1000, MaxBuffer: 5000})

@@ -17,7 +17,6 @@ import (
 
 const (
 	maxMessages = 10_000 // in a request
-	maxOwed     = 4096   // responses on a stream
 	maxTrace    = 512    // what W3C asks to be passed on; every message of a call repeats it
 )
 
@@ -68,15 +67,10 @@ func (s *Server) publish(_ any, stream grpc.ServerStream) error {
 	defer fail(nil)
 
 	var ack owed
-	select {
-	case req, more := <-s.receive(ctx, fail):
-		if !more {
-			return status.Error(codes.InvalidArgument, "the call has no request")
-		}
+	req, err := only(ctx, s.receive(ctx, fail))
+	if err == nil {
 		p := principal.Publisher()
 		ack, err = s.submit(ctx, p, req, p.TrySubmit) // a full buffer refuses it, where a stream would wait
-	case <-ctx.Done():
-		err = ctx.Err()
 	}
 	if err == nil {
 		err = ack.receipt.Wait(stream.Context()) // an ack that is owed outlasts a stop
@@ -87,19 +81,42 @@ func (s *Server) publish(_ any, stream grpc.ServerStream) error {
 	return stream.SendMsg(ack.response)
 }
 
+// only returns a call's one request, once it is sure that no other follows.
+func only(ctx context.Context, requests <-chan *request) (*request, error) {
+	var first *request
+	for {
+		var err error
+		select {
+		case req, more := <-requests:
+			switch {
+			case !more && first == nil:
+				return nil, status.Error(codes.InvalidArgument, "the call has no request")
+			case !more:
+				return first, nil
+			case first == nil:
+				first = req
+				continue
+			}
+			req.release()
+			err = status.Error(codes.InvalidArgument, "Publish takes one request, and nothing was stored; use PublishStream for several")
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
+		if first != nil {
+			first.release()
+		}
+		return nil, err
+	}
+}
+
 // submit stages a request and has store hand it to the buffer.
 func (s *Server) submit(ctx context.Context, p *ingress.Publisher, req *request, store func(context.Context) (ingress.Receipt, error)) (ack owed, err error) {
-	defer req.memory.Release()
+	defer req.release()
 	defer p.Discard()
 	if ack.response, err = s.stage(ctx, p, req); err == nil {
 		ack.receipt, err = store(ctx)
 	}
 	return ack, err
-}
-
-type owed struct {
-	receipt  ingress.Receipt
-	response *wire.PublishResponse
 }
 
 // PublishStream goes on reading while earlier requests wait for the disk.
@@ -112,10 +129,10 @@ func (s *Server) PublishStream(stream wire.Gateway_PublishStreamServer) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 
-	acks, answered := make(chan owed, maxOwed), make(chan error, 1)
+	acks, answered := newAckQueue(s.input.Loan()), make(chan error, 1)
 	go func() {
 		var err error
-		for ack := range acks {
+		for ack := range acks.all {
 			if err != nil {
 				continue
 			}
@@ -129,7 +146,7 @@ func (s *Server) PublishStream(stream wire.Gateway_PublishStreamServer) error {
 		answered <- err
 	}()
 	err = s.take(ctx, principal.Publisher(), s.receive(ctx, fail), acks)
-	close(acks)
+	acks.close()
 	if unanswered := <-answered; unanswered != nil {
 		err = unanswered
 	}
@@ -140,7 +157,7 @@ func (s *Server) PublishStream(stream wire.Gateway_PublishStreamServer) error {
 }
 
 // take submits requests until they end.
-func (s *Server) take(ctx context.Context, p *ingress.Publisher, requests <-chan *request, acks chan<- owed) error {
+func (s *Server) take(ctx context.Context, p *ingress.Publisher, requests <-chan *request, acks *ackQueue) error {
 	for {
 		select {
 		case req, more := <-requests:
@@ -151,7 +168,7 @@ func (s *Server) take(ctx context.Context, p *ingress.Publisher, requests <-chan
 			if err != nil {
 				return err
 			}
-			acks <- ack
+			acks.add(ack)
 		case <-ctx.Done():
 			return ctx.Err()
 		}

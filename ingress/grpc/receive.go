@@ -15,7 +15,7 @@ import (
 	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/status"
 
-	"sluice/ingress"
+	"sluice/internal/budget"
 	wire "sluice/internal/wire/grpc"
 )
 
@@ -32,7 +32,13 @@ type transportStream interface {
 type request struct {
 	messages iter.Seq[[]byte]
 	response *wire.PublishResponse
-	memory   ingress.Reservation
+	body     budget.Bytes
+	memory   budget.Reservation
+}
+
+func (r *request) release() {
+	r.body.Free()
+	r.memory.Release()
 }
 
 // receive gives a call's requests, and closes the channel after the last. Only the
@@ -44,10 +50,15 @@ func (s *Server) receive(ctx context.Context, fail context.CancelCauseFunc) <-ch
 		fail(status.Error(codes.Internal, "this build's gRPC library does not give a request's size"))
 		return requests
 	}
+	in := &bodyReader{stream: stream, meter: meterOf(ctx)}
+	evict := func(err error) {
+		s.input.Refused(err)
+		fail(err)
+	}
 	go func() {
 		for {
-			var header [5]byte // whether it is compressed, and its size
-			if err := stream.ReadMessageHeader(header[:]); errors.Is(err, io.EOF) {
+			compressed, err := in.next()
+			if errors.Is(err, io.EOF) {
 				close(requests)
 				return
 			} else if err != nil {
@@ -55,74 +66,102 @@ func (s *Server) receive(ctx context.Context, fail context.CancelCauseFunc) <-ch
 				return
 			}
 			req := new(request)
-			reserve := func(size int64) error { return s.input.Reserve(ctx, &req.memory, size, fail) }
-			data, err := s.readBody(stream, header[0] != 0, int64(binary.BigEndian.Uint32(header[1:])), reserve)
-			if err == nil {
-				req.response, req.messages, err = wire.ReadRequest(data)
-				err = s.malformed(err)
-			}
-			if err != nil {
+			s.input.Reserve(ctx, &req.memory, evict)
+			if err := s.read(req, in, compressed); err != nil {
+				req.release()
 				fail(err)
-			} else {
-				select {
-				case requests <- req:
-					continue
-				case <-ctx.Done():
-				}
+				return
 			}
-			req.memory.Release()
-			return
+			select {
+			case requests <- req:
+			case <-ctx.Done():
+				req.release()
+				return
+			}
 		}
 	}()
 	return requests
 }
 
-// readBody reserves at most once, as one who holds memory must not wait for more. So
-// a compressed request that is not small takes room for the largest.
-func (s *Server) readBody(stream transportStream, compressed bool, size int64, reserve func(int64) error) ([]byte, error) {
-	need := size
-	if size > s.maxRequest {
-		return nil, s.tooLarge()
-	} else if compressed && size > ingress.SmallPacket {
-		need = s.maxRequest
-	}
-	if err := reserve(need); err != nil {
-		return nil, err
-	}
-	parts, err := stream.Read(int(size))
-	if err != nil {
-		return nil, fmt.Errorf("the request was cut short: %w", err)
-	}
-	data := parts.Materialize()
-	parts.Free()
-	if compressed {
-		return s.expand(stream.RecvCompress(), data, reserve)
-	}
-	return data, nil
+// A bodyReader reads one request after another from a call.
+type bodyReader struct {
+	stream transportStream
+	meter  *budget.Stream
+	prefix [prefixSize]byte
+	left   int64 // of the request in hand
 }
 
-func (s *Server) expand(method string, data []byte, reserve func(int64) error) ([]byte, error) {
+// next starts on a request, or gives io.EOF after the last.
+func (b *bodyReader) next() (compressed bool, err error) {
+	b.meter.BeginRead(0)
+	err = b.stream.ReadMessageHeader(b.prefix[:])
+	b.meter.EndRead(prefixSize, err == nil)
+	b.left = int64(binary.BigEndian.Uint32(b.prefix[1:]))
+	return b.prefix[0] != 0, err
+}
+
+// Read takes a piece at a time, so that the budget sees a slow sender's headway.
+func (b *bodyReader) Read(p []byte) (int, error) {
+	const piece = 64 << 10
+	size := int(min(b.left, int64(len(p)), piece))
+	b.meter.BeginRead(size)
+	parts, err := b.stream.Read(size)
+	b.meter.EndRead(size, true)
+	if err != nil {
+		return 0, fmt.Errorf("the request was cut short: %w", err)
+	}
+	parts.CopyTo(p)
+	parts.Free()
+	b.left -= int64(size)
+	if b.left == 0 {
+		return size, io.EOF
+	}
+	return size, nil
+}
+
+func (s *Server) read(req *request, in *bodyReader, compressed bool) (err error) {
+	if in.left > s.maxRequest {
+		return s.tooLarge()
+	}
+	req.body, err = req.memory.ReadAll(in, int(in.left), int(s.maxRequest))
+	if err == nil && compressed {
+		err = s.expand(req, in.stream.RecvCompress())
+	}
+	if err != nil {
+		return err
+	}
+	req.response, req.messages, err = wire.ReadRequest(req.body.Data())
+	return s.malformed(err)
+}
+
+func (s *Server) expand(req *request, method string) error {
+	const decoderState = 48 << 10
 	compressor := encoding.GetCompressor(method)
 	if compressor == nil {
-		return nil, s.malformed(errors.New("it is compressed, and the call has no grpc-encoding"))
+		return s.malformed(errors.New("it is compressed, and the call has no grpc-encoding"))
 	}
-	from, err := compressor.Decompress(bytes.NewReader(data))
+	packed := req.body
+	req.body = budget.Bytes{}
+	defer packed.Free()
+	spent := req.memory.Size() + decoderState
+	if err := req.memory.Grow(decoderState); err != nil {
+		return err
+	}
+	plain, err := compressor.Decompress(bytes.NewReader(packed.Data()))
 	if err != nil {
-		return nil, s.malformed(err)
+		return s.malformed(err)
 	}
-	if pooled, ok := from.(io.Closer); ok {
+	if pooled, ok := plain.(io.Closer); ok {
 		defer pooled.Close()
 	}
-	var out bytes.Buffer
-	for _, limit := range [...]int64{min(ingress.SmallPacket, s.maxRequest), s.maxRequest} {
-		if err := reserve(limit); err != nil {
-			return nil, err
-		}
-		if _, err := out.ReadFrom(io.LimitReader(from, limit+1-int64(out.Len()))); err != nil || int64(out.Len()) <= limit {
-			return out.Bytes(), s.malformed(err)
-		}
+	req.body, err = req.memory.Unpack(plain, int(s.maxRequest))
+	switch {
+	case errors.Is(err, budget.ErrTooLarge):
+		return s.tooLarge()
+	case err != nil:
+		return s.malformed(err) // if the wait for memory ended, the call has its own cause already
 	}
-	return nil, s.tooLarge()
+	return req.memory.Grow(-spent)
 }
 
 func (s *Server) tooLarge() error {

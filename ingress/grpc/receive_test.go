@@ -26,9 +26,11 @@ import (
 	"sluice/ingress/ingresstest"
 	"sluice/internal/access"
 	"sluice/internal/broker"
+	"sluice/internal/budget"
 	"sluice/internal/config"
 	"sluice/internal/message"
 	wire "sluice/internal/wire/grpc"
+	"sluice/tests/harness"
 )
 
 func TestLargeRequestsWaitForTheirLoginAndForMemory(t *testing.T) {
@@ -47,23 +49,24 @@ func TestLargeRequestsWaitForTheirLoginAndForMemory(t *testing.T) {
 			}
 		}
 	}
-	takeAll := func() (all ingress.Reservation) {
+	takeAll := func() (all *budget.Reservation) {
 		t.Helper()
-		ctx, cancel := context.WithTimeout(t.Context(), long)
-		defer cancel()
-		must(t, site.Input.Reserve(ctx, &all, 1<<40, func(error) {}))
+		harness.Eventually(t, "every call to give its memory back", func() bool { return site.Input.Budget().Used() == 0 })
+		all = new(budget.Reservation)
+		site.Input.Reserve(t.Context(), all, func(error) {})
+		must(t, all.Grow(1<<30))
 		return all
 	}
-	zeros, noise := make([]byte, 1<<20), make([]byte, 100<<10)
+	zeros, noise := make([]byte, 1<<20), make([]byte, 200<<10)
 	_, _ = rand.Read(noise)
 
 	all := takeAll()
-	want(codes.OK, long, noise[:60<<10])
+	want(codes.OK, long, noise[:30<<10])
 	want(codes.DeadlineExceeded, short, noise)
-	want(codes.DeadlineExceeded, short, zeros[:100<<10])
+	want(codes.DeadlineExceeded, short, zeros[:200<<10])
 	all.Release()
 	want(codes.OK, long, noise)
-	want(codes.OK, long, zeros[:100<<10])
+	want(codes.OK, long, zeros[:200<<10])
 	want(codes.ResourceExhausted, long, zeros)
 
 	stream, err := client.PublishStream(t.Context())
@@ -175,7 +178,10 @@ func FuzzRequests(f *testing.F) {
 	s := &Server{input: ingresstest.New(f, buffer.Config{MaxSize: 64 << 20}, broker.Config{}).Input, maxRequest: limit}
 	f.Fuzz(func(t *testing.T, said []byte) {
 		call, again := &script{said: bytes.NewBuffer(said)}, bytes.NewBuffer(said)
-		ctx, fail := context.WithCancelCause(grpc.NewContextWithServerTransportStream(t.Context(), call))
+		stream, err := s.input.Budget().Meter(nil, nil).Open(0, true, nil)
+		must(t, err)
+		defer stream.Close()
+		ctx, fail := context.WithCancelCause(grpc.NewContextWithServerTransportStream(context.WithValue(t.Context(), streamKey{}, stream), call))
 		defer fail(nil)
 		for requests, p := s.receive(ctx, fail), s.input.Publisher(""); ; {
 			var req *request
@@ -186,11 +192,11 @@ func FuzzRequests(f *testing.F) {
 			if req == nil {
 				break
 			}
-			held := req.memory.Held()
+			held := req.memory.Size()
 			ack, err := s.submit(t.Context(), p, req, func(context.Context) (ingress.Receipt, error) { return ingress.Receipt{}, nil })
 			want, size := nextRequest(again)
-			if size > limit || size > ingress.SmallPacket && !held {
-				t.Fatalf("a request of %d bytes was read; memory is reserved: %v", size, held)
+			if size > limit || size > held {
+				t.Fatalf("a request of %d bytes was read; %d are reserved", size, held)
 			}
 			if err != nil {
 				continue

@@ -29,6 +29,7 @@ import (
 
 	"sluice/ingress"
 	"sluice/internal/broker"
+	"sluice/internal/budget"
 	"sluice/internal/config"
 	wire "sluice/internal/wire/grpc"
 )
@@ -36,7 +37,6 @@ import (
 const (
 	stopGrace     = 5 * time.Second // for the acks that are owed
 	maxStreams    = 256             // on one connection
-	maxUnread     = 256 << 10       // what a client may send on a call ahead of its being read
 	maxClientName = 256
 )
 
@@ -70,14 +70,15 @@ type Server struct {
 
 // Listen binds the port.
 func Listen(cfg Config, input *ingress.Input, b *broker.Broker) (*Server, error) {
-	listener, err := cfg.Bind(input, "h2")
+	listener, err := cfg.BindMetered(input, "h2")
 	if err != nil {
 		return nil, err
 	}
 	s := &Server{input: input, broker: b, listener: listener, health: health.NewServer(), server: grpc.NewServer(
 		grpc.Creds(greeter{insecure.NewCredentials(), input}), grpc.ConnectionTimeout(30*time.Second), grpc.WaitForHandlers(true),
-		grpc.MaxConcurrentStreams(maxStreams), grpc.MaxHeaderListSize(64<<10),
-		grpc.StaticStreamWindowSize(maxUnread), grpc.StaticConnWindowSize(16*maxUnread),
+		grpc.MaxConcurrentStreams(maxStreams), grpc.MaxHeaderListSize(budget.HeadLimit),
+		grpc.InTapHandle(openCall(input)), grpc.StreamInterceptor(meterRequests),
+		grpc.StaticStreamWindowSize(budget.Window), grpc.StaticConnWindowSize(16*budget.Window),
 		grpc.MaxRecvMsgSize(ingress.SmallPacket), // for all but publishes, which receive reads
 		// These pings alone find a client that has gone: the library sets TCP_USER_TIMEOUT
 		// only on a bare *net.TCPConn, and the endpoint wraps every one.
@@ -122,17 +123,24 @@ type greeter struct {
 }
 
 func (g greeter) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
-	_, info, err := g.TransportCredentials.ServerHandshake(conn)
+	info := connInfo{meter: ingress.MeterOf(conn)}
 	if secure, ok := conn.(secureConn); ok {
-		err = secure.Handshake()
-		info = credentials.TLSInfo{State: secure.ConnectionState()}
-	}
-	if err != nil {
-		g.input.Refused(err, "address", conn.RemoteAddr().String())
-		return nil, nil, err
+		if err := secure.Handshake(); err != nil {
+			g.input.Refused(err, "address", conn.RemoteAddr().String())
+			return nil, nil, err
+		}
+		info.tls = new(secure.ConnectionState())
 	}
 	return counted{conn, sync.OnceFunc(g.input.Connected())}, info, nil
 }
+
+// connInfo is what a call can learn of its connection.
+type connInfo struct {
+	meter *budget.Meter
+	tls   *tls.ConnectionState // nil without TLS
+}
+
+func (connInfo) AuthType() string { return "sluice" }
 
 type secureConn interface {
 	Handshake() error
@@ -151,7 +159,7 @@ func (c counted) Close() error {
 
 var errStopping = status.Error(codes.Unavailable, "the gateway is stopping; call again")
 
-// login returns the caller's pass, and a context that also ends with that or with the
+// login returns the caller's principal, and a context that also ends with that or with the
 // server. Call done once.
 func (s *Server) login(call context.Context, unary bool) (principal *ingress.Principal, ctx context.Context, done func(), err error) {
 	first := func(name string) string { return cmp.Or(metadata.ValueFromIncomingContext(call, name)...) }
@@ -165,10 +173,7 @@ func (s *Server) login(call context.Context, unary bool) (principal *ingress.Pri
 		c.User, c.Password, _ = (&http.Request{Header: http.Header{"Authorization": {first("authorization")}}}).BasicAuth()
 	}
 	if p, ok := peer.FromContext(call); ok {
-		c.Address = p.Addr.String()
-		if info, ok := p.AuthInfo.(credentials.TLSInfo); ok {
-			c.TLS = &info.State
-		}
+		c.Address, c.TLS = p.Addr.String(), p.AuthInfo.(connInfo).tls
 	}
 	if principal, err = s.input.Login(call, c); err != nil {
 		return nil, nil, nil, explain(call, err, codes.Unavailable)
@@ -194,7 +199,8 @@ func explain(ctx context.Context, err error, otherwise codes.Code) error {
 		otherwise = codes.PermissionDenied
 	case errors.Is(err, ingress.ErrQuota), errors.Is(err, broker.ErrLimit):
 		otherwise = codes.ResourceExhausted
-	case errors.Is(err, ingress.ErrBusy), errors.Is(err, ingress.ErrDisconnected):
+	case errors.Is(err, ingress.ErrBusy), errors.Is(err, ingress.ErrDisconnected),
+		errors.Is(err, budget.ErrEvicted), errors.Is(err, budget.ErrExhausted):
 		otherwise = codes.Unavailable
 	case refusal != nil:
 		otherwise = codes.Unauthenticated

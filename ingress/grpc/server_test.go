@@ -64,7 +64,7 @@ func TestAClientThatHasGoneSilentIsDropped(t *testing.T) {
 		site := ingresstest.New(t, buffer.Config{MaxSize: buffer.MinSize}, broker.Config{})
 		s, line := listen(t, site, Config{}), bufconn.Listen(64)
 		must(t, s.listener.Close())
-		s.listener = line
+		s.listener = site.Input.Metered(line)
 		site.Go(func(ctx context.Context) { _ = s.Serve(ctx) })
 		conn, err := line.Dial()
 		must(t, err)

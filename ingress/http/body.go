@@ -12,72 +12,97 @@ import (
 	"github.com/klauspost/compress/zlib"
 	"github.com/klauspost/compress/zstd"
 
-	"sluice/ingress"
+	"sluice/internal/budget"
 )
 
-// zstdWindow is the most that RFC 9659 lets an HTTP sender use.
-const zstdWindow = 8 << 20
+const (
+	// zstdWindow is the most that RFC 9659 lets an HTTP sender use.
+	zstdWindow = 8 << 20
+	// flateState is about what a decoder of gzip or deflate takes.
+	flateState = 48 << 10
+)
 
-// A reserving buffer asks for its memory once what it reads turns out to be large.
-type reserving struct {
-	*bytes.Buffer
-	reserve func() error
+// A body is what a request sent, decompressed, with the memory that it takes.
+type body struct {
+	bytes  budget.Bytes
+	memory budget.Reservation
 }
 
-func (b *reserving) read(r io.Reader, most int64) error {
-	n, err := b.ReadFrom(io.LimitReader(r, min(most, ingress.SmallPacket)))
-	if err != nil || n < ingress.SmallPacket {
-		return err
-	}
-	if err := b.reserve(); err != nil {
-		return err
-	}
-	_, err = b.ReadFrom(io.LimitReader(r, most-n))
-	return err
+func (b *body) release() {
+	b.bytes.Free()
+	b.memory.Release()
 }
 
-// readBody reads and decompresses a request's body into buf. The limit, which
-// the named setting gives, holds both before and after decompression.
-func readBody(w http.ResponseWriter, r *http.Request, buf *reserving, limit int64, setting string) error {
-	var err error
-	if r.ContentLength <= limit {
-		err = decompress(buf, http.MaxBytesReader(w, r.Body, limit), r.Header, limit+1)
-	}
-	_, tooLarge := errors.AsType[*http.MaxBytesError](err)
-	p, refused := errors.AsType[*problem](err)
-	switch {
-	case tooLarge || r.ContentLength > limit || int64(buf.Len()) > limit:
-		return refuse(http.StatusRequestEntityTooLarge, "the body is larger than %d bytes; send less, or raise the listener's %s", limit, setting)
-	case refused:
+// readBody reads a request's body into b, which must then be released. The limit, which
+// the named setting gives, holds both before and after decompression. A body is read
+// whole before it is decompressed, so that a slow sender holds no decoder.
+func (s *Server) readBody(w http.ResponseWriter, r *http.Request, b *body, limit int64, setting string) error {
+	coding := strings.ToLower(strings.Join(r.Header["Content-Encoding"], ", "))
+	decoder, known := decoders[coding]
+	if !known {
 		w.Header().Set("Accept-Encoding", "gzip, deflate, zstd")
-		return p
-	case errors.Is(err, os.ErrDeadlineExceeded):
-		return refuse(http.StatusRequestTimeout, "the request did not arrive within %v", requestTimeout)
-	case err != nil:
-		return refuse(http.StatusBadRequest, "the body is cut short, or is not what Content-Encoding says: %v", err)
-	}
-	return nil
-}
-
-func decompress(buf *reserving, body io.Reader, h http.Header, most int64) (err error) {
-	switch coding := strings.ToLower(strings.Join(h["Content-Encoding"], ", ")); coding {
-	case "", "identity":
-	case "gzip", "x-gzip":
-		body, err = gzip.NewReader(body)
-	case "deflate":
-		body, err = zlib.NewReader(body)
-	case "zstd":
-		d, err := zstd.NewReader(body, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(zstdWindow))
-		if err != nil {
-			return err
-		}
-		defer d.Close()
-		body = d
-	default:
 		return refuse(http.StatusUnsupportedMediaType, "Content-Encoding %.40q is not supported; use one of gzip, deflate and zstd", coding)
 	}
-	if err == nil {
-		err = buf.read(body, most)
+	x := exchangeOf(r)
+	s.input.Reserve(r.Context(), &b.memory, x.abort)
+	err := budget.ErrTooLarge
+	if r.ContentLength <= limit {
+		b.bytes, err = b.memory.ReadAll(x, int(r.ContentLength), int(limit))
 	}
-	return err
+	if err == nil && decoder != nil {
+		err = b.decompress(decoder, int(limit))
+	}
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, budget.ErrTooLarge):
+		return refuse(http.StatusRequestEntityTooLarge, "the body is larger than %d bytes; send less, or raise the listener's %s", limit, setting)
+	case x.aborted() != nil:
+		return x.aborted()
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return refuse(http.StatusRequestTimeout, "the request did not arrive within %v", requestTimeout)
+	}
+	return refuse(http.StatusBadRequest, "the body is cut short, or is not what Content-Encoding says: %v", err)
+}
+
+// A decoder undoes one content coding, in about state bytes of its own.
+type decoder struct {
+	state int
+	open  func(io.Reader) (io.ReadCloser, error)
+}
+
+var (
+	gzipDecoder = &decoder{flateState, func(r io.Reader) (io.ReadCloser, error) { return gzip.NewReader(r) }}
+
+	decoders = map[string]*decoder{
+		"": nil, "identity": nil, "gzip": gzipDecoder, "x-gzip": gzipDecoder,
+		"deflate": {flateState, zlib.NewReader},
+		"zstd": {zstdWindow, func(r io.Reader) (io.ReadCloser, error) {
+			d, err := zstd.NewReader(r, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(zstdWindow))
+			if err != nil {
+				return nil, err
+			}
+			return d.IOReadCloser(), nil
+		}},
+	}
+)
+
+func (b *body) decompress(d *decoder, limit int) error {
+	packed := b.bytes
+	b.bytes = budget.Bytes{}
+	defer packed.Free()
+	spent := b.memory.Size() + d.state
+	if err := b.memory.Grow(d.state); err != nil {
+		return err
+	}
+	plain, err := d.open(bytes.NewReader(packed.Data()))
+	if err != nil {
+		return err
+	}
+	defer plain.Close()
+	b.bytes, err = b.memory.Unpack(plain, limit)
+	if err != nil {
+		return err
+	}
+	return b.memory.Grow(-spent)
 }

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"sluice/ingress"
+	"sluice/internal/budget"
 	"sluice/internal/config"
 )
 
@@ -42,7 +43,8 @@ const (
 	defaultMaxKeys    = 100_000
 	defaultMaxKeyAge  = 24 * time.Hour
 
-	maxHeaderBytes   = 64 << 10
+	maxStreams       = 250 // on one HTTP/2 connection
+	maxHeaderBytes   = budget.HeadLimit
 	maxHeaders       = 128
 	maxBatchMessages = 100_000
 	maxSubscriptions = 100 // on one WebSocket

@@ -39,7 +39,7 @@ func (p *publication) digest() digest {
 	m, h := p.shared, sha256.New()
 	m.Headers = slices.DeleteFunc(slices.Clone(m.Headers), func(h message.Header) bool { return message.IsTrace(h.Name) })
 	h.Write(message.AppendField(fmt.Append(nil, p.batch), m.Append(nil)))
-	h.Write(p.body.Bytes())
+	h.Write(p.body.bytes.Data())
 	return digest(h.Sum(nil))
 }
 

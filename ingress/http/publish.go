@@ -11,8 +11,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
-	"time"
 
 	"github.com/tidwall/gjson"
 
@@ -24,15 +22,12 @@ import (
 // others too would hand subscribers whatever credentials a proxy adds.
 const headerPrefix = "Header-"
 
-var bodies = sync.Pool{New: func() any { return new(bytes.Buffer) }}
-
 // A publication is what one request asks to publish.
 type publication struct {
 	query  url.Values
 	client string
 	shared message.Message // what the request's line and headers give every message
-	body   *bytes.Buffer
-	memory ingress.Reservation // for a large body
+	body   body
 	batch  bool
 }
 
@@ -46,28 +41,14 @@ func (s *Server) receive(w http.ResponseWriter, r *http.Request, topic string, b
 	if batch {
 		limit, setting, p.shared.ContentType = s.maxBatch, "max_batch", ""
 	}
-	p.body = bodies.Get().(*bytes.Buffer)
-	body := &reserving{Buffer: p.body, reserve: func() error {
-		size := limit
-		if r.ContentLength > 0 && r.Header["Content-Encoding"] == nil {
-			size = r.ContentLength
-		}
-		return s.input.Reserve(r.Context(), &p.memory, size, func(error) { _ = http.NewResponseController(w).SetReadDeadline(time.Now()) })
-	}}
-	if err := readBody(w, r, body, limit, setting); err != nil {
+	if err := s.readBody(w, r, &p.body, limit, setting); err != nil {
 		p.release()
 		return nil, err
 	}
 	return p, nil
 }
 
-func (p *publication) release() {
-	if p.memory.Release(); p.body != nil {
-		p.body.Reset()
-		bodies.Put(p.body)
-		p.body = nil
-	}
-}
+func (p *publication) release() { p.body.release() }
 
 func (p *publication) readMetadata(r *http.Request) (err error) {
 	m := &p.shared
@@ -147,7 +128,8 @@ func (s *Server) publish(w http.ResponseWriter, r *http.Request, principal *ingr
 	} else {
 		done, err = submit(r.Context(), publisher, stage)
 	}
-	if p.release(); err != nil {
+	p.release()
+	if err != nil {
 		return err
 	}
 	if err := await(r.Context(), done.receipt); err != nil {
@@ -177,13 +159,13 @@ func await(ctx context.Context, receipt ingress.Receipt) error {
 func (p *publication) stage(publisher *ingress.Publisher, limits limits) (n int, err error) {
 	if !p.batch {
 		m := p.shared
-		m.Payload = p.body.Bytes()
+		m.Payload = p.body.bytes.Data()
 		return 1, add(publisher, &m)
 	}
 	var m message.Message
 	shared := len(p.shared.Append(nil)) + len(p.client)
 	number, size := 0, int64(0)
-	for line := range bytes.Lines(p.body.Bytes()) {
+	for line := range bytes.Lines(p.body.bytes.Data()) {
 		number++
 		// Any line may have a byte order mark, as files are joined end to end.
 		if line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\uFEFF"))); len(line) == 0 {

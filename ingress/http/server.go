@@ -19,6 +19,7 @@ import (
 
 	"sluice/ingress"
 	"sluice/internal/broker"
+	"sluice/internal/budget"
 )
 
 // Tunnels serve other protocols over this listener's WebSockets. Each returns
@@ -51,7 +52,7 @@ func Listen(cfg Config, input *ingress.Input, b *broker.Broker, tunnels Tunnels)
 	if err != nil {
 		return nil, err
 	}
-	if s.listener, err = cfg.Bind(input, "h2", "http/1.1"); err != nil {
+	if s.listener, err = cfg.BindMetered(input, "h2", "http/1.1"); err != nil {
 		return nil, err
 	}
 	return s, nil
@@ -83,9 +84,15 @@ func (s *Server) Serve(ctx context.Context) error {
 	defer cancel()
 	s.stopping = ctx
 	server := &http.Server{
-		Handler:           http.HandlerFunc(s.handle),
-		Protocols:         new(http.Protocols),
-		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: 250, WriteByteTimeout: writeTimeout},
+		Handler:   http.HandlerFunc(s.handle),
+		Protocols: new(http.Protocols),
+		HTTP2: &http.HTTP2Config{
+			MaxConcurrentStreams: maxStreams, MaxReadFrameSize: 16 << 10, WriteByteTimeout: writeTimeout,
+			// The connection's window is wide enough for all its streams, so that those which wait
+			// for memory cannot block one that has it. The meter bounds what they really hold.
+			MaxReceiveBufferPerStream: budget.Window, MaxReceiveBufferPerConnection: maxStreams * budget.Window,
+		},
+		ConnContext:       withMeter,
 		MaxHeaderBytes:    maxHeaderBytes,
 		ReadHeaderTimeout: headerTimeout,
 		ReadTimeout:       requestTimeout,
@@ -168,10 +175,22 @@ var routes = []route{
 	{http.MethodGet, "/openapi.json", (*Server).describe},
 }
 
-func (s *Server) handle(w http.ResponseWriter, r *http.Request) {
+func (s *Server) handle(w http.ResponseWriter, original *http.Request) {
+	// The library keeps a request until its client has read the answer.
+	defer clear(original.Header)
+	r, x, err := beginExchange(w, original)
+	if err != nil {
+		// This answer has no body, since flow control could make that wait, unpaid for.
+		s.input.Refused(err, "address", original.RemoteAddr)
+		w.Header().Set("Retry-After", "1")
+		w.WriteHeader(http.StatusServiceUnavailable)
+		return
+	}
+	defer x.cancel(nil)
+	defer x.close()
 	if err := s.dispatch(w, r); err != nil {
-		p := explain(err)
-		if p.Status < http.StatusInternalServerError {
+		p := explain(cmp.Or(x.aborted(), err))
+		if p.Status < http.StatusInternalServerError || x.aborted() != nil {
 			s.input.Refused(p, "address", r.RemoteAddr, "status", p.Status)
 		}
 		p.write(w)

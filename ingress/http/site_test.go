@@ -76,7 +76,7 @@ func (s *site) serve() {
 	server, err := newServer(s.cfg, s.Input, s.Broker, Tunnels{MQTT: echo, STOMP: echo})
 	must(s.t, err)
 	l := &pipes{conns: make(chan net.Conn), closed: make(chan struct{})}
-	server.listener, s.client = l, &http.Client{Transport: &http.Transport{DialContext: l.dial}}
+	server.listener, s.client = s.Input.Metered(l), &http.Client{Transport: &http.Transport{DialContext: l.dial}}
 	s.Go(func(ctx context.Context) {
 		if err := server.Serve(ctx); err != nil {
 			s.t.Error(err)

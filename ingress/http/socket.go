@@ -15,6 +15,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"sluice/ingress"
+	"sluice/internal/budget"
 	"sluice/internal/message"
 )
 
@@ -94,30 +95,26 @@ func (w lineWriter) Write(p []byte) (int, error) {
 func (c *session) read(ctx context.Context) {
 	// Room for a payload in base64, or with every second byte escaped.
 	limit := 2*c.maxMessage + maxHeaderBytes
-	var memory ingress.Reservation
-	defer memory.Release()
-	text := reserving{reserve: func() error {
-		return c.input.Reserve(ctx, &memory, limit, func(err error) {
-			c.input.Refused(err, "address", c.socket.RemoteAddr().String())
-			c.stop()
-		})
-	}}
+	var text body
+	defer text.release()
+	c.input.Reserve(ctx, &text.memory, func(err error) {
+		c.input.Refused(err, "address", c.socket.RemoteAddr().String())
+		c.stop()
+	})
 	for c.replies.Wait(ctx, maxOwed) == nil && ctx.Err() == nil {
 		_, r, err := c.socket.ws.Reader(context.Background())
 		if err != nil {
 			return
 		}
-		text.Buffer = new(bytes.Buffer)
-		if text.read(r, limit+1) != nil {
-			return
-		}
-		if int64(text.Len()) > limit {
+		text.bytes, err = text.memory.ReadAll(r, -1, int(limit))
+		if errors.Is(err, budget.ErrTooLarge) {
 			c.socket.status, c.socket.reason = websocket.StatusMessageTooBig, fmt.Sprintf("a WebSocket message may have %d bytes", limit)
+		}
+		if err != nil {
 			return
 		}
-		c.handle(ctx, text.Bytes())
-		text.Buffer = nil
-		memory.Release()
+		c.handle(ctx, text.bytes.Data())
+		text.release()
 	}
 }
 
@@ -133,7 +130,7 @@ func (c *session) handle(ctx context.Context, text []byte) {
 		case "publish":
 			stored, err = c.publish(ctx, object, id != "")
 		case "subscribe":
-			err = c.subscribe(ctx, id, object.Get("filter").Str)
+			err = c.subscribe(ctx, id, strings.Clone(object.Get("filter").Str))
 		case "unsubscribe":
 			err = c.unsubscribe(id)
 		default:

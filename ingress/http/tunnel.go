@@ -39,8 +39,10 @@ func (s *Server) upgrade(w http.ResponseWriter, r *http.Request, subprotocols []
 	if err != nil {
 		return nil // Accept has answered
 	}
+	exchangeOf(r).handOver()
 	ws.SetReadLimit(-1) // each protocol has a limit of its own, and refuses in its own terms
 	c := &socket{Conn: h.conn, ws: ws, opener: credentials(r), status: websocket.StatusNormalClosure}
+	clear(r.Header) // they are no longer paid for
 	serve(s.stopping, c)
 	if s.stopping.Err() != nil {
 		c.status = websocket.StatusGoingAway

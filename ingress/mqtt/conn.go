@@ -11,6 +11,7 @@ import (
 
 	"sluice/ingress"
 	"sluice/internal/broker"
+	"sluice/internal/budget"
 	"sluice/internal/wire/mqtt"
 )
 
@@ -49,7 +50,7 @@ type conn struct {
 
 	// The reading goroutine owns these, but lends in to a stall while there is one.
 	reader *mqtt.Reader
-	memory ingress.Reservation // for a large packet, until that is in the buffer
+	memory budget.Reservation // for the packet that is arriving, until that is in the buffer
 	stall  *stall
 	in     inbound
 
@@ -67,6 +68,8 @@ func (s *Server) ServeConn(ctx context.Context, nc net.Conn) {
 	flushing, stopFlushing := context.WithCancel(context.Background())
 	defer stopFlushing()
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
+	s.input.Reserve(c.ctx, &c.memory, func(err error) { c.end(mqtt.Errorf(mqtt.QuotaExceeded, "%v", err)) })
+	c.reader.Buffer.Charge(&c.memory)
 	c.replies = ingress.NewReplies(flushing, nc, c.end)
 	_ = nc.SetDeadline(time.Now().Add(s.cfg.ConnectTimeout))
 	defer context.AfterFunc(ctx, func() { c.end(errShutdown) })()
@@ -80,7 +83,8 @@ func (s *Server) ServeConn(ctx context.Context, nc net.Conn) {
 		c.end(c.read())
 		c.detach()
 	}
-	if c.memory.Release(); c.principal != nil {
+	c.reader.Buffer.Release()
+	if c.principal != nil {
 		c.principal.Close()
 	}
 	c.attached.Done()
@@ -107,9 +111,6 @@ func (c *conn) read() error {
 				return err
 			}
 		}
-		if err := c.reserve(); err != nil {
-			return err
-		}
 		if err := c.reader.Fill(); err != nil {
 			return err
 		}
@@ -118,28 +119,17 @@ func (c *conn) read() error {
 	return nil
 }
 
-// reserve waits for the memory of the packet that is arriving, if that is large.
-func (c *conn) reserve() error {
-	size := c.reader.Pending()
-	if size <= ingress.SmallPacket || c.memory.Held() {
-		return nil
-	}
-	c.pulse.starved.Store(true)
-	defer c.pulse.starved.Store(false)
-	return c.server.input.Reserve(c.ctx, &c.memory, int64(size), func(err error) { c.end(c.refusal(err, mqtt.QuotaExceeded)) })
-}
-
-// unreserve gives back the memory of a packet that has been handled, once that no
-// longer waits in a stall.
-func (c *conn) unreserve() {
-	memory, s := c.memory, c.stall
-	if c.memory = (ingress.Reservation{}); s == nil {
-		memory.Release()
+// leaveMemoryToStall keeps a packet's memory reserved for as long as the packet waits
+// in a stall.
+func (c *conn) leaveMemoryToStall() {
+	s := c.stall
+	if s == nil {
 		return
 	}
+	release := c.reader.Buffer.Detach()
 	go func() {
 		<-s.done
-		memory.Release()
+		release()
 	}()
 }
 
@@ -149,8 +139,8 @@ func (c *conn) consume() error {
 	b := newBatch()
 	defer b.free()
 	f, ok, err := c.reader.Next()
-	if ok && c.memory.Held() {
-		defer c.unreserve()
+	if ok && c.memory.Size() > 0 {
+		defer c.leaveMemoryToStall()
 	}
 	for ok {
 		if err = c.handle(b, f); err != nil {

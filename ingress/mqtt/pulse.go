@@ -15,7 +15,6 @@ const longestBeat = 15 * time.Second
 type pulse struct {
 	heard   atomic.Bool // bytes have come since the last beat
 	stalled atomic.Bool // the client is waiting for room in the buffer
-	starved atomic.Bool // Sluice waits for the memory to read on
 	deaf    atomic.Bool // Sluice has stopped reading
 
 	mu        sync.Mutex
@@ -55,14 +54,14 @@ func (c *conn) beat() {
 		return
 	}
 	p.silence += p.interval()
-	if p.heard.Swap(false) || p.stalled.Load() || p.starved.Load() || c.replies.Waiting() {
+	if p.heard.Swap(false) || p.stalled.Load() || c.memory.Waiting() || c.replies.Waiting() {
 		p.silence = 0
 	}
 	if p.keepAlive > 0 && p.silence >= p.keepAlive*3/2 {
 		c.end(mqtt.Errorf(mqtt.KeepAliveTimeout, "nothing came for %v, and the keep-alive is %v", p.silence, p.keepAlive))
 		return
 	}
-	if p.deaf.Load() || p.starved.Load() {
+	if p.deaf.Load() || c.memory.Waiting() {
 		// The client's PINGREQ, or its hanging up, is behind bytes that we will not
 		// read yet. This answers the first, and fails on the second.
 		c.pong()

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"sluice/ingress"
+	"sluice/internal/budget"
 	"sluice/internal/message"
 	wire "sluice/internal/wire/stomp"
 )
@@ -32,9 +33,9 @@ type conn struct {
 	patience time.Duration // how long the client may be silent; zero is for ever
 	beats    sync.WaitGroup
 
-	principal *ingress.Principal  // nil until CONNECT
-	memory    ingress.Reservation // for a large frame, until that is in the buffer
-	publisher *ingress.Publisher  // nil until CONNECT
+	principal *ingress.Principal // nil until CONNECT
+	memory    budget.Reservation // for the frame that is arriving, and for open transactions
+	publisher *ingress.Publisher // nil until CONNECT
 	names     names
 	message   message.Message
 	staged    bool            // the publisher has something to submit
@@ -48,7 +49,7 @@ type conn struct {
 
 	transactions map[string]*transaction
 	uncommitted  int
-	held         ingress.Reservation // for the uncommitted
+	reserved     int // the part of memory that is for the uncommitted
 }
 
 var (
@@ -79,13 +80,15 @@ func (s *Server) ServeConn(ctx context.Context, socket net.Conn) {
 
 	c := &conn{Server: s, socket: socket, reader: wire.Reader{MaxBody: min(s.maxMessage, ingress.SmallPacket)}, life: life, stop: stop}
 	c.replies = ingress.NewReplies(life, timedWriter{socket}, func(err error) { stop(fmt.Errorf("%w: %w", errDisconnect, err)); end() })
+	s.input.Reserve(reading, &c.memory, stop)
+	c.reader.Buffer.Charge(&c.memory)
 	err := c.read(reading)
 	if cause := context.Cause(reading); cause != nil {
 		err = cause
 	}
 	c.transactions = nil
+	c.reader.Buffer.Release()
 	c.memory.Release()
-	c.held.Release()
 	c.finish(err)
 	end()
 	c.beats.Wait()
@@ -107,7 +110,6 @@ func (c *conn) read(ctx context.Context) error {
 	_ = c.socket.SetWriteDeadline(deadline) // for TLS's handshake; a closed socket fails the read too
 	for f := new(wire.Frame); ; {
 		ok, err := c.reader.Next(f)
-		arrived := ok
 		for ; ok; ok, err = c.reader.Next(f) {
 			if err = c.handle(ctx, f); err != nil {
 				break
@@ -122,16 +124,13 @@ func (c *conn) read(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if arrived {
-			c.memory.Release()
-		}
-		if err := c.input.Resize(ctx, &c.held, int64(c.uncommitted), c.stop); err != nil {
+		if err := c.reserveUncommitted(); err != nil {
 			return err
 		}
 		if err := c.replies.Wait(ctx, maxOwed); err != nil {
 			return err
 		}
-		if err := c.input.Reserve(ctx, &c.memory, int64(c.reader.Pending()), c.stop); err != nil {
+		if err := c.reader.Reserve(); err != nil {
 			return err
 		}
 		// Let go of the read buffer, which a large frame may have grown.

@@ -65,6 +65,18 @@ func (c *conn) hold(name string, add func(*transaction)) error {
 	return nil
 }
 
+// reserveUncommitted makes the reservation follow what the open transactions hold.
+func (c *conn) reserveUncommitted() error {
+	if c.uncommitted == c.reserved {
+		return nil
+	}
+	if err := c.memory.Grow(c.uncommitted - c.reserved); err != nil {
+		return err
+	}
+	c.reserved = c.uncommitted
+	return nil
+}
+
 // take closes the transaction that a COMMIT or an ABORT names.
 func (c *conn) take(f *wire.Frame) (*transaction, error) {
 	name := f.Get("transaction")

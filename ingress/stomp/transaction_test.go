@@ -1,13 +1,10 @@
 package stomp
 
 import (
-	"context"
 	"strings"
 	"testing"
-	"time"
 
 	"sluice/buffer/simdisk"
-	"sluice/ingress"
 )
 
 func TestOnlyCommittedTransactionsAreStored(t *testing.T) {
@@ -112,27 +109,20 @@ func TestTransactionIsAtomicAcrossAPowerCut(t *testing.T) {
 
 func TestTransactionsTakeFromTheMemoryOfAllConnections(t *testing.T) {
 	simulate(t, func(t *testing.T, s *site) {
-		var others ingress.Reservation
-		reserve := func(size int64) error {
-			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
-			defer cancel()
-			return s.Input.Resize(ctx, &others, size, func(error) {})
-		}
-		defer others.Release()
 		c := s.connect()
 		for _, end := range []string{"COMMIT transaction:t", "ABORT transaction:t", "DISCONNECT"} {
 			c.do("BEGIN transaction:t", "")
 			for range 30 {
 				c.do("SEND destination:/topic/up transaction:t", strings.Repeat("x", 10_000))
 			}
-			if reserve(64<<20-250_000) == nil {
-				t.Error("an open transaction holds none of the budget")
+			if used := s.Input.Budget().Used(); used < 300_000 {
+				t.Errorf("an open transaction holds %d bytes of the budget", used)
 			}
 			c.do(end, "")
-			if err := reserve(64 << 20); err != nil {
-				t.Errorf("after %s: %v", end, err)
+			c.arrived()
+			if used := s.Input.Budget().Used(); used > 0 {
+				t.Errorf("after %s, %d bytes are held", end, used)
 			}
-			others.Release()
 		}
 	})
 }

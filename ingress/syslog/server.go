@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"net"
 	"net/netip"
 	"strconv"
@@ -18,6 +19,7 @@ import (
 	_ "time/tzdata" // a small box may have no zone files
 
 	"sluice/ingress"
+	"sluice/internal/budget"
 	"sluice/internal/config"
 )
 
@@ -130,11 +132,19 @@ func (s *Server) serveStream(ctx context.Context, conn net.Conn) {
 	defer unbind()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	p, publisher := newParser(s.zone, s.keep), principal.Publisher()
-	lines := bufio.NewScanner(conn)
-	lines.Buffer(nil, maxLine+16)
-	lines.Split(splitFrame)
-	for lines.Scan() {
-		e, ok := p.parse(lines.Bytes(), source, time.Now())
+	var memory budget.Reservation
+	s.input.Reserve(ctx, &memory, func(err error) {
+		s.input.Refused(err, "address", source)
+		unbind()
+	})
+	for line, err := range frames(conn, &memory) {
+		if err != nil {
+			if ctx.Err() == nil {
+				s.input.Refused(err, "address", source)
+			}
+			return
+		}
+		e, ok := p.parse(line, source, time.Now())
 		if !ok {
 			continue
 		}
@@ -145,8 +155,35 @@ func (s *Server) serveStream(ctx context.Context, conn net.Conn) {
 			return
 		}
 	}
-	if err := lines.Err(); err != nil && ctx.Err() == nil {
-		s.input.Refused(err, "address", source)
+}
+
+// frames yields a stream's messages, each good until the next, and last any error but EOF.
+func frames(stream io.Reader, memory *budget.Reservation) iter.Seq2[[]byte, error] {
+	return func(yield func([]byte, error) bool) {
+		var in budget.Buffer
+		in.Charge(memory)
+		defer in.Release()
+		var ended error
+		for {
+			size, frame, err := splitFrame(in.Bytes(), ended != nil)
+			switch {
+			case err != nil:
+				yield(nil, err)
+				return
+			case size > 0:
+				in.Take(size)
+				if !yield(frame, nil) {
+					return
+				}
+			case ended == nil:
+				ended = in.Fill(stream, 0)
+			case errors.Is(ended, io.EOF):
+				return
+			default:
+				yield(nil, ended)
+				return
+			}
+		}
 	}
 }
 

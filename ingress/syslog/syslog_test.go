@@ -1,7 +1,6 @@
 package syslog
 
 import (
-	"bufio"
 	"bytes"
 	"context"
 	"encoding/json"
@@ -43,20 +42,22 @@ func TestLinesBecomeEvents(t *testing.T) {
 	}
 }
 
-func frames(stream string) (all []string, err error) {
-	lines := bufio.NewScanner(iotest.OneByteReader(strings.NewReader(stream)))
-	for lines.Split(splitFrame); lines.Scan(); {
-		all = append(all, lines.Text())
+func framesOf(stream string) (all []string, err error) {
+	for frame, err := range frames(iotest.OneByteReader(strings.NewReader(stream)), nil) {
+		if err != nil {
+			return all, err
+		}
+		all = append(all, string(frame))
 	}
-	return all, lines.Err()
+	return all, nil
 }
 
 func TestBothFramingsMayShareAStream(t *testing.T) {
-	got, err := frames("6 <1>a\nb<2>c\r\n2026 was\n9 <3>cut")
+	got, err := framesOf("6 <1>a\nb<2>c\r\n2026 was\n9 <3>cut")
 	if want := []string{"<1>a\nb", "<2>c", "2026 was", "9 <3>cut"}; err != nil || !slices.Equal(got, want) {
 		t.Errorf("got %q, %v", got, err)
 	}
-	if _, err := frames("99999999999 <1>"); !errors.Is(err, errTooLong) {
+	if _, err := framesOf("99999999999 <1>"); !errors.Is(err, errTooLong) {
 		t.Errorf("a huge count gave %v", err)
 	}
 }
@@ -89,7 +90,7 @@ func FuzzStream(f *testing.F) {
 	f.Add("<13>Feb 29 01:02:03 h a[1]: m\n30 <13>1 - h a - - [a@1 b=\"c\"] m")
 	p := newParser(time.UTC, true)
 	f.Fuzz(func(t *testing.T, stream string) {
-		all, _ := frames(stream)
+		all, _ := framesOf(stream)
 		for _, line := range all {
 			if e, ok := p.parse([]byte(line), "::1", time.Now()); ok {
 				if _, err := json.Marshal(e); err != nil || message.CheckTopic(e.topic()) != nil || strings.Count(e.topic(), "/") != 2 {

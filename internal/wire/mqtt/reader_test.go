@@ -41,7 +41,7 @@ func readAll(r *Reader) (b []byte, err error) {
 
 func TestReaderFindsPacketsHoweverTheyArrive(t *testing.T) {
 	var stream []byte
-	for i, size := range []int{0, 1, 127, 128, 510, 16383, 16384, 3, readSize, 300_000, 5} {
+	for i, size := range []int{0, 1, 127, 128, 510, 16383, 16384, 3, 64 << 10, 300_000, 5} {
 		stream = Frame{0x30, bytes.Repeat([]byte{byte(i)}, size)}.Append(stream)
 	}
 	client, server := tcpPair(t)
@@ -83,15 +83,12 @@ func TestAWaitingReaderHoldsOnlyWhatHasArrived(t *testing.T) {
 		if _, err := readAll(r); !errors.Is(err, os.ErrDeadlineExceeded) {
 			t.Fatal(err)
 		}
-		if r.buf == nil {
-			return 0
-		}
-		return len(*r.buf)
+		return r.Buffer.Cap()
 	}
 	if n := held("\xc0\x00"); n != 0 {
 		t.Errorf("holds %d bytes between packets", n)
 	}
-	if n := held("\x30\xf0\xff\xff\x01abc"); n > idleSize {
+	if n := held("\x30\xf0\xff\xff\x01abc"); n > 512 {
 		t.Errorf("holds %d bytes for the first 8 of a large packet", n)
 	}
 }

@@ -93,8 +93,8 @@ func TestBufferReturnsToItsIdleSize(t *testing.T) {
 			t.Fatal(ok, err)
 		}
 	}
-	if len(r.buf) != idleSize {
-		t.Errorf("the buffer is %d bytes", len(r.buf))
+	if r.Buffer.Cap() != 512 {
+		t.Errorf("the buffer is %d bytes", r.Buffer.Cap())
 	}
 }
 
@@ -106,8 +106,8 @@ func TestTheStartOfAFrameDoesNotKeepALargeBuffer(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	if err := r.Fill(bytes.NewReader([]byte("END\n\nhi\x00"))); err != nil || len(r.buf) > busySize {
-		t.Fatalf("the buffer is %d bytes: %v", len(r.buf), err)
+	if err := r.Fill(bytes.NewReader([]byte("END\n\nhi\x00"))); err != nil || r.Buffer.Cap() > 64<<10 {
+		t.Fatalf("the buffer is %d bytes: %v", r.Buffer.Cap(), err)
 	}
 	if ok, err := r.Next(f); !ok || string(f.Body) != "hi" {
 		t.Errorf("got %q, %v", f.Body, err)
@@ -147,8 +147,10 @@ func FuzzHeaderStaysInItsLine(f *testing.F) {
 		}
 		name = "x" + name
 		r, got := Reader{Version: Version(version % 3), MaxBody: len(body)}, new(Frame)
-		if err := r.Fill(bytes.NewReader(AppendBody(r.Version.AppendHeader(AppendCommand(nil, Message), name, value), body))); err != nil {
-			t.Fatal(err)
+		for src := bytes.NewReader(AppendBody(r.Version.AppendHeader(AppendCommand(nil, Message), name, value), body)); src.Len() > 0; {
+			if err := r.Fill(src); err != nil {
+				t.Fatal(err)
+			}
 		}
 		if ok, err := r.Next(got); !ok || len(got.Headers) != 2 || !bytes.Equal(got.Body, body) {
 			t.Fatalf("got %q, %v", got, err)

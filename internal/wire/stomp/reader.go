@@ -9,6 +9,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"sluice/internal/budget"
 	"sluice/internal/message"
 )
 
@@ -18,11 +19,7 @@ const (
 	maxHeadSize = 64 << 10
 )
 
-const (
-	lengthPrefix = "content-length:"
-	idleSize     = 2 << 10  // the buffer of a connection that sends little
-	busySize     = 64 << 10 // what it grows to while reads keep filling it
-)
+const lengthPrefix = "content-length:"
 
 // A Reader splits a stream into frames. Next takes what has arrived and Fill
 // waits for more, so that a caller can treat the frames of one read as a batch.
@@ -30,10 +27,10 @@ type Reader struct {
 	Version Version // may change between frames
 	MaxBody int
 
-	buf        []byte
-	start, end int  // buf[start:end] is read and not yet taken
-	filled     bool // the last read left no room
-	at         progress
+	// Buffer has no budget until it is charged to one.
+	Buffer budget.Buffer
+
+	at progress
 }
 
 // progress is how much of an incomplete frame has been looked at, so that no
@@ -49,38 +46,29 @@ type progress struct {
 
 // Fill reads once from src, which ends the life of the frames taken so far. Call
 // it only when Next has no frame.
-func (r *Reader) Fill(src io.Reader) error {
-	rest := r.buf[r.start:r.end]
-	switch size := len(r.buf); {
-	case len(rest) == size, r.filled && size < busySize:
-		r.buf = make([]byte, max(idleSize, 2*size))
-	case size > busySize && len(rest) < size/4:
-		r.buf = make([]byte, max(busySize, 2*len(rest)))
-	case len(rest) == 0 && size > idleSize && r.end < size/16:
-		r.buf = make([]byte, size/2)
-	case r.start == 0:
-		rest = nil // already in place
+func (r *Reader) Fill(src io.Reader) error { return r.Buffer.Fill(src, r.need()) }
+
+// Reserve is the part of Fill that waits for memory, for a caller that sets a deadline
+// after it. It ends the life of the frames too.
+func (r *Reader) Reserve() error { return r.Buffer.Reserve(r.need()) }
+
+// need returns the size of the unfinished frame, or zero if that is not known yet.
+func (r *Reader) need() int {
+	if !r.at.sized || r.at.body == 0 {
+		return 0
 	}
-	if rest != nil {
-		r.start, r.end = 0, copy(r.buf, rest)
-	}
-	n, err := src.Read(r.buf[r.end:])
-	r.end += n
-	r.filled = r.end == len(r.buf)
-	if n > 0 {
-		return nil // a reader reports its error again
-	}
-	return err
+	return r.at.body + r.at.length + 1
 }
 
 // Next takes the next frame into f, skipping heart-beats, if all of it has
 // arrived. An error is final, and leaves in f such headers as could be read.
 func (r *Reader) Next(f *Frame) (bool, error) {
 	f.Command, f.Headers, f.Body = "", f.Headers[:0], nil
-	for r.at.scanned == 0 && r.start < r.end && (r.buf[r.start] == '\n' || r.buf[r.start] == '\r') {
-		r.start++
+	data := r.Buffer.Bytes()
+	for r.at.scanned == 0 && len(data) > 0 && (data[0] == '\n' || data[0] == '\r') {
+		r.Buffer.Skip(1)
+		data = data[1:]
 	}
-	data := r.buf[r.start:r.end]
 	if err := r.at.scanHead(data); err != nil || r.at.body == 0 {
 		return false, err
 	}
@@ -96,17 +84,9 @@ func (r *Reader) Next(f *Frame) (bool, error) {
 	}
 	end := r.at.body + r.at.length
 	f.Body = data[r.at.body:end:end]
-	r.start, r.at = r.start+end+1, progress{}
+	r.Buffer.Take(end + 1)
+	r.at = progress{}
 	return true, nil
-}
-
-// Pending returns the most that the body of an incomplete frame can come to. One
-// that does not say is taken to be small until it is not.
-func (r *Reader) Pending() int {
-	if !r.at.sized && r.at.length > busySize {
-		return r.MaxBody
-	}
-	return min(r.at.length, r.MaxBody)
 }
 
 func (p *progress) scanHead(data []byte) error {

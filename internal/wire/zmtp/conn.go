@@ -12,6 +12,8 @@ import (
 	"io"
 	"net"
 	"sync"
+
+	"sluice/internal/budget"
 )
 
 // A frame is a byte of these flags, a size of one or eight bytes, and a body.
@@ -43,9 +45,13 @@ type Conn struct {
 	net.Conn
 	// Heartbeats says that the peer speaks 3.1, and so answers a Ping.
 	Heartbeats bool
+	// Memory pays for what is received, once it has been given a budget. The goroutine that
+	// reads must then call Release when it is done.
+	Memory budget.Reservation
 
 	limit int
-	in    *bufio.Reader
+	in    budget.Buffer
+	held  int // the part of Memory that is for the frames of the last message
 	curve *tunnel
 
 	mu  sync.Mutex // guards out, and the tunnel's sending half
@@ -59,20 +65,57 @@ type Message struct {
 }
 
 // Buffered reports whether the start of another message has already arrived.
-func (c *Conn) Buffered() bool { return c.in.Buffered() > 0 }
+func (c *Conn) Buffered() bool { return len(c.in.Bytes()) > 0 }
+
+// Release gives back Memory.
+func (c *Conn) Release() {
+	c.in.Release()
+	c.Memory.Release()
+	c.held = 0
+}
+
+// take waits for the next n bytes, which are good until the next take.
+func (c *Conn) take(n int) ([]byte, error) {
+	for len(c.in.Bytes()) < n {
+		err := c.in.Fill(c.Conn, n)
+		if errors.Is(err, io.EOF) && c.Buffered() {
+			return nil, io.ErrUnexpectedEOF
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	b := c.in.Bytes()[:n]
+	c.in.Take(n)
+	return b, nil
+}
+
+// skip passes over n bytes without holding them.
+func (c *Conn) skip(n uint64) error {
+	for n > 0 {
+		part, err := c.take(int(min(n, uint64(max(1, len(c.in.Bytes()))))))
+		if err != nil {
+			return err
+		}
+		n -= uint64(len(part))
+	}
+	return nil
+}
 
 // readFrame passes over the body of a frame that is larger than room.
 func (c *Conn) readFrame(room int) (flags byte, body []byte, err error) {
-	var head [9]byte
-	if _, err := io.ReadFull(c.in, head[:2]); err != nil {
+	head, err := c.take(2)
+	if err != nil {
 		return 0, nil, err
 	}
 	flags, size := head[0], uint64(head[1])
 	if flags&flagLong != 0 {
-		if _, err := io.ReadFull(c.in, head[2:]); err != nil {
+		rest, err := c.take(7)
+		if err != nil {
 			return 0, nil, err
 		}
-		size = binary.BigEndian.Uint64(head[1:])
+		for _, b := range rest {
+			size = size<<8 | uint64(b)
+		}
 	}
 	if c.curve != nil { // only the flags inside the box count
 		room = max(room, maxCommand) + curveOverhead
@@ -83,26 +126,24 @@ func (c *Conn) readFrame(room int) (flags byte, body []byte, err error) {
 	case size > uint64(room) && (c.curve != nil || flags&flagCommand != 0 || size > 1<<40):
 		return 0, nil, fmt.Errorf("the peer declared a frame of %d bytes, which is too large", size)
 	case size > uint64(room):
-		if _, err := io.CopyN(io.Discard, c.in, int64(size)); err != nil {
+		if err := c.skip(size); err != nil {
 			return 0, nil, err
 		}
 		return flags, nil, ErrTooLarge
-	case size <= bufferSize:
-		body = make([]byte, size)
-		_, err = io.ReadFull(c.in, body)
-	default: // memory grows with what arrives, not with what is declared
-		var b bytes.Buffer
-		_, err = io.CopyN(&b, c.in, int64(size))
-		body = b.Bytes()
 	}
-	if err == nil && c.curve != nil {
-		return c.curve.open(body)
+	if body, err = c.take(int(size)); err != nil {
+		return 0, nil, err
 	}
-	return flags, body, err
+	if c.curve != nil {
+		return c.curve.open(bytes.Clone(body))
+	}
+	return flags, bytes.Clone(body), nil
 }
 
 // Receive returns the next message or command.
 func (c *Conn) Receive() (m Message, err error) {
+	_ = c.Memory.Grow(-c.held) // to shrink cannot fail
+	c.held = 0
 	var refused error
 	for room := c.limit; ; {
 		flags, body, err := c.readFrame(max(room, 0))
@@ -127,6 +168,10 @@ func (c *Conn) Receive() (m Message, err error) {
 		case err != nil || room < 0 || len(m.Frames) == maxFrames:
 			m.Frames, room, refused = nil, 0, ErrTooLarge
 		case refused == nil:
+			if err := c.Memory.Grow(len(body)); err != nil {
+				return m, err
+			}
+			c.held += len(body)
 			m.Frames = append(m.Frames, body)
 		}
 		if flags&flagMore == 0 {

@@ -53,7 +53,7 @@ func boxes(frames []string, key *[32]byte) string {
 
 // reading is a connection that is past its handshake.
 func reading(said string) *Conn {
-	return &Conn{limit: limit, in: bufio.NewReader(strings.NewReader(said)), out: bufio.NewWriter(io.Discard)}
+	return &Conn{limit: limit, Conn: script{said: strings.NewReader(said)}, out: bufio.NewWriter(io.Discard)}
 }
 
 // A pair of keys in Z85.
@@ -96,7 +96,7 @@ func TestCurveTakesEachOfTheServersBoxesOnce(t *testing.T) {
 	for name, second := range map[string][]byte{
 		"repeated": first, "altered": altered, "the client's own": sealed(0, 2, "C", body), "in the clear": []byte("\x00\x02hi"),
 	} {
-		c := &Conn{limit: len(body), curve: new(tunnel), in: bufio.NewReader(bytes.NewReader(slices.Concat(first, second)))}
+		c := &Conn{limit: len(body), curve: new(tunnel), Conn: script{said: bytes.NewReader(slices.Concat(first, second))}}
 		if m, err := c.Receive(); err != nil || !bytes.Equal(m.Frames[0], body) {
 			t.Fatalf("the first box: %v", err)
 		}

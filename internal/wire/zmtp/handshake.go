@@ -111,8 +111,13 @@ func handshake(ctx context.Context, raw net.Conn, socket string, limit int, mech
 	ctx, cancel := context.WithTimeout(ctx, handshakeTime)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { _ = raw.Close() })()
-	c := &Conn{Conn: raw, limit: limit, in: bufio.NewReaderSize(raw, bufferSize), out: bufio.NewWriterSize(raw, bufferSize)}
 	socket = strings.ToUpper(socket)
+	writeSize := bufferSize
+	if socket == "PULL" || socket == "SUB" { // these send only commands
+		writeSize = 512
+	}
+	c := &Conn{Conn: raw, limit: limit, out: bufio.NewWriterSize(raw, writeSize)}
+	c.in.Charge(&c.Memory)
 	own := append(binary.BigEndian.AppendUint32(appendShort(nil, "Socket-Type"), uint32(len(socket))), socket...)
 	var theirs []byte
 	err := c.greet(mechanism, server)
@@ -132,6 +137,12 @@ func handshake(ctx context.Context, raw net.Conn, socket string, limit int, mech
 	return c, nil
 }
 
+func (c *Conn) readFull(b []byte) error {
+	got, err := c.take(len(b))
+	copy(b, got)
+	return err
+}
+
 // greet trades greetings. A server takes up the peer's mechanism, which libzmq names once it
 // has seen our version.
 func (c *Conn) greet(mechanism string, server bool) error {
@@ -145,13 +156,13 @@ func (c *Conn) greet(mechanism string, server bool) error {
 	if _, err := c.Write(own[:first]); err != nil {
 		return err
 	}
-	if _, err := io.ReadFull(c.in, theirs[:11]); err != nil {
+	if err := c.readFull(theirs[:11]); err != nil {
 		return err
 	}
 	if theirs[0] != 0xff || theirs[9]&1 == 0 || theirs[10] < 3 {
 		return errors.New("the peer does not speak ZeroMQ 4 or later; check the port")
 	}
-	if _, err := io.ReadFull(c.in, theirs[11:]); err != nil {
+	if err := c.readFull(theirs[11:]); err != nil {
 		return err
 	}
 	c.Heartbeats = theirs[10] > 3 || theirs[11] > 0
