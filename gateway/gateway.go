@@ -62,8 +62,7 @@ type Gateway struct {
 	trends   status.Trends
 	reopened *status.Reopening // if it took the place of a gateway whose disk failed
 
-	gate         *ingress.Gate
-	deviceInputs sync.Map // whether each ingress that has run is one for devices, by name
+	gate *ingress.Gate
 
 	wired    atomic.Pointer[wiring]
 	changing chan struct{} // held to replace the wiring, to work its tasks, or to reroute the gate
@@ -214,14 +213,14 @@ func (g *Gateway) run(tasks *taskGroup, name string, task func(context.Context) 
 
 // publishWill admits a will by the input that its client came through, even if
 // that has left the config since.
-func (g *Gateway) publishWill(ctx context.Context, m *message.Message) error {
+func (g *Gateway) publishWill(ctx context.Context, m *message.Message, erase func(*buffer.Batch)) error {
 	input := g.gate.Input(m.Ingress)
 	for _, p := range g.current().parts {
 		if p.input != nil && p.section.Name == m.Ingress {
 			input = p.input
 		}
 	}
-	return input.PublishWill(ctx, m)
+	return input.PublishWill(ctx, m, erase)
 }
 
 // Addr returns the address that the named ingress has bound, or "" if it has none.

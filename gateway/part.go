@@ -41,8 +41,8 @@ func (g *Gateway) openPart(cfg *conf.Config, s conf.Section) (_ *part, err error
 		Name: s.Name, Site: g.site, Version: g.opts.Version, Log: p.log,
 		Data: string(cfg.Data), Buffer: g.buffer, BufferConfig: cfg.Buffer,
 		Input: p.input, Broker: g.broker, Transport: g.opts.Transport,
-		Offered: func(ingress string) bool { devices, _ := g.deviceInputs.Load(ingress); return devices == true },
-		Backlog: func() uint64 { return p.loop.Status().Backlog },
+		ServesDevices: cfg.ServesDevices,
+		Backlog:       func() uint64 { return p.loop.Status().Backlog },
 	})
 	if err != nil {
 		return nil, fmt.Errorf("%v: %w", s, adapter.ExplainBind(err))
@@ -89,9 +89,6 @@ func (p *part) close() error {
 
 // attach gives a part's destination its loop, which takes over its name's cursors.
 func (g *Gateway) attach(p *part, cfg *conf.Config) {
-	if p.input != nil {
-		g.deviceInputs.Store(p.section.Name, p.section.Type.Devices)
-	}
 	if p.opened.Destination != nil {
 		p.loop = egress.New(egress.Options{
 			Name: p.section.Name, Destination: p.opened.Destination, Buffer: g.buffer, Routes: cfg.Table(), Offload: p.offload, Log: g.log,

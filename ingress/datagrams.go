@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"strings"
 	"time"
 
 	"sluice/internal/message"
@@ -66,6 +67,9 @@ func (u *Datagrams) Offer(ctx context.Context, from netip.AddrPort, sender Crede
 		return Receipt{}, false
 	}
 	receipt, err := p.TrySubmit(ctx)
+	if p.taken && p.shed(err) {
+		receipt, err = p.TrySubmit(ctx)
+	}
 	if err != nil {
 		p.Discard()
 		u.input.droppedFull.Add(1)
@@ -78,6 +82,9 @@ func (p *Publisher) AddEvent(topic string, event any, qos byte) error {
 	payload, err := json.Marshal(event)
 	if err != nil {
 		return err
+	}
+	if p.tenant() == nil {
+		p.level, _, _ = strings.Cut(topic, "/")
 	}
 	return p.Add(&message.Message{Topic: topic, Payload: payload, ContentType: "application/json", Text: true, QoS: qos})
 }

@@ -24,7 +24,7 @@ import (
 	"sluice/routing"
 )
 
-// ErrFull is TrySubmit's error when a lane is pushing back.
+// ErrFull is TrySubmit's error when the buffer is pushing back.
 var ErrFull = buffer.ErrFull
 
 // ErrLoop is Relay's error for a message that has been at this site before. It
@@ -36,6 +36,9 @@ type Subscribers interface {
 	// Offer stages what subscribers are owed of m, which it borrows. It must have
 	// no effect unless the batch is submitted. An error refuses m, and stages nothing.
 	Offer(batch *buffer.Batch, m *message.Message) (taken bool, err error)
+	// Listening reports whether a subscription could match a topic with this first
+	// level, or with "" any topic.
+	Listening(level string) bool
 }
 
 // Options are the parts that a Gate joins.
@@ -58,6 +61,8 @@ type Gate struct {
 	course  atomic.Pointer[course]
 	tenants atomic.Pointer[Tenants]
 	taps    taps
+
+	shedUntil atomic.Int64 // by the steady clock: see shedMemory
 }
 
 // NewGate returns the gate of a site.
@@ -88,8 +93,8 @@ type Input struct {
 
 	connections                                atomic.Int64
 	accepted, bytes, unrouted, refused, looped atomic.Uint64
-	droppedFull, droppedKernel                 atomic.Uint64
-	unroutedLog, refusedLog                    rate.Sometimes
+	droppedFull, droppedKernel, shed           atomic.Uint64
+	unroutedLog, refusedLog, shedLog           rate.Sometimes
 }
 
 // Input returns the input of an ingress that devices publish to. Subscribers are
@@ -106,6 +111,7 @@ func (g *Gate) CoreInput(name string) *Input {
 	d := &Input{
 		Name: name, Log: g.opts.Log.With("ingress", name), gate: g,
 		unroutedLog: rate.Sometimes{Interval: 10 * time.Second},
+		shedLog:     rate.Sometimes{Interval: time.Minute},
 		refusedLog:  rate.Sometimes{First: 20, Interval: time.Second},
 	}
 	d.auditedLogins.limiter, d.auditedRefusals.limiter = rate.NewLimiter(1000, 100_000), rate.NewLimiter(20, 1000)
@@ -159,13 +165,15 @@ func (d *Input) report(cause error, args []any) {
 	d.audit(&d.auditedRefusals, "refused", args)
 }
 
-// PublishWill submits a message that Principal.Will has let through. It waits for the
-// quotas of the tenant in whose space the message is.
-func (d *Input) PublishWill(ctx context.Context, m *message.Message) error {
+// PublishWill submits a message that Principal.Will has let through, in one batch with
+// what erase stages. It waits for the quotas of the tenant in whose space the message is.
+func (d *Input) PublishWill(ctx context.Context, m *message.Message, erase func(*buffer.Batch)) error {
 	p := d.Publisher(m.Client)
 	if err := p.add(m); err != nil {
 		return err
 	}
+	p.Stage(erase)
+	p.batch.Lazy = false
 	if t := d.gate.tenants.Load().named(message.Tenant(m.Topic)); t != nil {
 		p.principal, p.weight = &Principal{input: d, tenant: t}, weigh(m)
 	}
@@ -182,6 +190,9 @@ type Stats struct {
 	Refused     uint64 `json:"refused"`  // malformed, too large or not allowed
 	Looped      uint64 `json:"looped"`   // came back to a site that they had been at
 
+	// Shed counts messages at QoS 0 whose routed copies were lost to a full lane.
+	Shed uint64 `json:"shed,omitempty"`
+
 	// These count datagrams, which cannot be pushed back.
 	DroppedWhenFull uint64 `json:"dropped_when_full,omitempty"`
 	DroppedByKernel uint64 `json:"dropped_by_kernel,omitempty"`
@@ -190,7 +201,7 @@ type Stats struct {
 // Stats returns a snapshot.
 func (d *Input) Stats() Stats {
 	return Stats{
-		d.connections.Load(), d.accepted.Load(), d.bytes.Load(), d.unrouted.Load(), d.refused.Load(), d.looped.Load(),
+		d.connections.Load(), d.accepted.Load(), d.bytes.Load(), d.unrouted.Load(), d.refused.Load(), d.looped.Load(), d.shed.Load(),
 		d.droppedFull.Load(), d.droppedKernel.Load(),
 	}
 }

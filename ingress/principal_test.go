@@ -79,7 +79,7 @@ func TestAWillWaitsForItsTenantsQuotas(t *testing.T) {
 		began := time.Now()
 		time.AfterFunc(time.Hour, func() { take(t, b, message.Normal) })
 		for i, want := range []time.Duration{0, 0, time.Second, 2 * time.Second, 3 * time.Second, time.Hour} {
-			err := input.PublishWill(t.Context(), &message.Message{Topic: "tenants/acme/up/pump", QoS: 1, Payload: make([]byte, 1000)})
+			err := input.PublishWill(t.Context(), &message.Message{Topic: "tenants/acme/up/pump", QoS: 1, Payload: make([]byte, 1000)}, func(*buffer.Batch) {})
 			if took := time.Since(began); err != nil || took < want || took > want+2*time.Second {
 				t.Errorf("will %d went after %v: %v", i, took, err)
 			}

@@ -18,6 +18,7 @@ type Publisher struct {
 	input     *Input
 	client    string
 	principal *Principal // nil for a source that is not a device
+	level     string     // the first of all its topics, if that is known
 	mounted   []byte     // the topics of the message in hand, in its tenant's space
 
 	routes []*routing.Route
@@ -36,6 +37,8 @@ type staging struct {
 	messages, bytes, unrouted uint64
 	weight                    uint64   // what a tenant's byte rate counts
 	paid                      bool     // the tenant's rates have been charged
+	taken, routed             bool     // subscribers, and routes, take some of its messages
+	acknowledged              bool     // it has a message that will be acknowledged
 	sync                      []string // the egresses that the ack waits for
 }
 
@@ -82,7 +85,7 @@ func (p *Publisher) add(m *message.Message) error {
 		return err
 	}
 	if m.QoS > 0 {
-		p.batch.Lazy = false
+		p.batch.Lazy, p.acknowledged = false, true
 	}
 	return nil
 }
@@ -113,7 +116,7 @@ func (p *Publisher) Relay(m *message.Message, lane message.Lane) error {
 	if err := p.stage(m, lane); err != nil {
 		return err
 	}
-	p.batch.Lazy, p.batch.Relayed = false, lane < message.Lanes
+	p.batch.Lazy, p.batch.Relayed, p.acknowledged = false, lane < message.Lanes, true
 	return nil
 }
 
@@ -141,6 +144,7 @@ func (p *Publisher) stage(m *message.Message, lane message.Lane) (err error) {
 	if len(p.to) > 0 {
 		p.batch.Append(lane, p.to, m)
 	}
+	p.taken, p.routed = p.taken || taken, p.routed || len(p.to) > 0
 	if !taken && len(p.to) == 0 {
 		p.unrouted++
 		d.unroutedLog.Do(func() {
@@ -202,8 +206,9 @@ func (p *Publisher) Discard() {
 }
 
 // Submit hands all that is staged to the buffer, to be stored whole or not at all.
-// It waits while a lane that it needs is full, or the client's tenant is over a
-// quota. After an error nothing is staged.
+// It waits while a lane that it needs is full, subscribers have no room for it, or the
+// client's tenant is over a quota; shed.go says when QoS 0 does not. After an error
+// nothing is staged.
 func (p *Publisher) Submit(ctx context.Context) (Receipt, error) {
 	if t := p.tenant(); t != nil {
 		if receipt, err := p.TrySubmit(ctx); !errors.Is(err, ErrFull) {
@@ -213,10 +218,10 @@ func (p *Publisher) Submit(ctx context.Context) (Receipt, error) {
 			return p.submitted(buffer.Receipt{}, err)
 		}
 	}
-	return p.submitted(p.store(ctx, true))
+	return p.submitted(p.storeOrShed(ctx, true))
 }
 
-// TrySubmit is Submit, but gives ErrFull rather than wait for a full lane. After
+// TrySubmit is Submit, but gives ErrFull rather than wait for room. After
 // that error alone, all stays staged: Submit it, or Discard it. If a quota is the
 // cause, the error is an ErrQuota too.
 func (p *Publisher) TrySubmit(ctx context.Context) (Receipt, error) {
@@ -227,7 +232,7 @@ func (p *Publisher) TrySubmit(ctx context.Context) (Receipt, error) {
 			return Receipt{}, t.pushBack(p.input, err)
 		}
 	}
-	stored, err := p.store(ctx, false)
+	stored, err := p.storeOrShed(ctx, false)
 	if errors.Is(err, buffer.ErrShareFull) {
 		return Receipt{}, t.pushBack(p.input, errOverBuffer)
 	} else if errors.Is(err, ErrFull) {

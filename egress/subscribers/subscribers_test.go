@@ -66,8 +66,10 @@ func TestEachMessageReachesAnAbsentDeviceOnceThroughPowerCuts(t *testing.T) {
 						egress.New(egress.Options{Name: subscribers.Name, Destination: to, Buffer: buf, Routes: routes}).Run(ctx)
 					}()
 					synctest.Wait()
-					if run == runs-1 {
-						for _, d := range must(device.Fetch(t.Context(), nil)) {
+					for more := run == runs-1; more; {
+						deliveries := must(device.Fetch(t.Context(), nil))
+						more = len(deliveries) > 0
+						for _, d := range deliveries {
 							got = append(got, string(d.Message.Payload))
 						}
 					}

@@ -15,6 +15,6 @@ func (*noSettings) Check(config.Faults) {}
 var Type = adapter.Define(adapter.Spec[noSettings]{
 	Name: Name,
 	Open: func(_ *noSettings, env adapter.Env) (adapter.Parts, error) {
-		return adapter.Parts{Destination: New(env.Buffer, env.Broker, env.Offered)}, nil
+		return adapter.Parts{Destination: New(env.Buffer, env.Broker, env.ServesDevices)}, nil
 	},
 })

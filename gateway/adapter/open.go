@@ -29,8 +29,8 @@ type Env struct {
 	Input   *ingress.Input
 	Broker  *broker.Broker
 	Backlog func() uint64 // of its Destination
-	// Offered reports whether subscribers have been offered what came in by an ingress.
-	Offered func(ingress string) bool
+	// ServesDevices reports whether the config has an ingress for devices by this name.
+	ServesDevices func(ingress string) bool
 
 	// Transport, if set, carries its streams in place of the machine's network.
 	Transport Transport

@@ -144,6 +144,7 @@ func (m series) ofIngress(in status.Ingress) {
 	m.counter("ingress_unrouted_messages", in.Unrouted, "Messages that no route or subscriber took.")
 	m.counter("ingress_refusals", in.Refused, "Input that was malformed, too large or not allowed.")
 	m.counter("ingress_looped_messages", in.Looped, "Messages that came back to this site, and went no further.")
+	m.counter("ingress_shed_messages", in.Shed, "Messages at QoS 0 that reached local subscribers only, as their lane was full.")
 	const dropped = "Datagrams lost, since UDP cannot be pushed back."
 	m.with("reason", "full").counter("ingress_dropped_datagrams", in.DroppedWhenFull, dropped)
 	m.with("reason", "kernel").counter("ingress_dropped_datagrams", in.DroppedByKernel, dropped)
@@ -224,6 +225,8 @@ func (m series) ofSubscribers(subs broker.Stats) {
 	m.gauge("subscriber_subscriptions", float64(subs.Subscriptions), "Subscriptions of all sessions.")
 	m.gauge("subscriber_queued_messages", float64(subs.Queued), "Messages waiting for subscribers, once for each.")
 	m.gauge("subscriber_retained_messages", float64(subs.Retained), "Retained messages.")
+	m.gauge("subscriber_room_used_ratio", subs.Fill, "The part of the subscribers' room that is in use. At 1, publishers that add to a backlog wait.")
+	m.counter("subscriber_abandoned_sessions", subs.Abandoned, "Sessions that were ended to make room.")
 	m.counter("subscriber_delivered_messages", subs.Delivered, "Messages handed to subscribers.")
 	for reason, n := range subs.Dropped {
 		m.with("reason", reason).counter("subscriber_dropped_messages", n, "Messages that a subscriber did not get.")

@@ -57,6 +57,11 @@ func untyped[S side](entries map[string]entry[S]) []string {
 // HasEgress reports whether a route could send to this name.
 func (c *Config) HasEgress(name string) bool { return slices.Contains(c.names("egress"), name) }
 
+// ServesDevices reports whether there is an ingress for devices by this name.
+func (c *Config) ServesDevices(ingress string) bool {
+	return slices.ContainsFunc(c.Sections(), func(s Section) bool { return s.Side == "ingress" && s.Name == ingress && s.Type.Devices })
+}
+
 // HasHub reports whether the named ingress delivers to other sites.
 func (c *Config) HasHub(name string) bool {
 	t := c.Ingress[name].Type

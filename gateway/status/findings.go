@@ -47,12 +47,7 @@ func (s *Status) Assess() []Finding {
 	each(s.Egress, all.ofEgress)
 	each(s.Routes, all.ofRoute)
 	each(s.Ingress, all.ofIngress)
-	each(s.Subscribers.Dropped, func(reason string, n uint64) {
-		all.add(n > 0, Finding{
-			Level: Notice, Part: "subscribers", What: fmt.Sprintf("subscribers missed %s (%s)", count(n, "message"), reason),
-			Advice: "the log says whose they were, and which limit to raise",
-		})
-	})
+	all.ofSubscribers(s.Subscribers)
 	if last := s.Reload; last != nil && !last.OK {
 		all.add(true, Finding{
 			Level: Warning, Part: "reload", What: "the last reload failed", Cause: last.Cause, Since: last.Time,
@@ -171,6 +166,12 @@ func (all *findings) ofIngress(name string, in Ingress) {
 		Level: Warning, Part: "ingress", Name: name, What: fmt.Sprintf("ingress %s lost %s", name, count(lost, "datagram")),
 		Cause:  fmt.Sprintf("%d to a full buffer, and %d in the kernel's queue", in.DroppedWhenFull, in.DroppedByKernel),
 		Advice: "send by TCP where the sender can, since that waits",
+	})
+	all.add(in.Shed > 0, Finding{
+		Level: Warning, Part: "ingress", Name: name,
+		What:   fmt.Sprintf("ingress %s lost the routed copies of %s at QoS 0", name, count(in.Shed, "message")),
+		Cause:  "their lane was full, so they went to local subscribers only",
+		Advice: "get the egress with the backlog delivering, or raise buffer.max_size; publishers at QoS 1 wait instead",
 	})
 	all.add(in.Unrouted > 0, Finding{
 		Level: Notice, Part: "ingress", Name: name, Advice: "add a route if they matter; the log names the topics",

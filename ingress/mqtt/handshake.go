@@ -108,7 +108,7 @@ func (c *conn) attach(p *mqtt.Connect) (*mqtt.Connack, error) {
 		Name: c.principal.Own(c.clientID), View: c.principal, Clean: p.CleanStart, Expiry: expiry(p.SessionExpiry),
 		Window: int(p.ReceiveMaximum),
 		Will:   p.Will, WillDelay: time.Duration(p.WillDelay) * time.Second,
-		Wake: c.wake, Evict: c.evict,
+		Wake: c.wake, Evict: c.evict, End: c.ended,
 	})
 	if errors.Is(err, broker.ErrLimit) && p.Version == mqtt.V5 {
 		return nil, mqtt.Errorf(mqtt.QuotaExceeded, "%v", err)
@@ -131,6 +131,9 @@ func (c *conn) login(p *mqtt.Connect) (err error) {
 	}
 	return nil
 }
+
+// ended tells the client that the broker has ended its session.
+func (c *conn) ended(cause error) { c.end(mqtt.Errorf(mqtt.AdministrativeAction, "%v", cause)) }
 
 // evict returns once the connection can submit no more under its session.
 func (c *conn) evict() {

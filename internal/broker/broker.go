@@ -4,10 +4,10 @@
 // It guarantees that what a persistent session, a queue or the retained store
 // is owed is written in the publisher's own commit; that nobody is handed a
 // message of QoS 1 or 2 before that commit is synced; that a subscriber gets one
-// publisher's messages in order; and that no subscriber, however slow, holds up
-// a publisher or another subscriber (pace.go says when a crowd of busy ones does).
-// What waits for one is bounded, and what is
-// dropped at a bound is counted. An idle session has no goroutine.
+// publisher's messages in order; and that no copy at QoS 1 or 2 is dropped, unless a
+// limit in the config says so or its session ends. Only the disk bounds what waits:
+// memory holds the head of each backlog, and with no room the publisher's batch waits
+// (room.go). An idle session has no goroutine.
 //
 // It asks an adapter to Attach each connection, to Fetch when woken, to settle
 // what it fetched, and to Close the Conn.
@@ -34,6 +34,7 @@ import (
 var (
 	ErrLimit  = errors.New("a limit is reached")
 	ErrFilter = errors.New("bad filter")
+	ErrEnded  = errors.New("the session has been ended")
 	errLeft   = errors.New("the connection has left its session")
 )
 
@@ -57,27 +58,28 @@ type Broker struct {
 	cancel  context.CancelFunc
 	tasks   sync.WaitGroup
 	started chan struct{} // closed once publish is set
-	publish func(context.Context, *message.Message) error
+	publish PublishWill
 
 	dispatcher dispatcher
-	serial     atomic.Uint64 // names sessions, subscriptions, groups, wills and retained values
+	serial     atomic.Uint64 // names sessions, subscriptions, groups and wills
+	revision   atomic.Uint64 // of the latest retained value
+	nextExpiry atomic.Int64  // no retained value expires before this
+	streaming  atomic.Int64  // connections that are reading from disk
+	abandoned  atomic.Uint64 // sessions
 	listening  atomic.Int64  // the number of subscriptions
-	inMemory   atomic.Int64  // bytes of posts that some mailbox holds
+	inMemory   atomic.Int64  // bytes of messages that some mailbox holds
 	delivered  atomic.Uint64
 	dropped    [dropReasons]atomic.Uint64
 	warned     [dropReasons]atomic.Int64 // when each reason may next be logged
 
-	shedding  chan struct{} // held to make room, before any lock
-	shedAfter atomic.Int64  // when that may next be tried
-
 	mu        sync.RWMutex // guards all below
 	index     message.Index[*subscription]
-	newest    uint64 // the serial of the latest subscription
+	levels    map[string]int // how many filters begin with each level
+	newest    uint64         // the serial of the latest subscription
 	sessions  map[uint64]*session
 	named     map[string]*session
 	shares    map[string]*group // by whole filter
 	queues    map[string]*group // by topic
-	retained  retainedStore
 	wills     map[string]*will  // of named clients that have gone, until published
 	spaces    map[string]*space // by tenant, and "" for everyone else
 	connected int
@@ -87,11 +89,12 @@ type Broker struct {
 func Open(o Options) (*Broker, error) {
 	b := &Broker{
 		buf: o.Buffer, cfg: o.Config.withDefaults(), log: cmp.Or(o.Log, slog.New(slog.DiscardHandler)),
-		version: o.Version, opened: o.Buffer.Now(), started: make(chan struct{}), shedding: make(chan struct{}, 1),
-		sessions: map[uint64]*session{}, named: map[string]*session{},
+		version: o.Version, opened: o.Buffer.Now(), started: make(chan struct{}),
+		sessions: map[uint64]*session{}, named: map[string]*session{}, levels: map[string]int{},
 		shares: map[string]*group{}, queues: map[string]*group{}, wills: map[string]*will{},
 	}
 	b.ctx, b.cancel = context.WithCancel(context.Background())
+	b.revision.Store(uint64(max(b.opened, 0)))
 	b.SetTenants(nil)
 	b.dispatcher.room.L = &b.dispatcher.mu
 	if err := b.load(); err != nil {
@@ -101,12 +104,17 @@ func Open(o Options) (*Broker, error) {
 	return b, nil
 }
 
-// Start begins to publish wills, those that a crash left behind first. The
-// function must admit the message as its ingress would, and return once it is
-// submitted.
-func (b *Broker) Start(publishWill func(context.Context, *message.Message) error) {
+// A PublishWill admits a will as its ingress would, in one batch with what erase
+// stages, and returns once that is submitted.
+type PublishWill func(ctx context.Context, m *message.Message, erase func(*buffer.Batch)) error
+
+// Start begins to publish wills, those that a crash left behind first, and to look
+// after room and expiry.
+func (b *Broker) Start(publishWill PublishWill) {
 	b.publish = publishWill
 	close(b.started)
+	b.tasks.Go(b.watchRoom)
+	b.tasks.Go(b.watchExpiry)
 	b.tasks.Go(func() {
 		tick := time.NewTicker(systemInterval)
 		defer tick.Stop()
@@ -115,7 +123,6 @@ func (b *Broker) Start(publishWill func(context.Context, *message.Message) error
 			case <-b.ctx.Done():
 				return
 			case <-tick.C:
-				b.sweepRetained()
 				b.sweepQueues()
 				b.publishSystem()
 			}
@@ -133,6 +140,14 @@ func (b *Broker) Close() {
 	b.dispatcher.mu.Unlock()
 	b.mu.Unlock()
 	b.tasks.Wait()
+}
+
+// Listening reports whether any subscription could match a topic with this first
+// level, or with "" whether there is any subscription.
+func (b *Broker) Listening(level string) bool {
+	b.mu.RLock()
+	defer b.mu.RUnlock()
+	return level == "" && len(b.levels) > 0 || b.levels[level]+b.levels["+"]+b.levels["#"] > 0
 }
 
 // spawn runs f unless the broker is closed. It needs Broker.mu or the dispatcher's.

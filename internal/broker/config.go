@@ -2,28 +2,33 @@ package broker
 
 import (
 	"cmp"
+	"time"
 
 	"sluice/internal/config"
 )
 
-// Config bounds what local subscribers may hold. A zero field takes its default.
+// Config is the `subscribers` section. The disk bounds what subscribers hold, so the
+// limits on counts and sizes are unset by default.
 type Config struct {
-	// MaxSessions is the most sessions, connected or not; one more is refused. Default 100,000.
+	// AbandonAfter is how long a session may acknowledge nothing before it is ended to
+	// make room. Sessions are ended only when room has run out, the largest first. Default 1d.
+	AbandonAfter time.Duration `yaml:"abandon_after"`
+	// MaxSessions is the most sessions, connected or not; one more is refused. Default: no limit.
 	MaxSessions int `yaml:"max_sessions"`
-	// MaxSubscriptions is the most in one session; one more is refused. Default 1,000.
+	// MaxSubscriptions is the most in one session; one more is refused. Default: no limit.
 	MaxSubscriptions int `yaml:"max_subscriptions"`
 	// MaxInFlight is the most unacknowledged messages for one session, which waits
 	// at the limit. A client may ask for fewer. Default 256.
 	MaxInFlight int `yaml:"max_in_flight"`
 	// MaxQueued and MaxQueuedSize bound what waits for one session, shared
 	// subscription or queue; newer messages are dropped, or by a queue refused.
-	// Default 100,000 and 128MiB.
+	// Default: no limit.
 	MaxQueued     int         `yaml:"max_queued"`
 	MaxQueuedSize config.Size `yaml:"max_queued_size"`
-	// MaxQueues is the most $queue/ topics in use; one more is refused. Default 1,000.
+	// MaxQueues is the most $queue/ topics in use; one more is refused. Default: no limit.
 	MaxQueues int `yaml:"max_queues"`
 	// MaxRetained and MaxRetainedSize bound the retained messages; one more is
-	// delivered but not retained. Default 100,000 and 256MiB.
+	// delivered but not retained. Default: no limit.
 	MaxRetained     int         `yaml:"max_retained"`
 	MaxRetainedSize config.Size `yaml:"max_retained_size"`
 	// Memory is how much of what waits is kept in memory; the rest goes to disk.
@@ -50,18 +55,17 @@ func (c *Config) Check(f config.Faults) {
 	if c.MaxInFlight > maxWindow {
 		f.At("max_in_flight").Addf("is more than a session has packet ids for; set %d or less", maxWindow)
 	}
+	if c.AbandonAfter < 0 {
+		f.At("abandon_after").Addf("cannot be negative; leave it out for one day")
+	}
 }
 
 func (c Config) withDefaults() Config {
-	return Config{
-		MaxSessions:      cmp.Or(c.MaxSessions, 100_000),
-		MaxSubscriptions: cmp.Or(c.MaxSubscriptions, 1000),
-		MaxInFlight:      cmp.Or(c.MaxInFlight, 256),
-		MaxQueued:        cmp.Or(c.MaxQueued, 100_000),
-		MaxQueuedSize:    cmp.Or(c.MaxQueuedSize, 128<<20),
-		MaxQueues:        cmp.Or(c.MaxQueues, 1000),
-		MaxRetained:      cmp.Or(c.MaxRetained, 100_000),
-		MaxRetainedSize:  cmp.Or(c.MaxRetainedSize, 256<<20),
-		Memory:           cmp.Or(c.Memory, 32<<20),
-	}
+	c.AbandonAfter = cmp.Or(c.AbandonAfter, 24*time.Hour)
+	c.MaxInFlight = cmp.Or(c.MaxInFlight, 256)
+	c.Memory = cmp.Or(c.Memory, 32<<20)
+	return c
 }
+
+// reached reports whether n is at a limit. A limit of zero is unset.
+func reached[N int | int64](n, limit N) bool { return limit > 0 && n >= limit }

@@ -17,6 +17,13 @@ const (
 	windowBytes   = 4 << 20
 )
 
+// Connections that read from disk share one window of streamWindow messages, so that
+// memory stays small when thousands come back together. Each has at least leastWindow.
+const (
+	streamWindow = 64 << 10
+	leastWindow  = 16
+)
+
 // A Delivery is a message for the client, or the release of one.
 type Delivery struct {
 	// Message is shared with other subscribers: it may be kept, but not changed.
@@ -33,12 +40,14 @@ type Delivery struct {
 	SubscriptionIDs []uint32
 }
 
-// A flight is a delivery that is not settled.
+// A flight is a delivery that is not settled. It keeps no message that it can read
+// again from its session's queue.
 type flight struct {
-	parcel
+	outgoing
 	id       uint16
 	sent     bool // on this connection
-	received bool // at QoS 2: only its release is left, and the parcel has no message
+	received bool // at QoS 2: only its release is left, and it has no message
+	size     int  // of the payload, until it is received
 	order    uint64
 }
 
@@ -87,9 +96,7 @@ func (w *window) find(id uint16) int {
 
 func (w *window) remove(i int) flight {
 	f := w.flights[i]
-	if f.m != nil {
-		w.bytes -= len(f.m.Payload)
-	}
+	w.bytes -= f.size
 	if !f.sent {
 		w.unsent--
 	}
@@ -112,17 +119,18 @@ func (w *window) resend(f *flight) {
 	}
 }
 
-// land readies a session for its next connection, and returns what it has of groups.
-func (s *session) land() (dealt []parcel) {
+// suspend readies a session for its next connection, and returns what it has of groups.
+func (s *session) suspend() (dealt []outgoing) {
 	kept := s.flights[:0]
 	for _, f := range s.flights {
-		if s.resend(&f); f.via == nil {
+		s.resend(&f)
+		if f.via == nil {
 			kept = append(kept, f)
 			continue
 		}
 		s.unsent--
-		s.bytes -= len(f.m.Payload)
-		dealt = append(dealt, f.parcel)
+		s.bytes -= f.size
+		dealt = append(dealt, f.outgoing)
 	}
 	clear(s.flights[len(kept):])
 	s.flights = kept
@@ -130,7 +138,10 @@ func (s *session) land() (dealt []parcel) {
 		if held.dealt != nil {
 			dealt = append(dealt, *held.dealt)
 		}
-		return held.dealt == nil && (held.post == nil || held.post.qos > 0) // QoS 0 does not wait for a client
+		if held.snapshot != nil {
+			held.snapshot.interrupted = true
+		}
+		return held.dealt == nil && (held.fanOut == nil || held.fanOut.qos > 0) // QoS 0 does not wait for a client
 	})
 	return dealt
 }
@@ -162,14 +173,29 @@ func (c *Conn) fetch(ctx context.Context, out []Delivery) ([]Delivery, error) {
 		s.mu.Lock()
 	}
 	if s.conn != c {
-		s.mu.Unlock()
-		return out, errLeft
+		defer s.mu.Unlock()
+		return out, c.left()
 	}
-	c.armed = true
-	out = c.fetchAgain(out)
-	var err error
-	if s.unsent == 0 {
-		out, err = c.fetchNew(out)
+	now := s.b.buf.Now()
+	if s.caughtUp() {
+		s.quietSince = now
+	}
+	c.armed, s.listening = true, false
+	c.setStreaming(s.disk > 0 || s.snapshots > 0)
+	out, err := c.fetchAgain(out)
+	for err == nil && s.unsent == 0 {
+		out, err = c.fetchNew(out, now)
+		first := s.slots.first()
+		if err != nil || len(out) > had || first == nil || first.snapshot == nil || !s.open(c.window()) {
+			break
+		}
+		err = c.readSnapshot(ctx, first.snapshot)
+	}
+	if err == nil && len(out) == had {
+		s.listening = true
+		if s.caughtUp() {
+			s.noteProgress(now)
+		}
 	}
 	receipt := s.receipt
 	s.mu.Unlock()
@@ -182,33 +208,86 @@ func (c *Conn) fetch(ctx context.Context, out []Delivery) ([]Delivery, error) {
 	return out, nil
 }
 
-// fetchAgain gives releases, and what was in flight on an earlier connection or was refused.
-func (c *Conn) fetchAgain(out []Delivery) []Delivery {
-	s := c.s
-	for i := 0; s.unsent > 0 && i < len(s.flights); i++ {
-		if f := &s.flights[i]; !f.sent && (f.received || len(s.flights)-s.unsent < c.limit) {
-			f.sent = true
-			s.unsent--
-			d := f.deliver(f.id)
-			d.Release = f.received
-			out = append(out, d)
-		}
+func (c *Conn) setStreaming(on bool) {
+	switch {
+	case on && !c.streaming:
+		c.s.b.streaming.Add(1)
+	case !on && c.streaming:
+		c.s.b.streaming.Add(-1)
 	}
-	return out
+	c.streaming = on
 }
 
-func (c *Conn) fetchNew(out []Delivery) ([]Delivery, error) {
+// window is how many deliveries may be in flight now.
+func (c *Conn) window() int {
+	if !c.streaming {
+		return c.limit
+	}
+	return min(c.limit, max(leastWindow, streamWindow/int(c.s.b.streaming.Load())))
+}
+
+// readAhead is how much to read from disk at a time: what the window has room for, but
+// not so little that each ack costs a read.
+func (c *Conn) readAhead() amount {
+	window := c.window()
+	n := min(max(window-len(c.s.flights), window/4, 1), readAhead)
+	return amount{n, n * (readAheadBytes / readAhead)}
+}
+
+// fetchAgain gives releases, and what was in flight on an earlier connection or was refused.
+func (c *Conn) fetchAgain(out []Delivery) ([]Delivery, error) {
+	s := c.s
+	for i := 0; s.unsent > 0 && i < len(s.flights); i++ {
+		f := &s.flights[i]
+		if f.sent || !f.received && len(s.flights)-s.unsent >= c.limit {
+			continue
+		}
+		d := f.deliver(f.id)
+		d.Release = f.received
+		if d.Message == nil && !d.Release {
+			var err error
+			if d.Message, err = s.reread(f.number); err != nil {
+				return out, err
+			}
+			if d.Message == nil {
+				s.b.drop(dropUnreadable, s.name)
+				s.b.discard(s.remove(i).outgoing)
+				i--
+				continue
+			}
+		}
+		f.sent = true
+		s.unsent--
+		out = append(out, d)
+	}
+	return out, nil
+}
+
+// reread returns a message of the session's queue, or nil if damage has taken it since.
+func (s *session) reread(number uint64) (*message.Message, error) {
+	items, err := s.b.buf.Items(s.queue, number-1, 1, 1)
+	if err != nil || len(items) == 0 || items[0].Number != number {
+		return nil, err
+	}
+	m := new(message.Message)
+	_, err = decodeOutgoing(items[0].Data, m)
+	return m, err
+}
+
+func (c *Conn) fetchNew(out []Delivery, now int64) ([]Delivery, error) {
 	s, b := c.s, c.s.b
 	if s.waiting == 0 && len(s.ready) == 0 {
 		return out, nil
 	}
 	var readErr error
-	had, bytes, now, recorded := len(out), 0, b.buf.Now(), false
+	had, bytes, recorded := len(out), 0, false
+	window, ahead := c.window(), c.readAhead()
 	receipt, err := b.write(func(batch *buffer.Batch) {
-		for len(out)-had < fetchMessages && bytes < fetchBytes && s.open(c.limit) {
-			var p parcel
+		for len(out)-had < fetchMessages && bytes < fetchBytes && s.open(window) {
+			var p outgoing
 			var ok bool
-			if p, ok, readErr = s.next(); !ok {
+			p, ok, readErr = s.next(ahead)
+			if !ok {
 				break
 			}
 			if p.m.Expired(now) {
@@ -220,12 +299,14 @@ func (c *Conn) fetchNew(out []Delivery) ([]Delivery, error) {
 			d := p.deliver(0)
 			if d.QoS == 0 {
 				c.settle(batch, &p)
+				s.noteProgress(now)
 			} else {
 				d.ID = s.newID()
 				recorded = c.launch(batch, p, d) || recorded
 			}
 			out = append(out, d)
 		}
+		s.saveSnapshots(batch)
 		batch.Lazy = !recorded
 	})
 	if recorded {
@@ -240,25 +321,27 @@ func (c *Conn) fetchNew(out []Delivery) ([]Delivery, error) {
 }
 
 // launch starts a flight, and reports whether it must be on disk before it is sent.
-func (c *Conn) launch(batch *buffer.Batch, p parcel, d Delivery) (recorded bool) {
+func (c *Conn) launch(batch *buffer.Batch, p outgoing, d Delivery) (recorded bool) {
 	s := c.s
-	f := flight{parcel: p, id: d.ID, sent: true}
+	f := flight{outgoing: p, id: d.ID, sent: true, size: len(p.m.Payload)}
 	if d.QoS == 2 {
 		// From here the message is this session's alone. It moves from its queue to
 		// the flight's record, so that a crash cannot give it a second id.
 		c.settle(batch, &p)
-		f.parcel = parcel{terms: p.delivery(), m: p.m}
+		f.outgoing = outgoing{terms: p.delivery(), m: p.m}
 		recorded = s.saveFlight(batch, &f)
+	} else if p.queue != "" && p.via == nil {
+		f.m = nil
 	}
 	if s.flights == nil {
-		s.flights = make([]flight, 0, min(1+s.waiting+len(s.ready), c.limit))
+		s.flights = make([]flight, 0, min(1+s.waiting+len(s.ready), c.window()))
 	}
 	s.flights = append(s.flights, f)
-	s.bytes += len(p.m.Payload)
+	s.bytes += f.size
 	return recorded
 }
 
-func (p *parcel) deliver(id uint16) Delivery {
+func (p *outgoing) deliver(id uint16) Delivery {
 	t := p.delivery()
 	d := Delivery{Message: p.m, ID: id, QoS: t.qos, Retain: t.retain, Dup: p.dup && t.qos > 0}
 	if t.ids != "" {
@@ -269,15 +352,18 @@ func (p *parcel) deliver(id uint16) Delivery {
 	return d
 }
 
-// settle lets go of a parcel where it came from.
-func (c *Conn) settle(batch *buffer.Batch, p *parcel) {
+// settle lets go of a message where it came from.
+func (c *Conn) settle(batch *buffer.Batch, p *outgoing) {
 	if p.queue != "" {
 		batch.Remove(p.queue, p.number)
 		c.s.settled = true
 	}
+	if p.value != nil {
+		c.s.settleValue(p.value)
+	}
 	if p.via != nil {
 		p.count(-1)
-		c.rouse() // its group may have more, which only a Fetch asks for
+		c.wakeOnce() // its group may have more, which only a Fetch asks for
 	}
 }
 
@@ -290,16 +376,21 @@ func (c *Conn) Ack(ids ...uint16) {
 	if s.conn != c {
 		return
 	}
+	had := len(s.flights)
 	s.b.writeBehind(func(batch *buffer.Batch) {
 		batch.Lazy = true
 		for _, id := range ids {
 			if i := s.find(id); i >= 0 {
 				f := s.remove(i)
-				c.settle(batch, &f.parcel)
+				c.settle(batch, &f.outgoing)
 				s.eraseFlight(batch, &f)
 			}
 		}
+		s.saveSnapshots(batch)
 	})
+	if len(s.flights) < had {
+		s.noteProgress(s.b.buf.Now())
+	}
 	s.wakeIfUseful()
 }
 
@@ -307,11 +398,12 @@ func (c *Conn) Ack(ids ...uint16) {
 // queue or a shared subscription, and otherwise to this client.
 func (c *Conn) Nack(id uint16) {
 	s := c.s
-	var dealt []parcel
+	var dealt []outgoing
 	s.mu.Lock()
 	if i := s.find(id); i >= 0 && s.conn == c {
-		if s.resend(&s.flights[i]); s.flights[i].via != nil {
-			dealt = append(dealt, s.remove(i).parcel)
+		s.resend(&s.flights[i])
+		if s.flights[i].via != nil {
+			dealt = append(dealt, s.remove(i).outgoing)
 		}
 		s.wakeIfUseful()
 	}
@@ -333,8 +425,9 @@ func (c *Conn) Received(id uint16) bool {
 	}
 	f := &s.flights[i]
 	if !f.received {
-		s.bytes -= len(f.m.Payload)
-		f.m, f.received = nil, true
+		s.bytes -= f.size
+		f.m, f.size, f.received = nil, 0, true
+		s.noteProgress(s.b.buf.Now())
 		receipt, err := s.b.write(func(batch *buffer.Batch) { s.saveFlight(batch, f) })
 		if err != nil {
 			return true // the buffer has failed; a release that is not on disk must not be sent
@@ -343,7 +436,7 @@ func (c *Conn) Received(id uint16) bool {
 	}
 	s.resend(f)
 	f.dup = false
-	c.rouse()
+	c.wakeOnce()
 	return true
 }
 
@@ -356,10 +449,5 @@ func (c *Conn) Sync(ctx context.Context) error {
 	if !settled {
 		return nil
 	}
-	// Commits are in order, so any write that is synced has all earlier ones behind it.
-	receipt, err := s.b.write(func(batch *buffer.Batch) { batch.Delete(statePrefix) })
-	if err != nil {
-		return err
-	}
-	return receipt.Wait(ctx)
+	return s.b.flush(ctx)
 }

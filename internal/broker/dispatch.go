@@ -1,8 +1,11 @@
 package broker
 
 import (
+	"container/list"
 	"sync"
 	"sync/atomic"
+
+	"sluice/buffer"
 )
 
 // dispatchBacklog bounds, in bytes, the offers that are submitted and not yet in
@@ -18,6 +21,65 @@ type dispatcher struct {
 	room    sync.Cond
 	offers  []*offer
 	running bool
+
+	// These follow the order of submission, which only dispatch sees.
+	newest    uint64          // the serial of the latest subscription
+	snapshots list.List       // that are still being read, oldest first
+	watched   map[string]bool // retained topics that have had no value since watch
+}
+
+func (d *dispatcher) watch(topics []string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.watched = make(map[string]bool, len(topics))
+	for _, topic := range topics {
+		d.watched[topic] = true
+	}
+}
+
+func (d *dispatcher) watches(topic string) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.watched[topic]
+}
+
+func (d *dispatcher) forget(snap *snapshot) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if snap.element != nil {
+		d.snapshots.Remove(snap.element)
+	}
+}
+
+// order notes where an offer falls among subscriptions and retained values.
+func (d *dispatcher) order(o *offer) {
+	d.newest = max(d.newest, o.newest)
+	for _, snap := range o.snapshots {
+		snap.element = d.snapshots.PushBack(snap)
+	}
+	if o.revision == 0 {
+		return
+	}
+	o.newestAtSubmit = d.newest
+	delete(d.watched, o.m.Topic)
+	for e := d.snapshots.Back(); e != nil; e = e.Prev() {
+		snap, _ := e.Value.(*snapshot)
+		if snap.revision < o.revision {
+			break
+		}
+		if snap.late == nil {
+			snap.late = map[uint64]bool{}
+		}
+		snap.late[o.revision] = true
+	}
+}
+
+// dispatchWith has the offer carried out if the batch is submitted.
+func (b *Broker) dispatchWith(batch *buffer.Batch, o *offer) {
+	batch.Then(func(r buffer.Receipt) {
+		o.receipt = r
+		b.dispatch(o)
+	})
 }
 
 func (b *Broker) awaitDispatcher() {
@@ -37,6 +99,7 @@ func (b *Broker) dispatch(o *offer) {
 	d := &b.dispatcher
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	d.order(o)
 	d.bytes.Add(o.size)
 	d.offers = append(d.offers, o)
 	if !d.running {
@@ -88,42 +151,57 @@ func (b *Broker) carryOut(offers []*offer) (bytes int64) {
 				continue // its publisher gets no ack either
 			}
 		}
-		for _, p := range o.posts {
-			b.hold(p, len(p.boxes))
+		for _, p := range o.fanOuts {
+			b.charge(p, len(p.boxes))
 			for _, box := range p.boxes {
 				b.place(p, box)
 				touch(box)
 			}
-			p.boxes = nil
 		}
 		if o.queued != "" {
 			touch(b.placeQueued(o))
 		}
-		if o.retain {
+		if o.revision != 0 {
 			b.applyRetained(o)
+		}
+		for _, p := range o.fanOuts {
+			p.boxes = nil
+		}
+		for _, snap := range o.snapshots {
+			s := snap.sub.session
+			s.mu.Lock()
+			s.addSnapshot(snap)
+			s.mu.Unlock()
+			touch(&s.mailbox)
+		}
+		if g := o.purged; g != nil {
+			g.mu.Lock()
+			g.purges--
+			g.mu.Unlock()
 		}
 	}
 	notify()
 	return bytes
 }
 
-// slotBytes is what a mailbox spends to point to a post, with the slack in its list.
+// slotBytes is what a mailbox spends to point to a fanOut, with the slack in its list.
 const slotBytes = 12
 
-func (b *Broker) hold(p *post, boxes int) {
+func (b *Broker) charge(p *fanOut, boxes int) {
 	if p.m != nil {
 		p.unread.Store(int32(boxes))
-		p.slot.post, p.cost = p, p.size+int64(boxes)*slotBytes
+		p.slot.fanOut, p.cost = p, p.size+int64(boxes)*slotBytes
 		b.inMemory.Add(p.cost)
 	}
 }
 
-func (b *Broker) place(p *post, box *mailbox) {
+func (b *Broker) place(p *fanOut, box *mailbox) {
 	box.mu.Lock()
 	defer box.mu.Unlock()
 	switch {
 	case p.m == nil && box.closed:
 		b.dropQueue(box.queue) // the push may have come after the queue was dropped
+	case p.m == nil && box.purges > 0: // it has been deleted with the rest
 	case p.m == nil:
 		box.addStored(1, p.size)
 	case box.closed:
@@ -132,7 +210,7 @@ func (b *Broker) place(p *post, box *mailbox) {
 		b.release(p)
 		b.drop(dropQueueFull, box.name)
 	default:
-		box.addPost(p)
+		box.addInMemory(p)
 	}
 }
 
@@ -142,6 +220,8 @@ func (b *Broker) placeQueued(o *offer) *mailbox {
 	g := b.queueFor(o.queued)
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.addStored(1, o.size)
+	if g.purges == 0 {
+		g.addStored(1, o.size)
+	}
 	return &g.mailbox
 }

@@ -1,8 +1,11 @@
 package broker
 
 import (
+	"maps"
 	"slices"
 	"sync/atomic"
+
+	"sluice/internal/message"
 )
 
 // A group is a shared subscription or a queue: a mailbox whose messages are
@@ -15,34 +18,39 @@ type group struct {
 
 	// Guarded by Broker.mu.
 	persistent int // members whose sessions are on disk
-	attached   int // members with a connection
 
 	// Written under both Broker.mu and the mailbox's lock.
 	members []*subscription
 
 	turn int          // guarded by the mailbox's lock
-	out  atomic.Int64 // parcels dealt and not yet settled
+	out  atomic.Int64 // messages dealt and not yet settled
 }
 
-func (b *Broker) newGroup(name, queue string) *group {
+func (b *Broker) newGroup(serial uint64, name, queue, topics string) *group {
 	g := new(group)
-	g.b, g.name, g.queue, g.owner = b, name, queue, g
+	g.b, g.serial, g.name, g.queue, g.owner, g.tenant = b, serial, name, queue, g, message.Tenant(topics)
+	g.space.Store(b.space(g.tenant))
 	return g
+}
+
+// groups needs Broker.mu.
+func (b *Broker) groups() []*group {
+	return slices.AppendSeq(slices.Collect(maps.Values(b.shares)), maps.Values(b.queues))
 }
 
 // queueFor and shareFor find a group, or start it. They need Broker.mu.
 func (b *Broker) queueFor(topic string) *group {
 	if b.queues[topic] == nil {
-		b.queues[topic] = b.newGroup(topic, queuePrefix+topic)
-		b.spaceOf(topic).queues[b.queues[topic]] = true
+		b.queues[topic] = b.newGroup(b.serial.Add(1), topic, queuePrefix+topic, topic)
+		b.spaceOf(topic).queues++
 	}
 	return b.queues[topic]
 }
 
 func (b *Broker) shareFor(filter string, serial uint64) *group {
 	if b.shares[filter] == nil {
-		g := b.newGroup(filter, queueName(serial))
 		inner, _ := matching(filter) // checked by Subscribe
+		g := b.newGroup(serial, filter, queueName(serial), inner)
 		g.entry = &subscription{Subscription: Subscription{Filter: inner}, serial: serial, holder: serial, group: g}
 		_, g.wide = twin(filter)
 		b.index.Add(inner, g.entry)
@@ -87,10 +95,10 @@ func (g *group) leave(sub *subscription) {
 // a group that started anew before that would read its old items again. It needs
 // Broker.mu and the group's lock.
 func (g *group) retireIfIdle() {
-	if len(g.members) == 0 && g.waiting == 0 && len(g.ready) == 0 && g.out.Load() == 0 {
+	if len(g.members) == 0 && g.waiting == 0 && len(g.ready) == 0 && g.out.Load() == 0 && g.purges == 0 {
 		if items, _ := g.b.buf.QueueSize(g.queue); items == 0 {
 			delete(g.b.queues, g.name)
-			delete(g.b.spaceOf(g.name).queues, g)
+			g.space.Load().queues--
 		}
 	}
 }
@@ -110,7 +118,7 @@ func (g *group) count(s *session, n int) {
 		g.persistent += n
 	}
 	if s.conn != nil {
-		g.attached += n
+		g.readers.Add(int32(n))
 	}
 }
 
@@ -119,7 +127,7 @@ func (g *group) notify() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for passed := 0; passed < len(g.members); {
-		p, ok, err := g.next()
+		p, ok, err := g.next(amount{readAhead, readAheadBytes})
 		if err != nil {
 			g.b.log.Error("cannot read the messages that wait", "for", g.name, "error", err)
 		}
@@ -138,8 +146,8 @@ func (g *group) notify() {
 	}
 }
 
-// take puts a group's parcel in the member's mailbox, if it can use one now.
-func (sub *subscription) take(p parcel) bool {
+// take puts a group's message in the member's mailbox, if it can use one now.
+func (sub *subscription) take(p outgoing) bool {
 	s := sub.session
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -154,8 +162,8 @@ func (sub *subscription) take(p parcel) bool {
 	return true
 }
 
-// count notes that a member has taken (1) or settled (-1) a dealt parcel.
-func (p *parcel) count(n int64) {
+// count notes that a member has taken (1) or settled (-1) a dealt message.
+func (p *outgoing) count(n int64) {
 	if sub := p.via; sub != nil {
 		sub.held.Add(n)
 		sub.heldBytes.Add(n * int64(len(p.m.Payload)))
@@ -163,9 +171,9 @@ func (p *parcel) count(n int64) {
 	}
 }
 
-// delivery gives the terms on which the session gets a parcel. A dealt parcel
+// delivery gives the terms on which the session gets a message. A dealt one
 // keeps the publisher's, in case it has to go to another member.
-func (p *parcel) delivery() terms {
+func (p *outgoing) delivery() terms {
 	sub := p.via
 	if sub == nil {
 		return p.terms
@@ -173,11 +181,11 @@ func (p *parcel) delivery() terms {
 	return terms{qos: min(p.qos, sub.QoS), retain: p.retain && sub.RetainAsPublished, ids: string(sub.appendID(nil))}
 }
 
-// giveBack returns dealt parcels to their groups, in order and ahead of what
+// giveBack returns dealt messages to their groups, in order and ahead of what
 // waits there. The caller must notify the groups that it returns.
-func giveBack(parcels []parcel) (groups []*group) {
-	byGroup := map[*group][]parcel{}
-	for _, p := range parcels {
+func giveBack(messages []outgoing) (groups []*group) {
+	byGroup := map[*group][]outgoing{}
+	for _, p := range messages {
 		byGroup[p.via.group] = append(byGroup[p.via.group], p)
 	}
 	for g, back := range byGroup {

@@ -19,12 +19,13 @@ import (
 // that replaced it. So both are put in force newest first, and an older one is an orphan.
 type loader struct {
 	*Broker
-	records []storedSession
-	parts   []storedPart
-	subs    []storedSubscription
-	waiting []*will
-	orphans []string // keys to delete
-	left    map[*session]int64
+	records   []storedSession
+	parts     []storedPart
+	subs      []storedSubscription
+	snapshots []*snapshot
+	waiting   []*will
+	orphans   []string // keys to delete
+	left      map[*session]int64
 }
 
 type storedSession struct {
@@ -50,14 +51,16 @@ func (b *Broker) load() error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	l := loader{Broker: b, left: map[*session]int64{}}
-	err := b.buf.Scan(statePrefix, func(key string, value []byte) error {
-		if err := l.read(key, value); err != nil {
-			return fmt.Errorf("%q: %w", key, err)
+	for _, prefix := range []string{sessionPrefix, willPrefix} {
+		err := b.buf.Scan(prefix, func(key string, value []byte) error {
+			if err := l.read(key, value); err != nil {
+				return fmt.Errorf("%q: %w", key, err)
+			}
+			return nil
+		})
+		if err != nil {
+			return err
 		}
-		return nil
-	})
-	if err != nil {
-		return err
 	}
 	l.restoreSessions()
 	for _, p := range l.parts {
@@ -70,12 +73,17 @@ func (b *Broker) load() error {
 	if l.serial.Load() > math.MaxInt64 { // new ones would wrap round to those in use
 		return fmt.Errorf("a serial number is %w", errFormat)
 	}
+	queues := l.buf.Queues(queuePrefix)
+	for _, queue := range queues {
+		l.parseSerial(strings.TrimPrefix(queue, queuePrefix))
+	}
 	l.restoreSubscriptions()
-	if _, err = b.write(func(batch *buffer.Batch) {
+	l.restoreSnapshots()
+	if _, err := b.write(func(batch *buffer.Batch) {
 		for _, key := range l.orphans {
 			batch.Delete(key)
 		}
-		l.readQueues(batch)
+		l.readQueues(batch, queues)
 	}); err != nil {
 		return err
 	}
@@ -95,12 +103,6 @@ func (l *loader) parseSerial(text string) uint64 {
 }
 
 func (l *loader) read(key string, value []byte) error {
-	if topic, ok := strings.CutPrefix(key, retainedPrefix); ok {
-		var m message.Message
-		version, err := decodeRetained(value, &m)
-		l.setRetained(topic, l.seen(version), &m)
-		return err
-	}
 	f := fields(value)
 	if serial, ok := strings.CutPrefix(key, willPrefix); ok {
 		w := &will{serial: l.parseSerial(serial), name: f.Text(), delay: time.Duration(f.Varint()), due: f.Varint(), m: new(message.Message)}
@@ -143,6 +145,16 @@ func (l *loader) restoreSubscriptions() {
 	}
 }
 
+// restoreSnapshots puts each ahead of its session's queue, in which are the messages that
+// have changed a value since.
+func (l *loader) restoreSnapshots() {
+	slices.SortFunc(l.snapshots, func(x, y *snapshot) int { return cmp.Compare(x.sub.serial, y.sub.serial) })
+	for _, snap := range l.snapshots {
+		snap.sub.session.footprint.Add(snap.sub.footprint())
+		snap.sub.session.addSnapshot(snap)
+	}
+}
+
 func (l *loader) readPart(s *session, p storedPart) error {
 	f := fields(p.value)
 	if serial, ok := strings.CutPrefix(p.part, subscriptionPart); ok {
@@ -156,6 +168,22 @@ func (l *loader) readPart(s *session, p storedPart) error {
 			},
 			serial: l.parseSerial(serial), holder: s.serial, session: s,
 		}, l.seen(share)})
+	} else if serial, ok := strings.CutPrefix(p.part, snapshotPart); ok {
+		filter, qos, id, revision := f.Text(), f.Uvarint(), f.Uvarint(), f.Uvarint()
+		if f.Short || qos > 2 || message.CheckFilter(filter) != nil {
+			return errFormat
+		}
+		sub := &subscription{
+			Subscription: Subscription{Filter: filter, QoS: byte(qos), ID: uint32(id)},
+			serial:       l.parseSerial(serial), holder: s.serial, session: s,
+		}
+		l.snapshots = append(l.snapshots, &snapshot{sub: sub, revision: revision, stored: true, from: string(f.Rest), interrupted: true})
+	} else if p.part == quietPart {
+		since := f.Varint()
+		if f.Short {
+			return errFormat
+		}
+		s.quietSince, s.quietSaved = min(since, s.quietSince), true
 	} else if id, ok := strings.CutPrefix(p.part, flightPart); ok {
 		out := flight{id: uint16(l.parseSerial(id)), order: l.seen(f.Uvarint()), received: len(f.Rest) == 0}
 		if out.qos = 2; f.Short || out.order == 0 {
@@ -164,13 +192,14 @@ func (l *loader) readPart(s *session, p storedPart) error {
 		if !out.received {
 			var err error
 			out.m, out.dup = new(message.Message), true
-			if out.terms, err = decodeParcel(f.Rest, out.m); err != nil {
+			if out.terms, err = decodeOutgoing(f.Rest, out.m); err != nil {
 				return err
 			}
 			if out.qos != 2 {
 				return errFormat
 			}
-			s.bytes += len(out.m.Payload)
+			out.size = len(out.m.Payload)
+			s.bytes += out.size
 		}
 		s.flights = append(s.flights, out)
 		s.unsent++
@@ -179,7 +208,7 @@ func (l *loader) readPart(s *session, p storedPart) error {
 }
 
 // readQueues gives each queue to its mailbox, and drops those that have none.
-func (l *loader) readQueues(batch *buffer.Batch) {
+func (l *loader) readQueues(batch *buffer.Batch, queues []string) {
 	boxes := map[string]*mailbox{}
 	for _, s := range l.sessions {
 		boxes[s.queue] = &s.mailbox
@@ -188,7 +217,7 @@ func (l *loader) readQueues(batch *buffer.Batch) {
 	for _, g := range l.shares {
 		boxes[g.queue] = &g.mailbox
 	}
-	for _, queue := range l.buf.Queues(queuePrefix) {
+	for _, queue := range queues {
 		items, size := l.buf.QueueSize(queue)
 		name, box := strings.TrimPrefix(queue, queuePrefix), boxes[queue]
 		switch {
@@ -198,7 +227,6 @@ func (l *loader) readQueues(batch *buffer.Batch) {
 		case box != nil:
 			box.addStored(items, size)
 		default:
-			l.parseSerial(name)
 			batch.Drop(queue)
 		}
 	}
@@ -221,6 +249,7 @@ func (l *loader) restartClocks() {
 	for s, left := range l.left {
 		if gone := time.Duration(max(0, now-cmp.Or(left, now))); gone < s.expiry {
 			l.leave(s, s.expiry-gone)
+			s.saveQuiet()
 		} else {
 			l.end(s)
 		}

@@ -19,9 +19,11 @@ const olderSession, newerSession = 35, 36
 
 // stageOneOfEach stages every kind of value that the broker stores.
 func stageOneOfEach(batch *buffer.Batch) {
-	older := &session{serial: olderSession, stored: true, expiry: time.Hour, tenant: "acme"}
-	newer := &session{serial: newerSession, stored: true, expiry: Forever}
+	older := &session{stored: true, expiry: time.Hour}
+	newer := &session{stored: true, expiry: Forever}
 	older.name, newer.name = "older", "newer"
+	older.serial, newer.serial, older.tenant = olderSession, newerSession, "acme"
+	batch.Put(sessionKey(olderSession, quietPart), []byte{formatVersion, 2})
 	older.save(batch, 0)
 	newer.save(batch, 0)
 	for i, filter := range []string{"a/+", "$share/g/#", "$queue/jobs"} {
@@ -30,10 +32,11 @@ func stageOneOfEach(batch *buffer.Batch) {
 			sub.group = &group{entry: &subscription{serial: sub.serial}}
 		}
 		sub.save(batch)
+		(&snapshot{sub: sub, revision: 61, stored: i == 0, from: "a/a"}).save(batch)
 	}
 	m := msg("a/b", "stored", 2)
 	newer.saveFlight(batch, &flight{id: 1, order: 50, received: true})
-	newer.saveFlight(batch, &flight{id: 2, order: 51, parcel: parcel{terms: terms{qos: 2, ids: "\x07"}, m: m}})
+	newer.saveFlight(batch, &flight{id: 2, order: 51, outgoing: outgoing{terms: terms{qos: 2, ids: "\x07"}, m: m}})
 	(&will{serial: 60, name: "newer", delay: time.Minute, m: m}).save(batch)
 	batch.Put(retainedPrefix+m.Topic, appendRetained(nil, 61, m))
 }
@@ -60,7 +63,7 @@ func storedUnder(t testing.TB, buf *buffer.Buffer, prefix string) map[string][]b
 	return all
 }
 
-// FuzzLoad replaces one stored value, and queues the same bytes as a parcel. Unless the
+// FuzzLoad replaces one stored value, and queues the same bytes as a outgoing. Unless the
 // broker refuses to open, what it delivers is well formed and can be settled, a name
 // finds its newest session, and the sessions leave nothing behind when they end.
 func FuzzLoad(f *testing.F) {
@@ -74,13 +77,13 @@ func FuzzLoad(f *testing.F) {
 	}
 	inFlight := uint8(slices.Index(keys, sessionKey(newerSession, flightPart+"2")))
 	for _, t := range []terms{{qos: 0}, {qos: 3}, {qos: 2, ids: "\x80"}} {
-		f.Add(inFlight, appendParcel([]byte{formatVersion, 51}, t, m))
+		f.Add(inFlight, appendOutgoing([]byte{formatVersion, 51}, t, m))
 	}
 	f.Add(inFlight, []byte{formatVersion, 0})
 	f.Add(inFlight, binary.AppendUvarint([]byte{formatVersion}, math.MaxUint64))
 	f.Add(uint8(slices.Index(keys, sessionKey(olderSession, ""))), binary.AppendVarint([]byte{formatVersion, 0, 100}, 0))
 	for _, t := range []terms{{qos: 1, retain: true, ids: "\x07\x08"}, {qos: 3}, {qos: 1, ids: "\x80"}} {
-		f.Add(uint8(len(keys)), appendParcel(nil, t, m))
+		f.Add(uint8(len(keys)), appendOutgoing(nil, t, m))
 	}
 
 	f.Fuzz(func(t *testing.T, which uint8, value []byte) {

@@ -16,43 +16,53 @@ import (
 // messageOverhead is about what a message in memory costs beyond its bytes.
 const messageOverhead = 384
 
-// An offer is what one message changes once it is committed.
+// An offer is what one message, or one change of subscriptions, does to the mailboxes
+// once it is committed.
 type offer struct {
 	m       *message.Message // a copy, if anything in memory needs one
-	posts   []*post
+	fanOuts []*fanOut
 	queued  string // the $queue/ topic that it was pushed to, if any
 	size    int64
 	wrote   bool // it staged something, which can be read only once synced
 	durable bool // nobody may see it until it is synced
 	receipt buffer.Receipt
 
-	retain  bool
-	version uint64 // of the retained value
-	origin  uint64
-	newest  uint64 // the latest subscription that it was matched against
+	// What hasRoom asks, besides the mailboxes of the stored fanOuts.
+	needsRoom bool
+	grows     *space // by a retained value, or by a new queue
+	queue     *group
+
+	revision       uint64 // of the retained value, if it sets or clears one
+	origin         uint64
+	newest         uint64 // the latest subscription when it was made
+	newestAtSubmit uint64
+
+	snapshots []*snapshot
+	purged    *group
 }
 
 // scratch is what one Offer works in.
 type scratch struct {
 	matches []*subscription
-	posts   map[postKey]*post
-	last    *post
-	lastKey postKey
+	fanOuts map[fanOutKey]*fanOut
+	last    *fanOut
+	lastKey fanOutKey
 	queues  []string
 	data    []byte
 }
 
-type postKey struct {
+type fanOutKey struct {
 	terms
 	stored bool
 }
 
-var scratches = sync.Pool{New: func() any { return &scratch{posts: map[postKey]*post{}} }}
+var scratches = sync.Pool{New: func() any { return &scratch{fanOuts: map[fanOutKey]*fanOut{}} }}
 
 // Offer stages in batch what subscribers are owed of m, and reports whether
 // anyone wanted it. Nothing happens unless the batch is submitted. It borrows
-// m, and allocates nothing for a message that nobody wants. It fails, with
-// ErrLimit, only for a queue that cannot take the message.
+// m, and allocates nothing for a message that nobody wants. If there is no room for
+// what it stages, the batch waits. It fails, with ErrLimit, only for a queue that is
+// at a limit in the config.
 func (b *Broker) Offer(batch *buffer.Batch, m *message.Message) (taken bool, err error) {
 	if strings.HasPrefix(m.Topic, "$") {
 		if strings.HasPrefix(m.Topic, systemPrefix) {
@@ -61,7 +71,6 @@ func (b *Broker) Offer(batch *buffer.Batch, m *message.Message) (taken bool, err
 	} else if !m.Retain && b.listening.Load() == 0 {
 		return false, nil
 	}
-	b.makeRoom()
 	w := scratches.Get().(*scratch)
 	defer scratches.Put(w)
 	queued := strings.HasPrefix(m.Topic, queueRoot)
@@ -76,7 +85,7 @@ func (b *Broker) Offer(batch *buffer.Batch, m *message.Message) (taken bool, err
 	if queued {
 		err = b.stageQueued(batch, m, o, w)
 	} else {
-		b.stagePosts(batch, m, o, w)
+		b.stageCopies(batch, m, o, w)
 		if m.Retain {
 			b.stageRetained(batch, m, o, w)
 		}
@@ -90,13 +99,14 @@ func (b *Broker) Offer(batch *buffer.Batch, m *message.Message) (taken bool, err
 	if o.wrote {
 		batch.Lazy = false
 	}
+	if o.needsRoom {
+		batch.Grows = true
+		batch.When(func() bool { return b.hasRoom(o) })
+	}
 	o.durable = o.wrote || m.QoS > 0
 	time.Sleep(o.pause())
 	b.awaitDispatcher()
-	batch.Then(func(r buffer.Receipt) {
-		o.receipt = r
-		b.dispatch(o)
-	})
+	b.dispatchWith(batch, o)
 	return true, nil
 }
 
@@ -134,7 +144,7 @@ func recipients(matches []*subscription, m *message.Message, origin uint64, f fu
 				continue
 			}
 			// The terms are the publisher's until the message is dealt to a member.
-			if durable := g.persistent > 0 && m.QoS > 0; durable || g.attached > 0 {
+			if durable := g.persistent > 0 && m.QoS > 0; durable || g.readers.Load() > 0 {
 				f(recipient{terms{qos: m.QoS, retain: m.Retain}, &g.mailbox, durable})
 			}
 			continue
@@ -164,36 +174,32 @@ func (sub *subscription) appendID(ids []byte) []byte {
 	return binary.AppendUvarint(ids, uint64(sub.ID))
 }
 
-// stagePosts decides for each recipient whether its copy is in memory or on disk.
-func (b *Broker) stagePosts(batch *buffer.Batch, m *message.Message, o *offer, w *scratch) {
+// stageCopies decides for each recipient whether its copy is in memory or on disk.
+func (b *Broker) stageCopies(batch *buffer.Batch, m *message.Message, o *offer, w *scratch) {
 	// Subscribers share their copies, so each may go past its part while there is plenty.
 	used := b.inMemory.Load()
 	short, plenty := used >= int64(b.cfg.Memory), used < int64(b.cfg.Memory)/4*3
-	var asked, hasRoom bool
-	room := func() bool {
-		if !asked {
-			asked, hasRoom = true, b.buf.Room()
-		}
-		return hasRoom
-	}
 	recipients(w.matches, m, o.origin, func(r recipient) {
 		pressure := r.box.pressure.Load()
 		spill := short || !plenty && pressure&spilling != 0
 		switch {
 		case pressure&full != 0:
 			b.drop(dropQueueFull, r.box.name)
-		case (r.durable || spill) && room():
-			w.add(o, postKey{r.terms, true}, r.box)
-		case spill:
-			b.drop(dropDiskFull, r.box.name)
+		case !r.durable && !spill:
+			w.add(o, fanOutKey{r.terms, false}, r.box).m = o.keep(m)
+		case r.qos > 0:
+			o.needsRoom = true
+			w.add(o, fanOutKey{r.terms, true}, r.box)
+		case b.buf.Fill() < fillQoS0 && !b.lacksRoom(r.box.space.Load()):
+			w.add(o, fanOutKey{r.terms, true}, r.box)
+		case pressure&backlogged == 0:
+			// Others have taken the memory and the disk, and must not blind one that keeps up.
+			w.add(o, fanOutKey{r.terms, false}, r.box).m = o.keep(m)
 		default:
-			if r.durable {
-				b.drop(dropNotStored, r.box.name)
-			}
-			w.add(o, postKey{r.terms, false}, r.box).m = o.keep(m)
+			b.drop(dropDiskFull, r.box.name)
 		}
 	})
-	for _, p := range o.posts {
+	for _, p := range o.fanOuts {
 		if p.m != nil {
 			continue
 		}
@@ -201,62 +207,69 @@ func (b *Broker) stagePosts(batch *buffer.Batch, m *message.Message, o *offer, w
 		for _, box := range p.boxes {
 			w.queues = append(w.queues, box.queue)
 		}
-		w.data = appendParcel(w.data[:0], p.terms, m)
+		w.data = appendOutgoing(w.data[:0], p.terms, m)
 		batch.Push(w.data, w.queues...)
 		p.size, o.wrote = int64(len(w.data)), true
+		if b.hasTenants() {
+			for _, box := range p.boxes {
+				box.space.Load().held.Add(p.size + itemOverhead)
+			}
+		}
 	}
 	w.last = nil
-	clear(w.posts)
+	clear(w.fanOuts)
 }
 
-// add puts box among those that share a post. Most messages have just one post,
+// add puts box among those that share a fanOut. Most messages have just one fanOut,
 // so the map is filled only when a second is needed.
-func (w *scratch) add(o *offer, key postKey, box *mailbox) *post {
+func (w *scratch) add(o *offer, key fanOutKey, box *mailbox) *fanOut {
 	if w.last == nil || w.lastKey != key {
 		if w.last != nil {
-			w.posts[w.lastKey] = w.last
+			w.fanOuts[w.lastKey] = w.last
 		}
-		if w.last, w.lastKey = w.posts[key], key; w.last == nil {
-			w.last = &post{terms: key.terms, size: o.size}
-			if len(o.posts) == 0 {
+		if w.last, w.lastKey = w.fanOuts[key], key; w.last == nil {
+			w.last = &fanOut{terms: key.terms, size: o.size}
+			if len(o.fanOuts) == 0 {
 				w.last.boxes = make([]*mailbox, 0, len(w.matches))
 			}
-			o.posts = append(o.posts, w.last)
+			o.fanOuts = append(o.fanOuts, w.last)
 		}
 	}
 	w.last.boxes = append(w.last.boxes, box)
 	return w.last
 }
 
-// stageQueued refuses what it cannot keep: a queue is its message's one
-// destination, so the publisher can hold on to it and nobody else misses it.
+// stageQueued refuses a message at a limit, where a session would drop it: a queue is
+// its message's one destination, so the publisher can keep it and nobody else misses it.
 func (b *Broker) stageQueued(batch *buffer.Batch, m *message.Message, o *offer, w *scratch) error {
-	switch g, sp := b.queues[m.Topic], b.spaceOf(m.Topic); {
+	g, sp := b.queues[m.Topic], b.spaceOf(m.Topic)
+	switch {
 	case g == nil && sp.allowQueue() != nil:
 		return sp.allowQueue()
 	case g != nil && g.pressure.Load()&full != 0:
 		return fmt.Errorf("%w: the queue is full; consume from it, or raise subscribers.max_queued or max_queued_size", ErrLimit)
-	case !b.roomFor(sp):
-		return fmt.Errorf("%w: the buffer has no room for queues; consume from them, or raise buffer.max_size", ErrLimit)
+	case g == nil:
+		o.grows = sp
 	}
 	// A consumer may ask to acknowledge whatever it takes, however that was sent.
-	w.data = appendParcel(w.data[:0], terms{qos: max(m.QoS, 1)}, m)
+	w.data = appendOutgoing(w.data[:0], terms{qos: max(m.QoS, 1)}, m)
 	batch.Push(w.data, queuePrefix+m.Topic)
 	o.queued, o.size, o.wrote = strings.Clone(m.Topic), int64(len(w.data)), true
+	o.queue, o.needsRoom = g, true
+	sp.held.Add(o.size + itemOverhead)
 	return nil
 }
 
 // handTo gives matches a message that has no commit of its own to be stored in.
 // It needs Broker.mu.
-func (b *Broker) handTo(matches []*subscription, m *message.Message, retain bool) {
-	recipients(matches, m, m.Origin, func(r recipient) {
-		if pressure := r.box.pressure.Load(); pressure&full != 0 || pressure&spilling != 0 && b.inMemory.Load() >= int64(b.cfg.Memory) {
-			b.drop(dropQueueFull, r.box.name)
-			return
+func (b *Broker) handTo(matches []*subscription, m *message.Message, origin uint64, retain bool) {
+	recipients(matches, m, origin, func(r recipient) {
+		if r.qos == 0 && r.box.pressure.Load()&backlogged != 0 && strings.HasPrefix(m.Topic, systemPrefix) {
+			return // the next report will do as well
 		}
-		p := &post{terms: r.terms, m: m, size: sizeOf(m)}
+		p := &fanOut{terms: r.terms, m: m, size: sizeOf(m)}
 		p.retain = p.retain || retain
-		b.hold(p, 1)
+		b.charge(p, 1)
 		b.place(p, r.box)
 		r.box.owner.notify()
 	})

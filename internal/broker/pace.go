@@ -3,8 +3,8 @@ package broker
 import "time"
 
 // A wide fan-out is far more work than taking the message in, so a burst can
-// outrun subscribers that read as fast as Sluice writes, and the buffer can index
-// only so many copies. The publisher is then slowed, but only for time that they
+// outrun subscribers that read as fast as Sluice writes, and their copies would go by
+// way of the disk. The publisher is slowed instead, but only for time that they
 // have earned by taking deliveries: stalled subscribers cannot hold it up, nor can
 // a few slow ones, nor any number while most keep up.
 const (
@@ -25,7 +25,7 @@ func (x *mailbox) earn(deliveries int) {
 // pause returns how long the publisher of an offer should wait.
 func (o *offer) pause() (d time.Duration) {
 	all, lagging := 0, 0
-	for _, p := range o.posts {
+	for _, p := range o.fanOuts {
 		all += len(p.boxes)
 		for _, box := range p.boxes {
 			if box.pressure.Load()&behind != 0 {
@@ -36,7 +36,7 @@ func (o *offer) pause() (d time.Duration) {
 	if lagging < paceCrowd || lagging <= all/2 {
 		return 0
 	}
-	for _, p := range o.posts {
+	for _, p := range o.fanOuts {
 		for _, box := range p.boxes {
 			if box.pressure.Load()&behind != 0 && box.earned.Load() > 0 {
 				box.earned.Add(-1)

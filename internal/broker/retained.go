@@ -1,189 +1,183 @@
 package broker
 
 import (
+	"errors"
+	"math"
 	"slices"
 	"strings"
-	"sync/atomic"
-
-	"github.com/tidwall/btree"
+	"time"
 
 	"sluice/buffer"
 	"sluice/internal/message"
 )
 
-// A retainedValue stands for a retained message, whose body stays on disk.
-type retainedValue struct {
-	topic   string
-	version uint64
-	size    int64
-	expires int64       // by the steady clock; zero is never
-	pending atomic.Bool // a newer value is staged, which deleting this one's key could remove
-}
+// A retained message is a key of the buffer's state, and the broker keeps nothing of it
+// in memory. Each value has a revision, which rises with each offer and starts from the
+// steady clock, so that a snapshot can tell which values are newer than it is.
 
-// A retainedStore is the retained topics, in order. Broker.mu guards it.
-type retainedStore struct {
-	byTopic  btree.Map[string, *retainedValue]
-	bytes    int64
-	expiring int
-}
-
-func (b *Broker) setRetained(topic string, version uint64, m *message.Message) {
-	r := &b.retained
-	b.removeRetained(topic)
-	if len(m.Payload) == 0 {
-		return
-	}
-	v := &retainedValue{topic: strings.Clone(topic), version: version, size: retainedSize(m)}
-	if m.TTL > 0 {
-		v.expires = m.Received + int64(m.TTL)
-		r.expiring++
-	}
-	r.byTopic.Set(v.topic, v)
-	r.bytes += v.size
-	b.countRetained(v, 1)
-}
-
-func (b *Broker) removeRetained(topic string) {
-	r := &b.retained
-	if old, ok := r.byTopic.Delete(topic); ok {
-		r.bytes -= old.size
-		b.countRetained(old, -1)
-		if old.expires != 0 {
-			r.expiring--
-		}
-	}
-}
-
-func retainedSize(m *message.Message) int64 { return sizeOf(m) - messageOverhead }
-
+// stageRetained needs Broker.mu.
 func (b *Broker) stageRetained(batch *buffer.Batch, m *message.Message, o *offer, w *scratch) {
-	o.version, o.retain, o.wrote = b.serial.Add(1), true, true
+	o.revision, o.wrote = b.revision.Add(1), true
 	o.keep(m)
+	key := retainedPrefix + m.Topic
+	if len(m.Payload) == 0 {
+		batch.Delete(key)
+		return
+	}
 	sp := b.spaceOf(m.Topic)
-	count, growth := sp.retained+1, retainedSize(m)
-	if old, ok := b.retained.byTopic.Get(m.Topic); ok {
-		old.pending.Store(true)
-		count, growth = count-1, growth-old.size
+	w.data = appendRetained(w.data[:0], o.revision, m)
+	limited := sp.Retained > 0 || sp.RetainedSize > 0
+	isNew, growth := true, int64(len(w.data))
+	if limited || b.buf.Fill() >= fillShared {
+		// A value that cannot be read counts as absent, which only asks for more room.
+		if old, found, err := b.buf.Get(key); found && err == nil {
+			isNew, growth = false, growth-int64(len(old))
+		}
 	}
-	fits := count <= max(sp.Retained, sp.retained) && (growth <= 0 || sp.retainedBytes+growth <= sp.RetainedSize && b.roomFor(sp))
-	if len(m.Payload) > 0 && fits {
-		w.data = appendRetained(w.data[:0], o.version, m)
-		batch.Put(retainedPrefix+m.Topic, w.data)
-		return
-	}
-	if len(m.Payload) > 0 {
+	if limited && b.exceedsRetained(sp, m.Topic, isNew, growth) {
+		// No value is better than one that is out of date.
 		b.drop(dropNotRetained, m.Topic)
+		batch.Delete(key)
+		return
 	}
-	// With no room for the new value, none is better than one that is out of date.
-	o.version = 0
-	batch.Delete(retainedPrefix + m.Topic)
+	batch.Put(key, w.data)
+	if growth > 0 {
+		o.grows, o.needsRoom = sp, true
+		sp.held.Add(growth + itemOverhead)
+	}
 }
 
-// applyRetained makes a committed value the one that subscribers are sent.
+func (b *Broker) exceedsRetained(sp *space, topic string, isNew bool, growth int64) bool {
+	values, bytes := b.retainedIn(sp)
+	if sp.tenant != "" && strings.HasPrefix(topic, "$") {
+		// These lie under no one prefix for each tenant, so all of them count.
+		more, moreBytes := b.buf.StateSize(retainedPrefix + "$")
+		values, bytes = values+more, bytes+moreBytes
+	}
+	return isNew && reached(values, sp.Retained) || growth > 0 && reached(bytes+growth-1, sp.RetainedSize)
+}
+
+// retainedIn measures a space's retained messages. It needs Broker.mu.
+func (b *Broker) retainedIn(sp *space) (values int, bytes int64) {
+	if sp.tenant != "" {
+		return b.buf.StateSize(retainedPrefix + message.TenantsLevel + "/" + sp.tenant + "/")
+	}
+	values, bytes = b.buf.StateSize(retainedPrefix)
+	if b.hasTenants() {
+		theirs, theirBytes := b.buf.StateSize(retainedPrefix + message.TenantsLevel + "/")
+		values, bytes = values-theirs, bytes-theirBytes
+	}
+	return values, bytes
+}
+
+// applyRetained follows the commit of a retained value.
 func (b *Broker) applyRetained(o *offer) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if o.version == 0 {
-		b.removeRetained(o.m.Topic)
-	} else {
-		b.setRetained(o.m.Topic, o.version, o.m)
-	}
-	if b.newest == o.newest {
+	b.noteExpiry(o.m)
+	if o.newestAtSubmit <= o.newest {
 		return
 	}
-	// Whoever subscribed while it was being committed was too late for the message
-	// and too early for the value, and would be left with the old one.
+	// Whoever subscribed between the offer and its submission was too late for the
+	// message and too early for the value, and would be left with the old one.
+	served := map[*mailbox]bool{}
+	for _, p := range o.fanOuts {
+		for _, box := range p.boxes {
+			served[box] = true
+		}
+	}
+	b.mu.RLock()
+	defer b.mu.RUnlock()
 	late := slices.DeleteFunc(b.index.Match(o.m.Topic, nil), func(sub *subscription) bool {
-		return sub.serial <= o.newest || sub.group != nil || sub.NoLocal && sub.holder == o.origin
+		return sub.serial <= o.newest || sub.serial > o.newestAtSubmit || sub.group != nil || served[&sub.session.mailbox]
 	})
-	b.handTo(late, o.m, false)
+	b.handTo(late, o.m, o.origin, false)
 }
 
-// A snapshot is the retained values that a new subscription matched.
-type snapshot struct {
-	sub    *subscription
-	values []*retainedValue
-}
-
-// sendRetained needs Broker.mu.
-func (b *Broker) sendRetained(sub *subscription, system []*message.Message) {
-	for _, m := range system {
-		if message.Match(sub.Filter, m.Topic) {
-			b.handTo([]*subscription{sub}, m, true)
+func (b *Broker) noteExpiry(m *message.Message) {
+	if m.TTL <= 0 {
+		return
+	}
+	for due := m.Received + int64(m.TTL); ; {
+		next := b.nextExpiry.Load()
+		if next <= due || b.nextExpiry.CompareAndSwap(next, due) {
+			return
 		}
 	}
-	prefix, wild := sub.Filter, strings.IndexAny(sub.Filter, "+#")
-	if wild >= 0 {
-		prefix = strings.TrimSuffix(prefix[:wild], "/") // a/# matches a
-	}
-	var values []*retainedValue
-	b.retained.byTopic.Ascend(prefix, func(topic string, v *retainedValue) bool {
-		if message.Match(sub.Filter, topic) {
-			values = append(values, v)
+}
+
+const (
+	sweepPage = 4096
+	sweepRest = 20 // how many times as long as a sweep took the next is put off
+)
+
+// watchExpiry frees the room of retained values that have expired, until the broker
+// is closed. A sweep reads every value, so there is one only after a start and when a
+// value is due. No subscriber is sent an expired value meanwhile.
+func (b *Broker) watchExpiry() {
+	for rest := systemInterval; ; {
+		select {
+		case <-b.ctx.Done():
+			return
+		case <-time.After(rest):
 		}
-		return wild >= 0 && strings.HasPrefix(topic, prefix)
-	})
-	if len(values) == 0 {
-		return
+		began := time.Now()
+		if b.nextExpiry.Load() <= b.buf.Now() {
+			b.nextExpiry.Store(math.MaxInt64)
+			if err := b.sweepRetained(); err != nil && b.ctx.Err() == nil {
+				b.nextExpiry.Store(0)
+				b.log.Warn("cannot delete the retained messages that have expired; it will be tried again", "error", err)
+			}
+		}
+		rest = max(systemInterval, sweepRest*time.Since(began))
 	}
-	s := sub.session
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.pressure.Load()&full != 0 {
-		b.dropped[dropQueueFull].Add(uint64(len(values) - 1))
-		b.drop(dropQueueFull, s.name)
-		return
-	}
-	s.slots.push(&slot{snapshot: &snapshot{sub, values}})
-	s.waiting += len(values)
-	s.gauge()
 }
 
-// readRetained reads the next value of the snapshot that is first in the mailbox.
-func (x *mailbox) readRetained(snap *snapshot) error {
-	v := snap.values[0]
-	data, ok, err := x.b.buf.Get(retainedPrefix + v.topic)
-	if err != nil {
-		return err
-	}
-	x.waiting--
-	if snap.values = snap.values[1:]; len(snap.values) == 0 {
-		x.slots.pop()
-	}
-	if !ok {
-		return nil
-	}
-	m := new(message.Message)
-	// A value that has changed since is left out: the message that changed it is
-	// behind this one in the mailbox.
-	if version, err := decodeRetained(data, m); err != nil {
-		x.b.drop(dropUnreadable, v.topic)
-	} else if version == v.version {
-		t := terms{qos: min(m.QoS, snap.sub.QoS), retain: true, ids: string(snap.sub.appendID(nil))}
-		x.ready = append(x.ready, parcel{terms: t, m: m})
-	}
-	return nil
-}
-
-// sweepRetained frees the room of values that have expired.
-func (b *Broker) sweepRetained() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.retained.expiring == 0 {
-		return
-	}
+func (b *Broker) sweepRetained() error {
 	var expired []string
 	now := b.buf.Now()
-	b.retained.byTopic.Scan(func(topic string, v *retainedValue) bool {
-		if v.expires != 0 && v.expires <= now && !v.pending.Load() {
-			expired = append(expired, topic)
+	err := b.buf.Scan(retainedPrefix, func(key string, value []byte) error {
+		var m message.Message
+		if _, err := decodeRetained(value, &m); err == nil && !m.Expired(now) {
+			b.noteExpiry(&m)
+			return b.ctx.Err()
 		}
-		return true
-	})
-	b.writeBehind(func(batch *buffer.Batch) {
-		for _, topic := range expired {
-			b.removeRetained(topic)
-			batch.Delete(retainedPrefix + topic)
+		expired = append(expired, key[len(retainedPrefix):])
+		if len(expired) < sweepPage {
+			return nil
 		}
+		page := expired
+		expired = nil
+		return b.deleteExpired(page, now)
 	})
+	if err != nil || len(expired) == 0 {
+		return err
+	}
+	return b.deleteExpired(expired, now)
+}
+
+// deleteExpired must not delete a newer value, which may be submitted at any time. One
+// that was submitted before the topics are watched is seen by reading again after a
+// flush, and a later one takes its topic off the watch.
+func (b *Broker) deleteExpired(topics []string, now int64) error {
+	b.dispatcher.watch(topics)
+	defer b.dispatcher.watch(nil)
+	if err := b.flush(b.ctx); err != nil {
+		return err
+	}
+	for _, topic := range topics {
+		value, found, err := b.buf.Get(retainedPrefix + topic)
+		if err != nil {
+			return err
+		}
+		var m message.Message
+		if _, err := decodeRetained(value, &m); !found || err == nil && !m.Expired(now) {
+			continue
+		}
+		batch := buffer.Batch{Lazy: true}
+		batch.Delete(retainedPrefix + topic)
+		batch.When(func() bool { return b.dispatcher.watches(topic) })
+		if _, err := b.buf.TrySubmit(b.ctx, &batch); err != nil && !errors.Is(err, buffer.ErrFull) {
+			return err
+		}
+	}
+	return nil
 }

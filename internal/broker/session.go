@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"sluice/buffer"
@@ -45,13 +46,15 @@ type Client struct {
 	// one's Attach with no lock held, and may wait for this connection to finish.
 	// The Conn is closed when it returns.
 	Evict func()
+	// End, if set, says that the broker is ending the session, with an error that is an
+	// ErrEnded. It must not block. Evict follows, and then Fetch gives that error.
+	End func(cause error)
 }
 
 // A session is a client's subscriptions, and the messages on their way to it.
 type session struct {
 	mailbox
-	serial uint64
-	tenant string
+	footprint atomic.Int64 // about what its subscriptions and snapshots take of memory
 
 	// Written under both Broker.mu and the mailbox's lock, so either lets one read.
 	conn    *Conn
@@ -63,7 +66,10 @@ type session struct {
 	expiry time.Duration
 	timer  *time.Timer // ends it, while it has no connection
 
-	window // guarded by the mailbox's lock
+	// Guarded by the mailbox's lock.
+	window
+	activity
+	advanced []*snapshot // whose places are to be saved
 }
 
 // A Conn is one connection's hold on a session. It is safe for concurrent use,
@@ -73,22 +79,41 @@ type Conn struct {
 	s       *session
 	wake    func()
 	evict   func()
+	end     func(error)
 	view    View
 	limit   int // of deliveries in flight
 	resumed bool
-	armed   bool  // a wake is wanted; guarded by the session's lock
 	will    *will // guarded by Broker.mu
+
+	// Guarded by the session's lock.
+	armed     bool  // a wake is wanted
+	streaming bool  // it counts in Broker.streaming
+	cause     error // why the broker ended the session, if it did
+}
+
+// left is the error for a Conn that no longer has its session. It needs the session's lock.
+func (c *Conn) left() error { return cmp.Or(c.cause, errLeft) }
+
+// disconnect returns once the Conn is closed. The cause is nil for a takeover.
+func (c *Conn) disconnect(cause error) {
+	if cause != nil && c.end != nil {
+		c.end(cause)
+	}
+	if c.evict != nil {
+		c.evict()
+	}
+	c.Close()
 }
 
 // Attach gives a client its session, and returns once that is on disk. It fails
-// with ErrLimit when there are too many sessions.
+// with ErrLimit at a limit in the config, or when the buffer has no room left at all.
 func (b *Broker) Attach(ctx context.Context, client Client) (*Conn, error) {
 	c := &Conn{
-		wake: client.Wake, evict: client.Evict, view: client.View, armed: true,
+		wake: client.Wake, evict: client.Evict, end: client.End, view: client.View, armed: true,
 		limit: min(cmp.Or(client.Window, maxWindow), b.cfg.MaxInFlight),
 	}
 	b.mu.Lock()
-	b.makeWay(ctx, client)
+	b.takeOver(ctx, client)
 	receipt, err := b.attach(c, client)
 	b.mu.Unlock()
 	if err != nil {
@@ -102,9 +127,9 @@ func (b *Broker) Attach(ctx context.Context, client Client) (*Conn, error) {
 	return c, nil
 }
 
-// makeWay evicts the session's connection, ends the session if the client wants
+// takeOver evicts the session's connection, ends the session if the client wants
 // a clean one, and lets the old will go first. It drops Broker.mu to wait.
-func (b *Broker) makeWay(ctx context.Context, client Client) {
+func (b *Broker) takeOver(ctx context.Context, client Client) {
 	var awaited *will
 	for {
 		s, w := b.named[client.Name], b.wills[client.Name]
@@ -112,10 +137,7 @@ func (b *Broker) makeWay(ctx context.Context, client Client) {
 		case s != nil && s.conn != nil:
 			old := s.conn
 			b.mu.Unlock()
-			if old.evict != nil {
-				old.evict()
-			}
-			old.Close()
+			old.disconnect(nil)
 			b.mu.Lock()
 		case s != nil && client.Clean:
 			b.end(s)
@@ -131,13 +153,20 @@ func (b *Broker) makeWay(ctx context.Context, client Client) {
 }
 
 func (b *Broker) attach(c *Conn, client Client) (buffer.Receipt, error) {
+	if client.Will != nil && b.spaceOf(client.Will.Topic).wills >= maxWaitingWills {
+		return buffer.Receipt{}, fmt.Errorf("%w: %d wills wait for room in the buffer; see `sluice status`", ErrLimit, maxWaitingWills)
+	}
 	s := b.named[client.Name]
-	if c.resumed = s != nil; s == nil {
+	c.resumed = s != nil
+	if s == nil {
+		if client.Expiry > 0 && b.exhausted() {
+			return buffer.Receipt{}, errExhausted
+		}
 		var tenant string
 		if c.view != nil {
 			tenant = c.view.Tenant()
 		}
-		if sp := b.space(tenant); sp.sessions >= sp.Sessions {
+		if sp := b.space(tenant); reached(sp.sessions, sp.Sessions) {
 			return buffer.Receipt{}, fmt.Errorf("%w: there are %d sessions; raise %s.max_sessions", ErrLimit, sp.sessions, sp.keys)
 		}
 		s = b.newSession(b.serial.Add(1), strings.Clone(client.Name), tenant)
@@ -146,17 +175,20 @@ func (b *Broker) attach(c *Conn, client Client) (buffer.Receipt, error) {
 		s.timer.Stop()
 		s.timer = nil
 	}
-	if s.expiry = 0; s.name != "" {
+	s.expiry = 0
+	if s.name != "" {
 		s.expiry = client.Expiry
 	}
 	c.s = s
 	lapsed := c.review()
 	s.mu.Lock()
 	s.conn, s.stored = c, s.stored || s.expiry > 0
+	s.present = b.buf.Now()
 	s.mu.Unlock()
+	s.readers.Add(1)
 	b.connected++
 	for _, sub := range s.members {
-		sub.group.attached++
+		sub.group.readers.Add(1)
 	}
 	return b.write(func(batch *buffer.Batch) {
 		for _, sub := range lapsed {
@@ -177,8 +209,10 @@ func (b *Broker) attach(c *Conn, client Client) (buffer.Receipt, error) {
 }
 
 func (b *Broker) newSession(serial uint64, name, tenant string) *session {
-	s := &session{serial: serial, tenant: tenant}
-	b.space(tenant).sessions++
+	s, sp := new(session), b.space(tenant)
+	s.serial, s.tenant, s.quietSince, s.present = serial, tenant, b.buf.Now(), b.opened
+	s.space.Store(sp)
+	sp.sessions++
 	s.b, s.name, s.queue, s.owner = b, name, queueName(serial), s
 	b.sessions[serial] = s
 	if name != "" {
@@ -219,12 +253,20 @@ func (c *Conn) Close() {
 		return
 	}
 	s.mu.Lock()
-	s.conn = nil
-	unsettled := s.land()
+	if s.caughtUp() {
+		s.quietSince = b.buf.Now()
+	}
+	s.conn, s.listening, s.present = nil, false, b.opened
+	c.setStreaming(false)
+	unsettled := s.suspend()
+	if s.expiry > 0 {
+		s.saveQuiet()
+	}
 	s.mu.Unlock()
+	s.readers.Add(-1)
 	b.connected--
 	for _, sub := range s.members {
-		sub.group.attached--
+		sub.group.readers.Add(-1)
 	}
 	groups := giveBack(unsettled)
 	if c.will != nil {
@@ -267,17 +309,18 @@ func (b *Broker) end(s *session) {
 		b.unlist(sub)
 	}
 	delete(b.sessions, s.serial)
-	b.space(s.tenant).sessions--
+	s.space.Load().sessions--
 	delete(b.named, s.name)
 	s.mu.Lock()
+	if s.stored {
+		// This goes first, so that no crash leaves the session without its messages.
+		b.writeBehind(func(batch *buffer.Batch) { batch.DeletePrefix(sessionKey(s.serial, "")) })
+	}
 	s.close()
 	s.window = window{}
 	s.mu.Unlock()
 	if w := b.wills[s.name]; w != nil {
 		b.publishWill(w)
-	}
-	if s.stored {
-		b.erase(s)
 	}
 }
 
@@ -287,13 +330,15 @@ func (s *session) notify() {
 	s.wakeIfUseful()
 }
 
+func (s *session) hasUnread() bool { return s.waiting > 0 || len(s.ready) > 0 || s.snapshots > 0 }
+
 func (s *session) wakeIfUseful() {
-	if c := s.conn; c != nil && (s.unsent > 0 || s.open(c.limit) && (s.waiting > 0 || len(s.ready) > 0)) {
-		c.rouse()
+	if c := s.conn; c != nil && (s.unsent > 0 || s.open(c.limit) && s.hasUnread()) {
+		c.wakeOnce()
 	}
 }
 
-func (c *Conn) rouse() {
+func (c *Conn) wakeOnce() {
 	if c.armed && c.wake != nil {
 		c.armed = false
 		c.wake()

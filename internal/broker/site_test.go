@@ -52,7 +52,7 @@ func (s *site) open() {
 	b, err := Open(Options{Buffer: buf, Config: s.cfg, Version: "1.2.3"})
 	s.must(err)
 	s.Broker = b
-	b.Start(func(ctx context.Context, m *message.Message) error {
+	b.Start(func(ctx context.Context, m *message.Message, erase func(*buffer.Batch)) error {
 		s.willsMu.Lock()
 		s.wills = append(s.wills, string(m.Payload))
 		s.willsMu.Unlock()
@@ -60,6 +60,7 @@ func (s *site) open() {
 		if _, err := b.Offer(&batch, m); err != nil {
 			return err
 		}
+		erase(&batch)
 		_, err := buf.Submit(ctx, &batch)
 		return err
 	})

@@ -1,9 +1,9 @@
 package broker
 
 import (
-	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"sluice/internal/message"
@@ -14,8 +14,8 @@ type dropReason int
 const (
 	dropQueueFull dropReason = iota
 	dropDiskFull
-	dropNotStored
-	dropShed
+	dropAbandoned
+	dropByOperator
 	dropExpired
 	dropNotRetained
 	dropWill
@@ -25,11 +25,11 @@ const (
 
 var drops = [dropReasons]struct{ name, warning string }{
 	dropQueueFull:   {"queue_full", "dropping messages for a slow or absent subscriber; raise subscribers.max_queued or max_queued_size to keep more"},
-	dropDiskFull:    {"disk_full", "dropping messages for a subscriber, as the buffer has no room for them; raise buffer.max_size"},
-	dropNotStored:   {"not_stored", "holding messages for a persistent session in memory only, as the buffer has no room; raise buffer.max_size"},
-	dropShed:        {"crowded_out", "dropping the oldest messages of the subscribers that have most waiting, as the buffer is short of room; raise buffer.max_size"},
+	dropDiskFull:    {"disk_full", "dropping messages at QoS 0 for a slow subscriber, as the buffer is short of room; subscribe at QoS 1, or raise buffer.max_size"},
+	dropAbandoned:   {"abandoned", ""},
+	dropByOperator:  {"session_dropped", ""},
 	dropExpired:     {"expired", ""},
-	dropNotRetained: {"not_retained", "a message was not retained; raise subscribers.max_retained, max_retained_size or buffer.max_size"},
+	dropNotRetained: {"not_retained", "a message was not retained; raise max_retained or max_retained_size"},
 	dropWill:        {"will_refused", "a will could not be published"},
 	dropUnreadable:  {"unreadable", "a stored message for a subscriber cannot be read; check the disk"},
 }
@@ -39,7 +39,7 @@ func (b *Broker) drop(why dropReason, whose string) {
 	b.dropped[why].Add(1)
 	now, next := b.buf.Now(), b.warned[why].Load()
 	if drops[why].warning != "" && now >= next && b.warned[why].CompareAndSwap(next, now+int64(time.Minute)) {
-		b.log.Warn(drops[why].warning, "for", whose, "so_far", b.dropped[why].Load())
+		b.log.Warn(drops[why].warning, "for", strings.ReplaceAll(whose, "\x00", "/"), "so_far", b.dropped[why].Load())
 	}
 }
 
@@ -55,29 +55,36 @@ type Stats struct {
 	RetainedBytes int64             `json:"retained_bytes"`
 	Delivered     uint64            `json:"delivered"`
 	Dropped       map[string]uint64 `json:"dropped"` // by reason
+
+	// Fill is the part of the room for backlogs that is in use, by whatever. At 1, and for
+	// a tenant that is past its share, Full says that whoever adds to one waits.
+	Fill      float64   `json:"fill"`
+	Full      bool      `json:"full"`
+	Abandoned uint64    `json:"abandoned"`         // sessions that were ended to make room
+	Largest   []Session `json:"largest,omitempty"` // the few with most waiting
+
+	AbandonAfterSeconds float64 `json:"abandon_after_seconds"`
 }
+
+const largestShown = 5
 
 // Stats takes time in proportion to the number of sessions.
 func (b *Broker) Stats() Stats {
 	b.mu.RLock()
 	st := Stats{
 		Sessions: len(b.sessions), Connected: b.connected, Subscriptions: int(b.listening.Load()), Queues: len(b.queues),
-		Retained: b.retained.byTopic.Len(), RetainedBytes: b.retained.bytes,
-		Delivered: b.delivered.Load(), Dropped: map[string]uint64{},
+		Delivered: b.delivered.Load(), Dropped: map[string]uint64{}, Abandoned: b.abandoned.Load(),
+		Fill: min(b.buf.Fill()/fillBacklog, 1), AbandonAfterSeconds: b.cfg.AbandonAfter.Seconds(),
 	}
-	sessions := slices.Collect(maps.Values(b.sessions))
-	groups := slices.AppendSeq(slices.Collect(maps.Values(b.shares)), maps.Values(b.queues))
 	b.mu.RUnlock()
-	for _, s := range sessions {
-		s.mu.Lock()
-		st.Queued += s.waiting + len(s.ready)
-		st.InFlight += len(s.flights)
-		s.mu.Unlock()
-	}
-	for _, g := range groups {
-		g.mu.Lock()
-		st.Queued += g.waiting + len(g.ready)
-		g.mu.Unlock()
+	st.Full = b.outOfRoom()
+	st.Retained, st.RetainedBytes = b.buf.StateSize(retainedPrefix)
+	for s := range b.Sessions {
+		st.Queued += s.Messages - s.InFlight
+		st.InFlight += s.InFlight
+		if i, _ := slices.BinarySearchFunc(st.Largest, s, LargestFirst); s.Messages > 0 && i < largestShown {
+			st.Largest = slices.Insert(st.Largest[:min(len(st.Largest), largestShown-1)], i, s)
+		}
 	}
 	for why := range drops {
 		st.Dropped[drops[why].name] = b.dropped[why].Load()
@@ -121,7 +128,7 @@ func (b *Broker) systemMessages() []*message.Message {
 func (b *Broker) publishSystem() {
 	for _, m := range b.systemMessages() {
 		b.mu.RLock()
-		b.handTo(b.index.Match(m.Topic, nil), m, false)
+		b.handTo(b.index.Match(m.Topic, nil), m, 0, false)
 		b.mu.RUnlock()
 	}
 }

@@ -16,11 +16,13 @@ import (
 //
 //	state  broker/s/SESSION/            name, expiry, when its connection ended, its tenant if any
 //	       broker/s/SESSION/sub/SERIAL  filter, options, id, its shared group's serial
-//	       broker/s/SESSION/out/ID      order, then a parcel until the client has it
+//	       broker/s/SESSION/out/ID      order, then an item until the client has it
+//	       broker/s/SESSION/ret/SERIAL  a snapshot: filter, QoS, id, revision, the next topic
+//	       broker/s/SESSION/quiet       since when it has acknowledged nothing, if it is quiet
 //	       broker/s/SESSION/own/...     the adapter's
 //	       broker/w/SERIAL              session's name, delay, when due, message
-//	       broker/r/TOPIC               serial, message
-//	queue  b/SERIAL, b/$queue/NAME      parcels: QoS and retain flag, subscription ids, message
+//	       broker/r/TOPIC               revision, message
+//	queue  b/SERIAL, b/$queue/NAME      items: QoS and retain flag, subscription ids, message
 const (
 	formatVersion = 1
 
@@ -32,6 +34,8 @@ const (
 
 	subscriptionPart = "sub/"
 	flightPart       = "out/"
+	snapshotPart     = "ret/"
+	quietPart        = "quiet"
 	adapterPart      = "own/"
 )
 
@@ -62,11 +66,21 @@ func (b *Broker) write(stage func(*buffer.Batch)) (buffer.Receipt, error) {
 // buffer has, which reports that itself; the next start finds the state as it was.
 func (b *Broker) writeBehind(stage func(*buffer.Batch)) { _, _ = b.write(stage) }
 
+// flush returns once all that has been submitted is on disk. Commits are in order, so
+// any write that is synced has all earlier ones behind it.
+func (b *Broker) flush(ctx context.Context) error {
+	receipt, err := b.write(func(batch *buffer.Batch) { batch.Delete(statePrefix) })
+	if err != nil {
+		return err
+	}
+	return receipt.Wait(ctx)
+}
+
 func (b *Broker) dropQueue(queue string) {
 	b.writeBehind(func(batch *buffer.Batch) { batch.Drop(queue) })
 }
 
-func (b *Broker) discard(p parcel) {
+func (b *Broker) discard(p outgoing) {
 	b.writeBehind(func(batch *buffer.Batch) { batch.Remove(p.queue, p.number) })
 }
 
@@ -93,11 +107,11 @@ func decodeRest(f *message.Fields, m *message.Message) error {
 	return m.Decode(f.Rest)
 }
 
-func appendParcel(data []byte, t terms, m *message.Message) []byte {
+func appendOutgoing(data []byte, t terms, m *message.Message) []byte {
 	return m.Append(message.AppendField(append(data, formatVersion, t.qos|bit(t.retain, 4)), t.ids))
 }
 
-func decodeParcel(data []byte, m *message.Message) (terms, error) {
+func decodeOutgoing(data []byte, m *message.Message) (terms, error) {
 	f := fields(data)
 	flags := f.Uvarint()
 	t := terms{qos: byte(flags & 3), retain: flags&4 != 0, ids: f.Text()}
@@ -112,14 +126,14 @@ func decodeParcel(data []byte, m *message.Message) (terms, error) {
 	return t, decodeRest(&f, m)
 }
 
-func appendRetained(data []byte, version uint64, m *message.Message) []byte {
-	return m.Append(binary.AppendUvarint(append(data, formatVersion), version))
+func appendRetained(data []byte, revision uint64, m *message.Message) []byte {
+	return m.Append(binary.AppendUvarint(append(data, formatVersion), revision))
 }
 
-func decodeRetained(data []byte, m *message.Message) (version uint64, err error) {
+func decodeRetained(data []byte, m *message.Message) (revision uint64, err error) {
 	f := fields(data)
-	version = f.Uvarint()
-	return version, decodeRest(&f, m)
+	revision = f.Uvarint()
+	return revision, decodeRest(&f, m)
 }
 
 // save records the session, whose connection ended at the steady time left, or
@@ -132,22 +146,34 @@ func (s *session) save(batch *buffer.Batch, left int64) {
 	}
 }
 
-// erase deletes a session's record, and then all else under its name, which can
-// be listed only once synced. What a crash leaves of that, load deletes.
-func (b *Broker) erase(s *session) {
-	prefix := sessionKey(s.serial, "")
-	receipt, err := b.write(func(batch *buffer.Batch) { batch.Delete(prefix) })
-	b.spawn(func() {
-		if err != nil || receipt.Wait(b.ctx) != nil {
-			return
-		}
-		b.writeBehind(func(batch *buffer.Batch) {
-			batch.Lazy = true
-			if err := b.buf.Scan(prefix, func(key string, _ []byte) error { batch.Delete(key); return nil }); err != nil {
-				b.log.Error("cannot delete the state of a session that has ended", "client", s.name, "error", err)
-			}
-		})
+// saveQuiet needs the session's lock.
+func (s *session) saveQuiet() {
+	if !s.stored || s.quietSaved || s.closed {
+		return
+	}
+	s.quietSaved = true
+	s.b.writeBehind(func(batch *buffer.Batch) {
+		batch.Lazy = true
+		batch.Put(sessionKey(s.serial, quietPart), binary.AppendVarint([]byte{formatVersion}, s.quietSince))
 	})
+}
+
+// save records the first topic that the client may not have, or that it has them all.
+func (snap *snapshot) save(batch *buffer.Batch) {
+	if !snap.stored {
+		return
+	}
+	sub, from := snap.sub, snap.from
+	key := sessionKey(sub.holder, snapshotPart+base36(sub.serial))
+	if len(snap.unsettled) > 0 {
+		from = snap.unsettled[0].topic
+	} else if snap.finished {
+		batch.Delete(key)
+		return
+	}
+	data := append(message.AppendField([]byte{formatVersion}, sub.Filter), sub.QoS)
+	data = binary.AppendUvarint(binary.AppendUvarint(data, uint64(sub.ID)), snap.revision)
+	batch.Put(key, append(data, from...))
 }
 
 func (sub *subscription) key() string {
@@ -187,7 +213,7 @@ func (s *session) saveFlight(batch *buffer.Batch, f *flight) bool {
 	}
 	data := binary.AppendUvarint([]byte{formatVersion}, f.order)
 	if !f.received {
-		data = appendParcel(data, f.terms, f.m)
+		data = appendOutgoing(data, f.terms, f.m)
 	}
 	batch.Put(s.flightKey(f.id), data)
 	return true

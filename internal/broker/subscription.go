@@ -51,6 +51,11 @@ type subscription struct {
 	held, heldBytes atomic.Int64 // what its group has dealt it that is not settled
 }
 
+// maxFootprint bounds the memory of one session's subscriptions: about 100,000 of them.
+const maxFootprint = 32 << 20
+
+func (sub *subscription) footprint() int64 { return int64(256 + len(sub.Filter)) }
+
 // matching returns the part of a filter that topics are matched against.
 func matching(filter string) (string, error) {
 	if err := message.CheckFilter(filter); err != nil {
@@ -85,21 +90,25 @@ func (c *Conn) Subscribe(ctx context.Context, subs ...Subscription) (refusals []
 		refusals[i] = c.permit(subs[i].Filter)
 	}
 	err = c.change(ctx, func(batch *buffer.Batch) {
+		o := new(offer)
 		for i, wanted := range subs {
 			old := s.subs[wanted.Filter]
-			if refusals[i] = cmp.Or(refusals[i], b.allow(s, wanted.Filter)); refusals[i] != nil {
+			refusals[i] = cmp.Or(refusals[i], b.allow(s, wanted.Filter))
+			if refusals[i] != nil {
 				continue
 			}
 			sub := s.subscribe(batch, wanted)
 			c.joinTwin(batch, wanted)
 			if sub.group == nil && (sub.RetainHandling == RetainedAlways || sub.RetainHandling == RetainedIfNew && old == nil) {
-				b.sendRetained(sub, system)
+				o.snapshots = append(o.snapshots, b.sendRetained(batch, sub, system))
 			}
 		}
+		o.newest = b.newest
+		b.dispatchWith(batch, o)
 	})
 	s.mu.Lock()
 	if s.conn == c && len(s.members) > 0 {
-		c.rouse()
+		c.wakeOnce()
 	}
 	s.wakeIfUseful()
 	s.mu.Unlock()
@@ -155,13 +164,31 @@ func (c *Conn) Unsubscribe(ctx context.Context, filters ...string) (existed []bo
 	})
 }
 
+// Filters lists the session's subscriptions in order, as the client would write them.
+func (c *Conn) Filters() (filters []string) {
+	s := c.s
+	s.b.mu.RLock()
+	defer s.b.mu.RUnlock()
+	for filter := range s.subs {
+		inner, _ := matching(filter) // checked by Subscribe
+		if own, ok := message.Unmount(s.tenant, inner); ok && s.tenant != "" {
+			filter = filter[:len(filter)-len(inner)] + own
+		}
+		filters = append(filters, filter)
+	}
+	slices.Sort(filters)
+	return filters
+}
+
 // change runs f under Broker.mu, and waits until what it staged is on disk.
 func (c *Conn) change(ctx context.Context, f func(*buffer.Batch)) error {
 	b := c.s.b
 	b.mu.Lock()
 	if c.s.conn != c {
 		b.mu.Unlock()
-		return errLeft
+		c.s.mu.Lock()
+		defer c.s.mu.Unlock()
+		return c.left()
 	}
 	receipt, err := b.write(f)
 	b.mu.Unlock()
@@ -174,9 +201,15 @@ func (c *Conn) change(ctx context.Context, f func(*buffer.Batch)) error {
 func (b *Broker) allow(s *session, filter string) error {
 	_, err := matching(filter)
 	switch {
-	case err != nil || s.subs[filter] != nil:
+	case err != nil:
 		return err
-	case len(s.subs) >= b.cfg.MaxSubscriptions:
+	case s.footprint.Load() >= maxFootprint:
+		return fmt.Errorf("%w: the session's %d subscriptions take %d MiB; use wildcards", ErrLimit, len(s.subs), maxFootprint>>20)
+	case s.subs[filter] != nil:
+		return nil
+	case s.stored && b.exhausted():
+		return errExhausted
+	case reached(len(s.subs), b.cfg.MaxSubscriptions):
 		return fmt.Errorf("%w: the session has %d subscriptions; raise subscribers.max_subscriptions", ErrLimit, len(s.subs))
 	case strings.HasPrefix(filter, queueRoot) && b.queues[filter] == nil:
 		return b.spaceOf(filter).allowQueue()
@@ -201,7 +234,7 @@ func (b *Broker) list(sub *subscription, groupSerial uint64) {
 	}
 	s.subs[sub.Filter] = sub
 	b.newest = max(b.newest, sub.serial)
-	b.listening.Add(1)
+	b.count(sub, 1)
 }
 
 func (b *Broker) unlist(sub *subscription) {
@@ -213,5 +246,16 @@ func (b *Broker) unlist(sub *subscription) {
 	if s := sub.session; s.subs[sub.Filter] == sub {
 		delete(s.subs, sub.Filter)
 	}
-	b.listening.Add(-1)
+	b.count(sub, -1)
+}
+
+func (b *Broker) count(sub *subscription, n int) {
+	b.listening.Add(int64(n))
+	sub.session.footprint.Add(int64(n) * sub.footprint())
+	inner, _ := matching(sub.Filter) // checked by Subscribe
+	level, _, _ := strings.Cut(inner, "/")
+	b.levels[level] += n
+	if b.levels[level] == 0 {
+		delete(b.levels, level)
+	}
 }

@@ -4,57 +4,67 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
+	"sync/atomic"
 
 	"sluice/internal/message"
 )
 
-// A Quota is what one tenant may hold. A zero field takes an equal share of the
-// site's limit, with one more share for everyone outside a tenant.
+// A Quota is what one tenant may hold. A zero field takes an equal share of the site's
+// limit, with one more share for everyone outside a tenant, and is unset if that is.
 type Quota struct {
 	Sessions, Queues, Retained int
 	RetainedSize               int64
 }
 
-// A space is a tenant, or everyone else, and what it holds. Broker.mu guards it.
+// A space is a tenant, or everyone else, and what it holds.
 type space struct {
+	tenant string
+	keys   string // where its limits are set
+
+	// held is about how many bytes it has on disk, and share how many it may have
+	// once the room is half full. With no tenants, share is zero.
+	held, share atomic.Int64
+
+	// Guarded by Broker.mu.
 	Quota
-	keys string // where its limits are set
-
-	sessions, wills, retained int
-	retainedBytes             int64
-	queues                    map[*group]bool
+	sessions, queues, wills int
 }
-
-// openStore is the part of the store that goes to whoever comes first. The rest is
-// divided among the spaces.
-const openStore = 1.0 / 2
 
 // SetTenants divides the site's limits. One that holds more than it now may loses nothing.
 func (b *Broker) SetTenants(tenants map[string]Quota) {
 	b.mu.Lock()
-	defer b.mu.Unlock()
-	n := len(tenants) + 1
-	open := func(q Quota, keys string) *space {
-		return &space{keys: keys, queues: map[*group]bool{}, Quota: Quota{
-			cmp.Or(q.Sessions, b.cfg.MaxSessions/n, 1), cmp.Or(q.Queues, b.cfg.MaxQueues/n, 1),
-			cmp.Or(q.Retained, b.cfg.MaxRetained/n, 1), cmp.Or(q.RetainedSize, int64(b.cfg.MaxRetainedSize)/int64(n)),
-		}}
+	old, n := b.spaces, len(tenants)+1
+	b.spaces = map[string]*space{}
+	open := func(tenant, keys string, q Quota) {
+		sp := cmp.Or(old[tenant], &space{tenant: tenant, keys: keys})
+		sp.sessions, sp.queues, sp.Quota = 0, 0, Quota{
+			Sessions:     cmp.Or(q.Sessions, divide(b.cfg.MaxSessions, n)),
+			Queues:       cmp.Or(q.Queues, divide(b.cfg.MaxQueues, n)),
+			Retained:     cmp.Or(q.Retained, divide(b.cfg.MaxRetained, n)),
+			RetainedSize: cmp.Or(q.RetainedSize, divide(int64(b.cfg.MaxRetainedSize), n)),
+		}
+		sp.share.Store(b.shareOf(n))
+		b.spaces[tenant] = sp
 	}
-	b.spaces = map[string]*space{"": open(Quota{}, "subscribers")}
+	open("", "subscribers", Quota{})
 	for name, q := range tenants {
-		b.spaces[name] = open(q, "tenants."+name)
+		open(name, "tenants."+name, q)
+	}
+	for _, x := range b.mailboxes() {
+		x.space.Store(b.space(x.tenant))
 	}
 	for _, s := range b.sessions {
-		b.space(s.tenant).sessions++
+		s.space.Load().sessions++
 	}
-	for topic, g := range b.queues {
-		b.spaceOf(topic).queues[g] = true
+	for _, g := range b.queues {
+		g.space.Load().queues++
 	}
-	b.retained.byTopic.Scan(func(_ string, v *retainedValue) bool {
-		b.countRetained(v, 1)
-		return true
-	})
+	b.mu.Unlock()
+	b.measureSpaces()
 }
+
+// divide returns one of n shares of a limit, which is unset only if the limit is.
+func divide[N int | int64](limit N, n int) N { return max(limit/N(n), min(limit, 1)) }
 
 // The methods below need Broker.mu.
 
@@ -69,30 +79,11 @@ func (b *Broker) space(tenant string) *space {
 
 func (b *Broker) spaceOf(topic string) *space { return b.space(message.Tenant(topic)) }
 
-func (b *Broker) countRetained(v *retainedValue, n int) {
-	sp := b.spaceOf(v.topic)
-	sp.retained += n
-	sp.retainedBytes += int64(n) * v.size
-}
-
 func (sp *space) allowQueue() error {
-	if len(sp.queues) >= sp.Queues {
-		return fmt.Errorf("%w: there are %d queues; raise %s.max_queues", ErrLimit, len(sp.queues), sp.keys)
+	if reached(sp.queues, sp.Queues) {
+		return fmt.Errorf("%w: there are %d queues; raise %s.max_queues", ErrLimit, sp.queues, sp.keys)
 	}
 	return nil
-}
-
-// roomFor reports whether the store takes more of a space's queued or retained
-// messages. Those are never shed, so they must leave room for the other spaces'.
-func (b *Broker) roomFor(sp *space) bool {
-	if !b.hasTenants() || b.buf.Fill() < openStore {
-		return b.buf.Room()
-	}
-	held := b.buf.StateFill(sp.retained, sp.retainedBytes)
-	for g := range sp.queues {
-		held += b.buf.QueueFill(g.queue)
-	}
-	return held < (1-openStore)/float64(len(b.spaces)) && b.buf.Room()
 }
 
 // twin returns, for a shared subscription whose first level is a wildcard, the one

@@ -2,7 +2,6 @@ package broker
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"sluice/buffer"
@@ -13,7 +12,12 @@ import (
 // must not overwrite what it says next. Only a full buffer makes a will so slow.
 const willHeadStart = 2 * time.Second
 
-// A will is on disk from its client's Attach until it is published or dropped.
+// maxWaitingWills is how many of a space's wills may wait for room in the buffer, each
+// with a goroutine. Past it, a client that brings one more is refused.
+const maxWaitingWills = 20_000
+
+// A will is on disk from its client's Attach until it is dropped, or until the commit
+// that publishes it.
 // Broker.mu guards it.
 type will struct {
 	serial uint64
@@ -75,24 +79,22 @@ func (b *Broker) publishWill(w *will) {
 	w.published = make(chan struct{})
 	sp := b.spaceOf(w.m.Topic)
 	sp.wills++
-	tooMany := sp.wills > sp.Sessions
 	b.spawn(func() {
 		defer close(w.published)
-		err := errors.New("too many wills wait for room in the buffer")
-		if !tooMany {
-			select {
-			case <-b.started:
-				err = b.publish(b.ctx, w.m)
-			case <-b.ctx.Done():
-			}
+		var err error
+		select {
+		case <-b.started:
+			err = b.publish(b.ctx, w.m, w.erase)
+		case <-b.ctx.Done():
+			return
 		}
-		if err != nil && b.ctx.Err() != nil {
+		if err != nil && (b.ctx.Err() != nil || b.buf.Stats().Failure != nil) {
 			return // it stays on disk for the next start
 		}
 		if err != nil {
 			b.drop(dropWill, w.name+": "+err.Error())
+			b.writeBehind(w.erase)
 		}
-		b.writeBehind(w.erase)
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		sp.wills--

@@ -161,7 +161,9 @@ func (p *process) start(c settings) (err error) {
 	if p.broker, err = broker.Open(broker.Options{Buffer: p.buffer, Log: log}); err != nil {
 		return err
 	}
-	p.broker.Start(func(context.Context, *message.Message) error { return errors.New("no client has a will") })
+	p.broker.Start(func(context.Context, *message.Message, func(*buffer.Batch)) error {
+		return errors.New("no client has a will")
+	})
 	if p.stages, err = stage.Open(stage.Options{Buffer: p.buffer, Routes: routes, Log: log}); err != nil {
 		return err
 	}
