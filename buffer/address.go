@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 
 	"sluice/internal/message"
 )
@@ -85,14 +86,32 @@ func (b *Buffer) forgetSpentAddresses() {
 	}
 }
 
-// A Waiting is a route whose records a consumer has yet to pass.
+// A Waiting is a route whose records a consumer has yet to pass, or would read again after a crash.
 type Waiting struct {
 	Consumer, Route string
 	Backlog         uint64 // the consumer's, by all its routes
 }
 
-func releaseKey(a *Address) string {
-	return fmt.Sprintf("buffer/released/%q/%q", a.consumer(), a.route)
+func releasePrefix(consumer string) string { return fmt.Sprintf("buffer/released/%q/", consumer) }
+
+func releaseKey(a *Address) string { return releasePrefix(a.consumer()) + strconv.Quote(a.route) }
+
+// Released returns, by route, the last of the lane's records that Release has given up.
+func (c *Cursor) Released() (map[string]uint64, error) {
+	last, prefix := map[string]uint64{}, releasePrefix(c.consumer)
+	from := c.Position().seq
+	err := c.buffer.Scan(prefix, func(key string, value []byte) error {
+		route, err := strconv.Unquote(key[len(prefix):])
+		f, seq := message.Fields{Rest: value}, uint64(0)
+		for range c.lane + 1 {
+			seq = f.Uvarint()
+		}
+		if seq >= from {
+			last[route] = seq
+		}
+		return err
+	})
+	return last, err
 }
 
 // Waiting lists the routes that have a backlog which has not been released.
@@ -110,7 +129,7 @@ func (b *Buffer) Waiting() ([]Waiting, error) {
 		w, waits := Waiting{Consumer: a.consumer(), Route: a.route}, false
 		b.mu.Lock()
 		for lane, last := range a.last {
-			waits = last > released.Uvarint() && last >= a.cursors[lane].at.seq || waits
+			waits = last > released.Uvarint() && last >= a.cursors[lane].saved.seq || waits
 			w.Backlog += a.cursors[lane].backlog()
 		}
 		b.mu.Unlock()
@@ -123,7 +142,7 @@ func (b *Buffer) Waiting() ([]Waiting, error) {
 
 // Release gives up a backlog. With no route, the consumer's cursors move to the
 // ends of the lanes. With one, Waiting no longer lists what that route has left,
-// and the consumer, which no longer knows the route, is to pass over it.
+// and the consumer is to pass over it: see Released.
 func (b *Buffer) Release(ctx context.Context, consumer, route string) error {
 	var batch Batch
 	b.mu.Lock()

@@ -22,9 +22,11 @@ type Letter struct {
 	Number  uint64 // never reused in one buffer
 	Time    time.Time
 	Lane    message.Lane
-	Route   string
+	Route   string // the Ref of a version
 	Reason  string // empty for one that is only parked
 	Message *message.Message
+
+	RouteName string // what the route is called now; Dead fills it in
 
 	part int // the Part of the target that it is for
 }
@@ -66,7 +68,7 @@ func (d *delivery) deadLetter(batch *buffer.Batch, e *entry) {
 	d.progressed.Store(true)
 	d.loop.deadLog.Do(func() {
 		d.loop.log.Warn("a message will never be taken, and is now a dead letter; see `sluice dead list`",
-			"id", e.Message.ID.String(), "route", e.route, "cause", e.fault)
+			"id", e.Message.ID.String(), "route", d.table.RouteName(e.route), "cause", e.fault)
 	})
 	if d.lane.rejected[e.Mark] != nil {
 		d.lane.size.widen(e.Mark)
@@ -82,7 +84,7 @@ func (l *Loop) Dead(after uint64, limit int) ([]Letter, error) {
 	letters := make([]Letter, len(items))
 	for i := 0; i < len(items) && err == nil; i++ {
 		letters[i], err = parseLetter(items[i].Data)
-		letters[i].Number = items[i].Number
+		letters[i].Number, letters[i].RouteName = items[i].Number, l.routes.Load().RouteName(letters[i].Route)
 	}
 	if err != nil {
 		return nil, err
@@ -112,11 +114,12 @@ func (l *Loop) Retry(ctx context.Context, numbers ...uint64) (int, error) {
 	}()
 	return l.takeLetters(ctx, numbers, func(batch *buffer.Batch, letter Letter) {
 		// What failed in a stage goes back there, and so to all its route's egresses.
-		if route := l.routes.Load().Route(letter.Route); letter.Message.Fault != "" && route != nil {
+		table := l.routes.Load()
+		if route := table.Version(letter.Route); letter.Message.Fault != "" && route != nil {
 			letter.Message.Fault = ""
-			if len(route.Steps) > 0 {
+			if table.History(route.Lineage).Staged() {
 				batch.Derived = true
-				batch.Append(letter.Lane, []*buffer.Address{l.opts.Buffer.Address(routing.Stage(route.Name), route.Name)}, letter.Message)
+				batch.Append(letter.Lane, []*buffer.Address{l.opts.Buffer.Address(routing.Stage(route.Lineage), letter.Route)}, letter.Message)
 				return
 			}
 		}

@@ -37,6 +37,9 @@ type delivery struct {
 	sender  *sender
 	table   *routing.Table
 
+	pins     pins
+	released map[string]uint64 // the last record that an operator has given up, by Ref
+
 	reader    *buffer.Reader
 	messages  []message.Message // a slab to decode into
 	targets   []routing.Target
@@ -61,6 +64,13 @@ func newDelivery(ln *lane, session Session) (*delivery, error) {
 	d.terms.Linger = min(d.terms.Linger, cmp.Or(opts.MaxLinger, d.terms.Linger))
 	ln.loop.linger.Store(int64(d.terms.Linger))
 	if err := d.loadGaps(); err != nil {
+		return nil, err
+	}
+	if err := d.loadPins(); err != nil {
+		return nil, err
+	}
+	var err error
+	if d.released, err = ln.cursor.Released(); err != nil {
 		return nil, err
 	}
 	d.reader = ln.cursor.Reader()

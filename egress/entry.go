@@ -16,7 +16,8 @@ import (
 type entry struct {
 	Item
 	source   *message.Message // as it is stored, before rules and encryption
-	route    string
+	route    string           // the Ref of its version
+	version  *routing.Route   // nil if that was never stored
 	target   routing.Target
 	before   buffer.Position // of its record
 	size     int             // of its record, if it is that record's last entry
@@ -54,12 +55,7 @@ func (d *delivery) gather(ctx context.Context) (more bool, err error) {
 		d.messages, d.bytes = d.messages[1:], d.bytes+record.Size
 
 		first := len(d.pending)
-		d.targets = d.targets[:0]
-		for _, name := range record.Routes {
-			if route := d.table.Route(name); route != nil {
-				d.pending = d.render(d.pending, route, m)
-			}
-		}
+		d.renderRecord(record, m)
 		if len(d.pending) == first {
 			d.loop.released.Add(1)
 		} else {
@@ -69,7 +65,10 @@ func (d *delivery) gather(ctx context.Context) (more bool, err error) {
 			e := &d.pending[first+i]
 			e.before, e.Mark = before, message.Mark{Run: record.Run, Place: record.Seq<<partBits | uint64(min(i, 1<<partBits-1))}
 			if e.fault == nil {
-				e.target = d.targets[target] // a later route may have put off its expiry
+				e.target = d.targets[target] // a later route may have put off its expiry, or retained it
+				if e.Message.Retain != e.target.Retain {
+					e.Message = e.target.Of(m)
+				}
 				target++
 			}
 			if err := d.judge(ctx, e, now); err != nil {
@@ -78,28 +77,6 @@ func (d *delivery) gather(ctx context.Context) (more bool, err error) {
 		}
 	}
 	return true, nil
-}
-
-// render appends an entry for each target that a route adds to d.targets, or one
-// that says why it cannot.
-func (d *delivery) render(entries []entry, route *routing.Route, m *message.Message) []entry {
-	known := len(d.targets)
-	var err error
-	if d.targets, err = route.Render(m, d.loop.opts.Name, d.targets); err != nil {
-		return append(entries, unrendered(m, route.Name, err))
-	}
-	for _, t := range d.targets[known:] {
-		item := Item{Message: cmp.Or(t.Message, m), Variant: t.Recipient.ID()}
-		if route.HasRules() {
-			item.Variant += route.Name
-		}
-		entries = append(entries, entry{Item: item, source: m, route: route.Name, target: t})
-	}
-	return entries
-}
-
-func unrendered(m *message.Message, route string, fault error) entry {
-	return entry{Item: Item{Message: m}, source: m, route: route, target: routing.Target{Part: everyPart}, fault: fault}
 }
 
 // judge completes an entry that has its target and its mark. Its error is the session's.
@@ -121,7 +98,7 @@ func (d *delivery) judge(ctx context.Context, e *entry, now int64) error {
 	if to := e.target.Recipient; to != nil {
 		sealed := *m
 		sealed.Payload, e.fault = to.Seal(m.Payload)
-		if !m.Tombstone {
+		if !m.Clears() {
 			e.Message = &sealed
 		}
 	}
@@ -158,11 +135,11 @@ func (e *entry) leftOut() bool {
 
 // countLeftOut counts an expiry for each copy, and a rule's drop once for all the route's egresses.
 func (d *delivery) countLeftOut(e *entry) {
-	switch route := d.table.Route(e.route); {
+	switch {
 	case e.expired:
 		d.loop.expired.Add(1)
-		route.CountDrop(routing.ByExpiry)
-	case route.Egresses[0] == d.loop.opts.Name:
-		route.CountDrop(routing.ByDrop)
+		e.version.CountDrop(routing.ByExpiry)
+	case e.version.Egresses[0] == d.loop.opts.Name:
+		e.version.CountDrop(routing.ByDrop)
 	}
 }

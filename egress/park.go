@@ -217,7 +217,7 @@ func (d *delivery) closeGaps(topic string) {
 	})
 }
 
-// refile renders a parked message by today's routes. It stays in its topic's queue unless the
+// refile renders a parked message by the newest version it can. It stays in its topic's queue unless the
 // receiver has it, it has expired, it will never be taken, or it now goes to another topic.
 // The batch gets whatever takes its place.
 func (d *delivery) refile(ctx context.Context, batch *buffer.Batch, topic string, queued Queued) (item Item, stays bool, err error) {
@@ -233,18 +233,7 @@ func (d *delivery) refile(ctx context.Context, batch *buffer.Batch, topic string
 	if err := d.followRoutes(ctx); err != nil {
 		return item, false, err
 	}
-	var entries []entry
-	if route := d.table.Route(l.Route); route != nil {
-		d.targets = d.targets[:0]
-		entries = d.render(nil, route, l.Message)
-	}
-	if l.part != everyPart && len(entries) > 0 && entries[0].fault == nil {
-		entries = slices.DeleteFunc(entries, func(e entry) bool { return e.target.Part != l.part })
-	}
-	if len(entries) == 0 {
-		fault := fmt.Errorf("route %q no longer sends it to this egress", l.Route)
-		entries = []entry{unrendered(l.Message, l.Route, fault)}
-	}
+	entries := d.renderLetter(l)
 	for i := range entries {
 		e := &entries[i]
 		e.Mark = queued.Mark

@@ -170,6 +170,7 @@ type rig struct {
 	t      *testing.T
 	disk   *simdisk.Disk
 	routes []routing.Config
+	adopts bool // the routes' versions are stored
 	table  *routing.Table
 	buffer *buffer.Buffer
 	loop   *egress.Loop
@@ -214,11 +215,15 @@ func (r *rig) start() {
 	}
 	b, err := buffer.Open(buffer.Options{Dir: "/data", FS: r.disk.Mount(), Config: buffer.Config{MaxSize: 16 << 20}})
 	r.must(err)
+	r.buffer = b
+	if r.adopts {
+		r.adopt()
+	}
 	loop := egress.New(egress.Options{Name: "core", Destination: r.receiver, Buffer: b, Routes: r.table})
 	running, cancel := context.WithCancel(ctx)
 	var done sync.WaitGroup
 	done.Go(func() { loop.Run(running) })
-	r.buffer, r.loop, r.stop = b, loop, func() {
+	r.loop, r.stop = loop, func() {
 		cancel()
 		done.Wait()
 		_ = b.Close()
@@ -258,7 +263,7 @@ func (r *rig) try(lane message.Lane, messages ...string) error {
 		m := &message.Message{Topic: topic, Payload: []byte(payload), Received: r.buffer.Now()}
 		var to []*buffer.Address
 		for _, route := range r.table.Match(m, nil) {
-			to = append(to, r.buffer.Address("core", route.Name))
+			to = append(to, r.buffer.Address("core", route.Ref()))
 		}
 		batch.Append(lane, to, m)
 	}

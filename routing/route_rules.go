@@ -107,7 +107,7 @@ func (r *Route) finish(m *message.Message) (*message.Message, error) {
 		return nil, errors.New(m.Fault)
 	case r.Unusable != nil:
 		return nil, r.Unusable
-	case m.Step == 0 && r.edits == nil:
+	case m.Step == 0 && m.Retry == 0 && r.edits == nil:
 		return nil, nil
 	}
 	edited, err := applyEdits(r.lastEdits(m.Step), m)
@@ -115,7 +115,7 @@ func (r *Route) finish(m *message.Message) (*message.Message, error) {
 		return nil, err
 	}
 	finished := *edited
-	finished.Step = 0
+	finished.Step, finished.Retry = 0, 0
 	return &finished, nil
 }
 

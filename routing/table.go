@@ -78,10 +78,10 @@ type destination struct {
 // Routes returns every route, in the config's order.
 func (t *Table) Routes() []*Route { return t.routes }
 
-// Digest changes when the routes to an egress may give a message other topics or keys.
+// Digest changes when the routes to an egress may make other copies of a message.
 func (t *Table) Digest(egress string) (digest uint32) {
 	for _, r := range t.routes {
-		sum := crc32.ChecksumIEEE(r.shape)
+		sum := crc32.ChecksumIEEE(r.shape) + uint32(r.Version)
 		for _, d := range r.to {
 			if d.egress == egress {
 				sum = crc32.Update(sum, crc32.IEEETable, []byte(d.address[0]+"\x00"+d.address[1]))

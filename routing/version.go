@@ -156,6 +156,9 @@ func (r *Route) InStage(m *message.Message) *Route {
 // an egress goes on from this one. The message cannot go back to the stage: newer ones
 // would overtake it, and the route's other egresses may have had it.
 func (r *Route) AtEgress(m *message.Message, egress string, upTo uint64) *Route {
+	if m.Fault != "" {
+		return r // a retry takes it back to the stage
+	}
 	for _, s := range r.successors {
 		if s.Version <= upTo && len(s.Steps) == m.Step && s.SendsTo(egress) && s.takes(m) {
 			return s.Route

@@ -47,6 +47,7 @@ var rooms = []struct {
 	{"routing", nil},
 	{"routing/rehearsal", []string{"routing/stage"}},
 	{"routing/stage", []string{"buffer"}},
+	{"routing/versions", []string{"buffer"}},
 	{"internal/broker", []string{"buffer"}},
 	{"internal/link", nil},
 	{"internal/load", []string{"internal/wire/*"}},

@@ -44,7 +44,7 @@ type Letter struct {
 func summarize(l egress.Letter) Letter {
 	m := l.Message
 	return Letter{
-		Number: l.Number, Time: l.Time, Reason: l.Reason, Route: l.Route, Lane: l.Lane,
+		Number: l.Number, Time: l.Time, Reason: l.Reason, Route: l.RouteName, Lane: l.Lane,
 		ID: m.ID.String(), Site: m.Site, Client: m.Client, Topic: m.Topic, Size: len(m.Payload),
 	}
 }

@@ -26,7 +26,7 @@ var ErrUnchecked = errors.New("the backlog was not checked")
 func In(b *buffer.Buffer) ([]status.Waiting, error) {
 	found, err := b.Waiting()
 	all := make([]status.Waiting, 0, len(found))
-	for _, w := range found {
+	for _, w := range slices.DeleteFunc(found, func(w buffer.Waiting) bool { return w.Backlog == 0 }) {
 		all = append(all, status.Waiting{Egress: w.Consumer, Route: w.Route, Backlog: w.Backlog})
 	}
 	for name, n := range egress.Stranded(b) {

@@ -34,7 +34,8 @@ const (
 	flagNotOffered = 1 << 14
 	flagHop        = 1 << 15 // sender, run (8 bytes), place, and a count of names
 	flagVersion    = 1 << 16 // uvarint
-	flagsKnown     = 1<<17 - 1
+	flagRetry      = 1 << 17 // uvarint
+	flagsKnown     = 1<<18 - 1
 )
 
 var errMalformed = errors.New("malformed stored message")
@@ -52,7 +53,8 @@ func (m *Message) flags() uint64 {
 		when(m.ContentType != "" || m.ReplyTo != "" || m.Correlation != "", flagExchange) |
 		when(m.Text, flagText) | when(m.Tombstone, flagTombstone) | when(m.Step != 0 || m.Fault != "", flagStep) |
 		when(m.Offer == Offered, flagOffered) | when(m.Offer == NotOffered, flagNotOffered) |
-		when(m.Hop.Sender != "" || len(m.Hop.Only) > 0, flagHop) | when(m.Version != 0, flagVersion)
+		when(m.Hop.Sender != "" || len(m.Hop.Only) > 0, flagHop) | when(m.Version != 0, flagVersion) |
+		when(m.Retry != 0, flagRetry)
 }
 
 // Append appends the message's stored form to b.
@@ -99,6 +101,9 @@ func (m *Message) Append(b []byte) []byte {
 	}
 	if flags&flagVersion != 0 {
 		b = binary.AppendUvarint(b, m.Version)
+	}
+	if flags&flagRetry != 0 {
+		b = binary.AppendUvarint(b, m.Retry)
 	}
 	return append(b, m.Payload...)
 }
@@ -160,6 +165,9 @@ func (m *Message) Decode(data []byte) error {
 	}
 	if flags&flagVersion != 0 {
 		m.Version = f.Uvarint()
+	}
+	if flags&flagRetry != 0 {
+		m.Retry = f.Uvarint()
 	}
 	m.Payload = f.Rest
 	if f.Short || flags&^flagsKnown != 0 || m.QoS > 2 {

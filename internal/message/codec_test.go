@@ -48,6 +48,7 @@ func TestAMessageSurvivesStorage(t *testing.T) {
 			ContentType: text.Draw(t, "type"), ReplyTo: text.Draw(t, "reply"), Correlation: text.Draw(t, "correlation"),
 			QoS: rapid.ByteMax(2).Draw(t, "qos"), Retain: rapid.Bool().Draw(t, "retain"),
 			Text: rapid.Bool().Draw(t, "text"), Tombstone: rapid.Bool().Draw(t, "tombstone"),
+			Version: rapid.Uint64().Draw(t, "version"), Retry: rapid.Uint64().Draw(t, "retry"),
 			Offer: Offer(rapid.ByteMax(2).Draw(t, "offer")),
 		}
 		if rapid.Bool().Draw(t, "has hop") {

@@ -80,6 +80,9 @@ type Message struct {
 	// Version is that of its route, while it is inside the route's stage. Everywhere
 	// else the buffer keeps the version beside the message, and this is zero.
 	Version uint64
+	// Retry is the number of the dead letter that an operator has sent again, or zero.
+	// It never reaches a destination.
+	Retry uint64
 
 	Topic   string
 	Key     []byte // nil is no key, which differs from an empty one
