@@ -1,12 +1,15 @@
 package egress
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"sluice/internal/message"
@@ -15,10 +18,10 @@ import (
 const (
 	// A message of this size is taken to fit any broker.
 	surelyFits = 4 << 10
-	// A broker gets this long to answer, and the time that the payloads take at
-	// slowestLine bytes a second.
-	answerTime  = 20 * time.Second
-	slowestLine = 16 << 10
+	// answerTime is how long a broker gets to answer, beyond the time that the payloads take.
+	answerTime = 20 * time.Second
+	// maxAlone is how many of the items that a hang-up left unanswered are then sent one by one.
+	maxAlone = 64
 	// absenceRest is how long the missing topics rest after one was tried in vain.
 	absenceRest = 2 * time.Second
 	// maxRemembered bounds what a Pipeline keeps of items and topics that never come again.
@@ -33,6 +36,9 @@ type Outgoing struct {
 	*Item
 	Taken   bool  // the broker has made it durable
 	Missing error // why the broker has no place for its topic now
+	// Deferred says that the broker has turned it away for now, or passed it over, and may
+	// have taken those behind it.
+	Deferred bool
 }
 
 func (p Outgoing) unanswered() bool { return !p.Taken && p.Missing == nil }
@@ -50,12 +56,21 @@ type Carrier func(ctx context.Context, items []Outgoing) error
 // It outlasts the lane's sessions, which embed it, and so are Probers. They must have
 // one batch in flight. The zero value is ready.
 type Pipeline struct {
-	// Blocked, if it is set, reports whether the broker has said that it will answer later.
+	// Blocked, if it is set, reports whether the broker's answers are held up for a reason
+	// that will pass. It is asked when they are overdue.
 	Blocked func() bool
+	// AnswerTime replaces answerTime, if it is set.
+	AnswerTime time.Duration
+	// Lockstep is for a broker that can turn one message away and take the next.
+	Lockstep Lockstep
+
+	progress atomic.Uint64
 
 	// These belong to the batch in flight.
-	taken  map[message.Mark]bool
-	proven int // the largest message taken since the last failure
+	attempts Attempts
+	taken    map[message.Mark]bool
+	proven   int // the largest message taken since the last failure
+	alone    int // how many more items go one by one
 
 	mu     sync.Mutex
 	absent map[string]absence
@@ -76,20 +91,9 @@ func (p *Pipeline) Carry(batch *Batch, carry Carrier) func(context.Context) erro
 				items = append(items, Outgoing{Item: item})
 			}
 		}
-		for rest := items; len(rest) > 0; {
-			n := p.together(rest)
-			err := p.attempt(ctx, rest[:n], carry)
-			if unsent := slices.IndexFunc(rest[:n], Outgoing.unanswered); err == nil && unsent >= 0 {
-				n = unsent
-			}
-			if missing := p.note(rest[:n]); missing && err == nil {
-				err = errAbsent
-			}
-			if err != nil {
-				p.remember(items)
-				return err
-			}
-			rest = rest[n:]
+		if err := p.send(ctx, items, carry); err != nil {
+			p.remember(items)
+			return err
 		}
 		for i := 0; len(p.taken) > 0 && i < len(batch.Items); i++ {
 			delete(p.taken, batch.Items[i].Mark)
@@ -98,22 +102,90 @@ func (p *Pipeline) Carry(batch *Batch, carry Carrier) func(context.Context) erro
 	}
 }
 
-// attempt gives up on a broker that is there but does not answer, as happens when it
-// drops a message while it recovers.
-func (p *Pipeline) attempt(ctx context.Context, items []Outgoing, carry Carrier) error {
-	patience := answerTime
-	for _, out := range items {
-		patience += time.Duration(len(out.Message.Payload)) * (time.Second / slowestLine)
+// Taken returns the items of failed batches that the broker has, and that will not be sent
+// again. No batch may be in flight.
+func (p *Pipeline) Taken() []message.Mark { return slices.Collect(maps.Keys(p.taken)) }
+
+// Progress tells of a message that has gone out or been answered. A Carrier that calls it is
+// given more time for as long as it does.
+func (p *Pipeline) Progress() { p.progress.Add(1) }
+
+// send gives the items to the carrier in rounds, each answered before the next begins.
+func (p *Pipeline) send(ctx context.Context, items []Outgoing, carry Carrier) error {
+	behind := false
+	for len(items) > 0 {
+		most, began := p.together(items), time.Now()
+		round := items[:p.Lockstep.limit(items[:most])]
+		heldBack := len(round) < most
+		err := p.attempt(ctx, round, carry)
+		if unsent := slices.IndexFunc(round, Outgoing.unanswered); err == nil && unsent >= 0 {
+			round = round[:unsent]
+		}
+		missing := p.note(round)
+		if err := p.judge(round, err); err != nil {
+			return err
+		}
+		if missing {
+			return errAbsent
+		}
+		if heldBack {
+			p.Lockstep.heldBack(time.Since(began))
+		}
+		items, behind = items[len(round):], behind || heldBack
 	}
+	if !behind {
+		p.Lockstep.caughtUp()
+	}
+	return nil
+}
+
+// judge learns from the outcome of a round, and returns the error for the loop.
+func (p *Pipeline) judge(round []Outgoing, err error) error {
+	if slices.ContainsFunc(round, func(out Outgoing) bool { return out.Deferred }) {
+		p.Lockstep.turnedAway()
+	}
+	p.alone = max(p.alone-len(round), 0)
+	if err == nil || slices.ContainsFunc(round, func(out Outgoing) bool { return out.Taken }) {
+		p.attempts = Attempts{}
+	}
+	switch {
+	case err == nil:
+		return nil
+	case len(round) > 1 && errors.As(err, new(*HangUp)):
+		// Halving would repeat, at each step, what the broker stored and did not answer.
+		p.alone = min(len(round), maxAlone)
+		return err
+	case errors.As(err, new(*HangUp)):
+		p.alone = max(p.alone, 1)
+	}
+	err = p.attempts.Judge(round[0].Mark, len(round), err)
+	if refusal, ok := errors.AsType[*Refusal](err); ok && len(round) == 1 {
+		refusal.Rejected = map[message.Mark]error{round[0].Mark: refusal.Reason}
+	}
+	return err
+}
+
+// attempt gives up on a broker that is there but does not answer, as happens when it drops
+// a message while it recovers, or above a rate limit.
+func (p *Pipeline) attempt(ctx context.Context, items []Outgoing, carry Carrier) error {
+	bytes := 0
+	for _, out := range items {
+		bytes += len(out.Message.Payload)
+	}
+	answer := cmp.Or(p.AnswerTime, answerTime)
+	patience, extension := p.attempts.Patience(answer, bytes), p.attempts.Patience(answer, 0)
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
+	began, seen := time.Now(), p.progress.Load()
 	var expire func()
 	expire = func() {
-		if ctx.Err() == nil && p.Blocked != nil && p.Blocked() {
-			time.AfterFunc(patience, expire)
-		} else {
-			cancel(fmt.Errorf("the broker has not answered for %v: %w", patience.Round(time.Second), context.DeadlineExceeded))
+		last := seen
+		seen = p.progress.Load()
+		if ctx.Err() == nil && (seen != last || p.Blocked != nil && p.Blocked()) {
+			time.AfterFunc(extension, expire)
+			return
 		}
+		cancel(fmt.Errorf("the broker has not answered for %v: %w", time.Since(began).Round(time.Second), context.DeadlineExceeded))
 	}
 	defer time.AfterFunc(patience, expire).Stop()
 	err := carry(ctx, items)
@@ -127,6 +199,9 @@ func (p *Pipeline) attempt(ctx context.Context, items []Outgoing, carry Carrier)
 // alone: a broker that hangs up on a message leaves those before it unanswered, and a
 // topic that appears halfway through would get its later messages first.
 func (p *Pipeline) together(items []Outgoing) int {
+	if p.alone > 0 {
+		return 1
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for i, out := range items {
@@ -159,7 +234,8 @@ func (p *Pipeline) note(items []Outgoing) (missing bool) {
 }
 
 func (p *Pipeline) remember(items []Outgoing) {
-	if p.proven = 0; p.taken == nil || len(p.taken) > maxRemembered {
+	p.proven = 0
+	if p.taken == nil || len(p.taken) > maxRemembered {
 		p.taken = map[message.Mark]bool{}
 	}
 	for _, out := range items {

@@ -1,12 +1,18 @@
 package tests
 
 import (
+	"crypto/tls"
+	"errors"
 	"fmt"
+	"io"
+	"net"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"sluice/internal/load"
@@ -126,21 +132,98 @@ func TestBridgeMakesADeadLetterOfWhatTheBrokerWillNeverTake(t *testing.T) {
 	}
 }
 
-func TestBridgeWaitsForATopicThatIsNotAuthorized(t *testing.T) {
+func TestBridgeParksATopicThatIsNotAuthorized(t *testing.T) {
 	t.Parallel()
 	acl := filepath.Join(t.TempDir(), "acl")
-	if err := os.WriteFile(acl, []byte("topic read #\n"), 0o600); err != nil {
+	allow := func(topics string) {
+		if err := os.WriteFile(acl, []byte("topic read #\ntopic write "+topics+"\n"), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	allow("open")
+	old := harness.StartMosquitto(t, "acl_file "+acl)
+	there := openMailSlot(t, old.Addr)
+	s, devices := startBridge(t, fmt.Sprintf(`address: %q`, old.Addr))
+	harness.Publish(t, devices, "denied", "a", "b")
+	harness.Publish(t, devices, "open", "flows")
+	harness.Publish(t, devices, "denied", "c")
+	s.WaitStatus("egress.old.delivered", 1)
+	harness.Eventually(t, "status to name the topic", func() bool {
+		return strings.Contains(s.Status("egress.old").Raw, `let this client publish to \"denied\"`)
+	})
+	allow("#")
+	old.Signal(syscall.SIGHUP)
+	s.WaitStatus("egress.old.backlog", 0)
+	there.want("flows", "a", "b", "c")
+	s.WaitStatus("egress.old.dead", 0)
+}
+
+// Mosquitto hangs up on a tab in a string, and on a topic of more than 200 levels.
+func TestBridgeIsNotHeldUpByWhatMosquittoHangsUpOn(t *testing.T) {
+	for _, version := range []string{"5", "3.1.1"} {
+		t.Run(version, func(t *testing.T) {
+			t.Parallel()
+			old, web := harness.StartMosquitto(t), harness.Addr(t)
+			devices := harness.Addr(t)
+			s := harness.StartSluice(t, fmt.Sprintf(`
+site: plant
+ingress: {devices: {type: mqtt, listen: %q}, web: {type: http, listen: %q}}
+egress: {old: {type: mqtt, address: %q, version: %q}}
+routes: [{name: all, match: "#", to: [{egress: old}]}]
+`, devices, web, old.Addr, version))
+			here, there := openMailSlot(t, devices, "-V", "5", "-x", "600"), openMailSlot(t, old.Addr)
+			for i, topic := range []string{"a%09b", strings.Repeat("x/", 219) + "x", "after"} {
+				req, err := http.NewRequestWithContext(t.Context(), http.MethodPost, "http://"+web+"/v1/publish/"+topic, strings.NewReader(strconv.Itoa(i)))
+				if err != nil {
+					t.Fatal(err)
+				}
+				req.Header.Set("Header-Note", "a\tb")
+				resp, err := http.DefaultClient.Do(req)
+				if err != nil || resp.Body.Close() != nil || resp.StatusCode != http.StatusAccepted {
+					t.Fatalf("publishing to %s: %v, %v", topic, resp, err)
+				}
+			}
+			s.WaitStatus("egress.old.backlog", 0)
+			s.WaitStatus("egress.old.dead", 1)
+			there.want("0", "2")
+			if got := here.read(1, "-F", "%t %P")[0]; !strings.HasPrefix(got, "a_b ") || !strings.Contains(got, "note:base64:YQli") {
+				t.Errorf("a subscriber got %q", got)
+			}
+		})
+	}
+}
+
+func TestBridgeTriesItsAddressesInTurnAndOffersALPN(t *testing.T) {
+	t.Parallel()
+	ca, old := tlstest.New(t), harness.StartMosquitto(t)
+	server, err := ca.Issue("old").Server()
+	if err != nil {
 		t.Fatal(err)
 	}
-	old := harness.StartMosquitto(t, "acl_file "+acl)
-	s, devices := startBridge(t, fmt.Sprintf(`address: %q`, old.Addr))
-	harness.Publish(t, devices, "t", "a")
-	harness.Eventually(t, "status to name the topic", func() bool {
-		return strings.Contains(s.Status("egress.old.cause").String(), `let this client publish to "t"`)
-	})
-	if st := s.Status("egress.old"); st.Get("dead").Int() != 0 || st.Get("backlog").Int() != 1 {
-		t.Fatal(st)
+	server.ClientAuth = tls.NoClientCert
+	server.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+		if !slices.Equal(hello.SupportedProtos, []string{"x-amzn-mqtt-ca"}) {
+			return nil, errors.New("not MQTT")
+		}
+		return nil, nil
 	}
+	listener, err := tls.Listen("tcp", "127.0.0.1:0", server)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = listener.Close() })
+	go func() {
+		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
+			if broker, err := net.Dial("tcp", old.Addr); err == nil {
+				go func() { _, _ = io.Copy(broker, client); _ = broker.Close() }()
+				go func() { _, _ = io.Copy(client, broker); _ = client.Close() }()
+			}
+		}
+	}()
+	there := openMailSlot(t, old.Addr)
+	_, devices := startBridge(t, fmt.Sprintf(`address: [%q, %q], tls: {ca: %q}, alpn: x-amzn-mqtt-ca`, harness.Addr(t), listener.Addr(), ca.Cert))
+	harness.Publish(t, devices, "t", "by the second")
+	there.want("by the second")
 }
 
 func TestBridgeLosesNothingOutWhenTheBrokerIsKilled(t *testing.T) {

@@ -35,11 +35,11 @@ var rooms = []struct {
 	{"ingress", []string{"internal/access", "routing", "buffer", "internal/wire/socket"}},
 	{"egress", []string{"routing", "buffer"}},
 	{"ingress/ingresstest", []string{"routing", "internal/broker", "buffer", "buffer/simdisk"}},
-	{"ingress/kafka", []string{"routing", "internal/wire/*"}},                                         // its topic is a template
-	{"ingress/rabbitmq", []string{"routing", "internal/wire/*"}},                                      // its topic is a template
+	{"ingress/kafka", []string{"routing", "ingress/source", "internal/wire/*"}},                       // its topic is a template
+	{"ingress/rabbitmq", []string{"routing", "ingress/source", "internal/wire/*"}},                    // its topic is a template
 	{"ingress/http", []string{"ingress/mqtt", "ingress/stomp", "internal/broker", "internal/wire/*"}}, // it tunnels those
 	{"ingress/snmp", []string{"internal/access"}},                                                     // its auth has only some of the keys
-	{"ingress/*", []string{"internal/broker", "internal/wire/*"}},
+	{"ingress/*", []string{"ingress/source", "internal/broker", "internal/wire/*"}},
 	{"egress/log", []string{"buffer"}},                            // it is a buffer of its own
 	{"egress/subscribers", []string{"internal/broker", "buffer"}}, // its cursor is in the commit that queues
 	{"egress/txlog/txlogtest", []string{"egress"}},

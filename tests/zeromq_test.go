@@ -75,3 +75,22 @@ routes:
 		t.Errorf("check gave %d: %s%s", code, stdout, stderr)
 	}
 }
+
+func TestEverySourceThatCannotBeReachedRaisesAFinding(t *testing.T) {
+	t.Parallel()
+	s := harness.StartSluice(t, fmt.Sprintf(`
+ingress:
+  feed: {type: zeromq, address: %[1]q}
+  topics: {type: kafka, brokers: %[1]q, topics: [a]}
+  queue: {type: rabbitmq, url: "amqp://%[1]s", queue: a}
+egress:
+  old: {type: mqtt, address: %[1]q, subscribe: "#"}
+routes: [{name: all, match: "#", to: [{egress: subscribers}]}]
+`, harness.Addr(t)))
+	for _, name := range []string{"feed", "topics", "queue", "old"} {
+		harness.Eventually(t, "a finding about "+name, func() bool {
+			finding := s.Status(fmt.Sprintf(`attention.#(part=="ingress")#|#(name==%q).cause`, name))
+			return strings.Contains(finding.Str, "refused") && s.Status("ingress."+name+".details.cause").Str != ""
+		})
+	}
+}

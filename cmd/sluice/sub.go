@@ -47,7 +47,7 @@ func subCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if err := c.Subscribe(ctx, subs...); err != nil && ctx.Err() == nil {
+			if err := c.Subscribe(subs...).Wait(ctx); err != nil && ctx.Err() == nil {
 				return err
 			}
 			fmt.Fprintf(cmd.ErrOrStderr(), "subscribed to %s at %s\n", printable(strings.Join(filters, " ")), broker.address)

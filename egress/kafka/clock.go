@@ -9,9 +9,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 )
 
-// headerTime keeps the time that a restamped record had.
-const headerTime = "sluice-time"
-
 // A remedy is what is done to the timestamps of a topic that has refused some. Each
 // refusal brings on the next.
 type remedy int

@@ -74,7 +74,7 @@ func (rs *records) add(item *egress.Item, stamps stamps) *kgo.Record {
 	}
 	taken := time.Unix(0, m.Time)
 	if r.Timestamp = stamps.of(item.Topic, taken); !r.Timestamp.Equal(taken) {
-		rs.headers = append(rs.headers, kgo.RecordHeader{Key: headerTime, Value: rs.bytes(taken.UTC().Format(time.RFC3339Nano))})
+		rs.headers = append(rs.headers, kgo.RecordHeader{Key: wire.HeaderTime, Value: rs.bytes(taken.UTC().Format(time.RFC3339Nano))})
 	}
 	r.Headers = rs.headers[first:]
 	return r

@@ -4,59 +4,93 @@
 package mqtt
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
 
 	"sluice/egress"
 	"sluice/internal/message"
 	wire "sluice/internal/wire/mqtt"
 )
 
+const (
+	// answerTime is short, since a broker above its rate limit drops a message without a word.
+	answerTime = 10 * time.Second
+	// lockstepTime is long, since any broker of version 5 may turn a message away.
+	lockstepTime = 10 * time.Second
+	// maxTickets bounds what a lane remembers of messages that are never sent again.
+	maxTickets = 1 << 16
+)
+
 // A Destination is one broker.
 type Destination struct {
 	bridge *wire.Bridge
-	// What each lane has sent and the loop has not seen confirmed. One refusal fails
-	// a whole batch, and the broker should not get the rest of it again. A lane's
-	// one batch in flight owns its map.
-	sent [message.Lanes]map[message.Mark]*wire.Ticket
+	lanes  [message.Lanes]lane
+	pace   pace
+
+	// The lanes share one connection, and hold this for reading while they use it. A lane
+	// holds it for writing to learn whether the broker hangs up because of its message.
+	sharing sync.RWMutex
+}
+
+// A lane is what outlasts a session.
+type lane struct {
+	pipeline egress.Pipeline
+	// unanswered has the ticket of each message that was sent and that the broker has not
+	// answered. It belongs to the batch in flight.
+	unanswered map[message.Mark]*wire.Ticket
+
+	client   atomic.Pointer[wire.Client]
+	progress atomic.Uint64 // the client's, when last looked at
 }
 
 // New returns the destination at the far end of a bridge.
 func New(bridge *wire.Bridge) *Destination {
 	d := &Destination{bridge: bridge}
-	for lane := range d.sent {
-		d.sent[lane] = map[message.Mark]*wire.Ticket{}
+	for i := range d.lanes {
+		l := &d.lanes[i]
+		l.unanswered = map[message.Mark]*wire.Ticket{}
+		l.pipeline.AnswerTime, l.pipeline.Blocked = answerTime, l.lineIsBusy
+		l.pipeline.Lockstep = egress.Lockstep{For: lockstepTime, Always: bridge.StrictOrder()}
 	}
 	return d
+}
+
+// lineIsBusy reports whether a large packet has been crossing since it was last asked.
+func (l *lane) lineIsBusy() bool {
+	now := l.client.Load().Progress()
+	return l.progress.Swap(now) != now
 }
 
 // Close ends the bridge, both ways.
 func (d *Destination) Close() error { return d.bridge.Close() }
 
 // Open connects, unless another lane or the inbound half has.
-func (d *Destination) Open(ctx context.Context, lane message.Lane) (egress.Session, error) {
+func (d *Destination) Open(ctx context.Context, id message.Lane) (egress.Session, error) {
 	c, err := d.bridge.Client(ctx)
 	if err != nil {
 		return nil, err
 	}
 	if most := c.Connack.MaxQoS; most != nil && *most == 0 {
-		return nil, fmt.Errorf("MQTT broker %s takes only QoS 0, so it cannot confirm anything; let it take QoS 1", d.bridge.Address)
+		return nil, fmt.Errorf("MQTT broker %s takes only QoS 0, so it cannot confirm anything; let it take QoS 1", d.bridge.Address())
 	}
-	maps.DeleteFunc(d.sent[lane], func(_ message.Mark, t *wire.Ticket) bool { return t.Failed() })
-	return &session{d.bridge, c, d.sent[lane]}, nil
+	l := &d.lanes[id]
+	l.client.Store(c)
+	return &session{Pipeline: &l.pipeline, destination: d, lane: l, client: c}, nil
 }
 
 type session struct {
-	bridge *wire.Bridge
-	client *wire.Client
-	sent   map[message.Mark]*wire.Ticket
+	*egress.Pipeline
+	destination *Destination
+	lane        *lane
+	client      *wire.Client
 }
 
-// Terms ask for one batch at a time, whose messages are pipelined, so that a
-// broker which hangs up on one message can be caught doing so.
 func (s *session) Terms() egress.Terms { return egress.Terms{InFlight: 1} }
 
 func (s *session) translate(item *egress.Item) *message.Message {
@@ -74,8 +108,9 @@ func (s *session) translate(item *egress.Item) *message.Message {
 }
 
 // Prepare refuses the topics that brokers keep for themselves. They call that a missing
-// permission, which the lane would wait for.
+// permission, and the messages would be parked for good.
 func (s *session) Prepare(_ context.Context, item *egress.Item) error {
+	item.Topic = wire.Name(item.Topic)
 	if strings.HasPrefix(item.Topic, "$SYS") || strings.HasPrefix(item.Topic, "$share") {
 		return egress.Refusef("MQTT topic %q is the broker's own; give the route another topic", item.Topic)
 	}
@@ -85,62 +120,146 @@ func (s *session) Prepare(_ context.Context, item *egress.Item) error {
 	return nil
 }
 
-func (s *session) Send(ctx context.Context, batch *egress.Batch) (func(context.Context) error, error) {
-	var items []*egress.Item
-	var sendErr error
-	for i := 0; i < len(batch.Items) && sendErr == nil; i++ {
-		item := &batch.Items[i]
-		if item.Message.Ingress == s.bridge.Name && item.Topic == item.Message.Topic {
-			continue
-		}
-		if t := s.sent[item.Mark]; t == nil || t.Failed() {
-			if t, sendErr = s.bridge.Publish(ctx, s.client, s.translate(item)); sendErr != nil {
-				break
-			}
-			s.sent[item.Mark] = t
-		}
-		items = append(items, item)
-	}
-	return func(ctx context.Context) error {
-		for _, item := range items {
-			t := s.sent[item.Mark]
-			if err := t.Wait(ctx); err != nil {
-				return s.classify(err, item.Topic, ctx.Err() == nil && (len(batch.Items) > 1 || t.Culprit()))
-			}
-		}
-		if sendErr != nil {
-			return s.classify(sendErr, "", false)
-		}
-		for _, item := range items {
-			delete(s.sent, item.Mark)
-		}
-		return nil
-	}, nil
+func (s *session) Send(_ context.Context, batch *egress.Batch) (func(context.Context) error, error) {
+	return s.Carry(batch, s.publish), nil
 }
 
-// classify makes a Refusal of what is wrong with a message itself, if blaming
-// the batch cannot make a dead letter of an innocent one.
-func (s *session) classify(err error, topic string, blame bool) error {
-	refused := new(wire.Error)
-	errors.As(err, &refused)
-	err = fmt.Errorf("MQTT broker %s: %w", s.bridge.Address, err)
-	switch refused.Reason {
-	case wire.PacketTooLarge, wire.TopicNameInvalid, wire.PayloadFormatInvalid, wire.MalformedPacket:
-		if blame {
-			return &egress.Refusal{Reason: err}
-		}
-	case wire.NotAuthorized:
-		return fmt.Errorf("%w; let this client publish to %q, or change the route", err, topic)
-	case wire.SessionTakenOver:
-		return fmt.Errorf("%w; give this bridge a client_id of its own", err)
-	default:
+func (s *session) publish(ctx context.Context, items []egress.Outgoing) error {
+	d := s.destination
+	if last := s.lane.unanswered[items[0].Mark]; len(items) == 1 && last != nil && last.Lost() {
+		d.sharing.Lock()
+		defer d.sharing.Unlock()
+	} else {
+		d.sharing.RLock()
+		defer d.sharing.RUnlock()
 	}
-	return err
+	s.lane.lineIsBusy()
+	if len(s.lane.unanswered) > maxTickets {
+		clear(s.lane.unanswered)
+	}
+
+	var sendErr, failure error
+	tickets := make([]*wire.Ticket, 0, len(items))
+	for i := range items {
+		t, err := s.send(ctx, items[i].Item)
+		if err != nil {
+			sendErr = d.bridge.Explain(err)
+			break
+		}
+		tickets = append(tickets, t)
+		if i > 0 {
+			s.Progress() // the window or the pace can make a round take long to send
+		}
+	}
+	for i, t := range tickets {
+		failure = cmp.Or(failure, s.await(ctx, &items[i], t))
+	}
+	if errors.Is(context.Cause(ctx), context.DeadlineExceeded) && cmp.Or(failure, sendErr) != nil {
+		// MQTT lets a message be sent again only on a new connection.
+		s.client.Abort(errors.New("the broker has left a message unanswered"))
+		d.pace.dropped()
+	}
+	resendOvertakers(items)
+	return cmp.Or(failure, sendErr)
+}
+
+// send returns a nil ticket for a message that has come from where it is going.
+func (s *session) send(ctx context.Context, item *egress.Item) (*wire.Ticket, error) {
+	d := s.destination
+	if item.Message.Ingress == d.bridge.Name && item.Topic == wire.Name(item.Message.Topic) {
+		return nil, nil
+	}
+	last := s.lane.unanswered[item.Mark]
+	if last != nil && !last.Lost() {
+		return last, nil // an earlier session sent it on this connection
+	}
+	if err := d.pace.wait(ctx); err != nil {
+		return nil, err
+	}
+	t, err := d.bridge.Publish(ctx, s.client, s.translate(item), last)
+	if err == nil {
+		s.lane.unanswered[item.Mark] = t
+	}
+	return t, err
+}
+
+// await records the broker's answer to one message, and returns an error unless that lets
+// the lane go on.
+func (s *session) await(ctx context.Context, out *egress.Outgoing, t *wire.Ticket) error {
+	if t == nil {
+		out.Taken = true
+		return nil
+	}
+	if err := t.Wait(ctx); !t.Done() {
+		out.Deferred = errors.Is(context.Cause(ctx), context.DeadlineExceeded)
+		return err
+	}
+	if !t.Lost() {
+		delete(s.lane.unanswered, out.Mark)
+	}
+	if err := t.Wait(ctx); err != nil {
+		return s.classify(out, t, err)
+	}
+	s.Progress()
+	out.Taken = true
+	s.destination.pace.taken()
+	return nil
+}
+
+// classify blames a message only if the broker's answer can be about no other.
+func (s *session) classify(out *egress.Outgoing, t *wire.Ticket, err error) error {
+	var reason wire.Reason
+	if refused, ok := errors.AsType[*wire.Error](err); ok {
+		reason = refused.Reason
+	}
+	explained := fmt.Errorf("MQTT broker %s: %w", s.destination.bridge.Address(), err)
+	switch reason {
+	case wire.NotAuthorized:
+		if t.Culprit() {
+			out.Missing = fmt.Errorf("%w; let this client publish to %q, or change the route", explained, out.Topic)
+			delete(s.lane.unanswered, out.Mark)
+			return nil
+		}
+		return &egress.HangUp{Cause: explained}
+	case wire.PacketTooLarge, wire.TopicNameInvalid, wire.PayloadFormatInvalid, wire.MalformedPacket:
+		if t.Culprit() {
+			delete(s.lane.unanswered, out.Mark)
+			return &egress.Refusal{Reason: explained, Rejected: map[message.Mark]error{out.Mark: explained}}
+		}
+		return &egress.HangUp{Cause: explained}
+	case wire.UnspecifiedError, wire.ProtocolError, wire.ImplementationError:
+		if t.Lost() {
+			return &egress.HangUp{Cause: explained}
+		}
+	default:
+		if errors.Is(err, wire.ErrHungUp) {
+			return &egress.HangUp{Cause: explained}
+		}
+	}
+	out.Deferred = !t.Lost()
+	return s.destination.bridge.Explain(err)
+}
+
+// resendOvertakers takes back the acks of messages that got in ahead of an earlier one of
+// their topic. They follow it again, so that the newest is the last and stays retained.
+func resendOvertakers(items []egress.Outgoing) {
+	var overtaken map[[2]string]bool
+	for i := range items {
+		out := &items[i]
+		stream := [2]string{out.Topic, out.Message.Client}
+		if out.Deferred && overtaken == nil {
+			overtaken = map[[2]string]bool{}
+		}
+		if out.Deferred {
+			overtaken[stream] = true
+		}
+		out.Taken = out.Taken && !overtaken[stream]
+	}
 }
 
 func (s *session) Alive(context.Context) error {
 	if err := s.client.Err(); err != nil {
-		return s.classify(err, "", false)
+		return s.destination.bridge.Explain(err)
 	}
 	return nil
 }

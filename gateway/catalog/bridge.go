@@ -14,16 +14,17 @@ var bridgeType = adapter.Define(adapter.Spec[mqtt.BridgeConfig]{
 	TwoWay:   true,
 	Network:  func(c *mqtt.BridgeConfig) adapter.Network { return adapter.Network{TLS: c.TLS} },
 	Diagnose: (*mqtt.BridgeConfig).Diagnose,
-	Detached: func(c *mqtt.BridgeConfig) (*mqtt.BridgeConfig, error) { return c.Guest(), nil },
+	Detached: func(c *mqtt.BridgeConfig) (*mqtt.BridgeConfig, error) { return c.Detached(), nil },
 	Open: func(c *mqtt.BridgeConfig, env adapter.Env) (adapter.Parts, error) {
 		b, err := mqtt.NewBridge(*c, env.Site, env.Name)
 		if err != nil {
 			return adapter.Parts{}, err
 		}
-		parts := adapter.Parts{Destination: mqttout.New(b)}
+		var parts adapter.Parts
 		if len(c.Subscribe) > 0 {
-			parts.Server = bridge.New(b, env.Input)
+			parts = bridge.New(b, env.Input).Parts()
 		}
+		parts.Destination = mqttout.New(b)
 		return parts, nil
 	},
 })

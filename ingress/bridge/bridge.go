@@ -9,8 +9,9 @@ import (
 	"sync"
 	"time"
 
+	"sluice/gateway/adapter"
 	"sluice/ingress"
-	"sluice/internal/backoff"
+	"sluice/ingress/source"
 	"sluice/internal/message"
 	"sluice/internal/wire/mqtt"
 )
@@ -22,18 +23,21 @@ const (
 	backlogBytes    = 16 << 20
 	arrivalOverhead = 384
 
-	stopGrace = 5 * time.Second // for the acks that are owed
+	// resubscribeInterval is the pause after the broker has refused a subscription.
+	resubscribeInterval = 10 * time.Second
 )
 
 var errNoRoom = errors.New("dropped a message of QoS 0, as the buffer is not keeping up")
 
 // A Server takes in one broker's messages.
 type Server struct {
-	bridge *mqtt.Bridge
-	input  *ingress.Input
+	loop    *source.Loop
+	bridge  *mqtt.Bridge
+	input   *ingress.Input
+	arrived chan struct{} // has a token when the backlog may have grown
 
 	mu      sync.Mutex // guards all below
-	changed sync.Cond
+	shrunk  sync.Cond
 	backlog []arrival
 	bytes   int
 	stopped bool
@@ -41,123 +45,138 @@ type Server struct {
 
 type arrival struct {
 	m    *message.Message
+	size int
 	from *mqtt.Client
 	id   uint16
 }
 
 // New must be called before the bridge first connects.
 func New(bridge *mqtt.Bridge, input *ingress.Input) *Server {
-	s := &Server{bridge: bridge, input: input}
-	s.changed.L = &s.mu
-	bridge.Receive = s.receive
+	s := &Server{bridge: bridge, input: input, arrived: make(chan struct{}, 1)}
+	s.loop, s.shrunk.L, bridge.Receive = source.NewLoop(s, input), &s.mu, s.receive
 	return s
+}
+
+// Parts returns the server as the gateway runs it and reports on it.
+func (s *Server) Parts() adapter.Parts {
+	parts := s.loop.Parts()
+	parts.Server = s
+	return parts
 }
 
 // Serve keeps the bridge connected, and admits messages, until ctx ends.
 func (s *Server) Serve(ctx context.Context) error {
-	var connecting sync.WaitGroup
-	defer connecting.Wait()
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	connecting.Go(func() {
-		s.stayConnected(ctx)
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.stopped = true
-		s.changed.Broadcast()
-	})
-	publisher := s.input.Publisher("")
-	for arrivals := s.next(); arrivals != nil; arrivals = s.next() {
-		if err := s.admit(ctx, publisher, arrivals); err != nil && ctx.Err() == nil {
-			return err
-		} else if err != nil {
-			break
-		}
-	}
-	return nil
+	err := s.loop.Serve(ctx)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stopped = true
+	s.shrunk.Broadcast()
+	return err
 }
 
-func (s *Server) stayConnected(ctx context.Context) {
-	for retry, reported := new(backoff.Timer), ""; ctx.Err() == nil; retry.Wait(ctx) {
-		c, err := s.bridge.Client(ctx)
-		if err == nil {
-			s.input.Log.Info("taking messages from the broker", "address", s.bridge.Address, "version", c.Version.String())
-			closed := s.input.Connected()
-			select {
-			case <-c.Done():
-			case <-ctx.Done():
-			}
-			closed()
-			err, reported = c.Err(), ""
-		}
-		if ctx.Err() == nil && err.Error() != reported {
-			reported = err.Error()
-			s.input.Log.Warn("not taking messages from the broker; trying again", "cause", err)
-		}
+// Open connects, unless the outbound half has.
+func (s *Server) Open(ctx context.Context) (source.Session, error) {
+	c, err := s.bridge.Client(ctx)
+	if err != nil {
+		return nil, err
 	}
+	return session{s, c}, nil
 }
 
+// receive runs in the goroutine that reads the connection.
 func (s *Server) receive(c *mqtt.Client, p *mqtt.Publish) {
 	stored := p.Message.Append(nil)
-	m := new(message.Message)
-	_ = m.Decode(stored) // a clone whose size is known
+	a := arrival{m: new(message.Message), size: len(stored) + arrivalOverhead, from: c, id: p.ID}
+	_ = a.m.Decode(stored) // a clone whose size is known
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for s.bytes >= backlogBytes && !s.stopped {
-		if m.QoS == 0 {
-			s.input.Refused(errNoRoom, "topic", m.Topic)
+		if a.m.QoS == 0 {
+			s.input.Refused(errNoRoom, "topic", a.m.Topic)
 			return
 		}
-		s.changed.Wait()
+		s.shrunk.Wait()
 	}
-	if !s.stopped { // or else the broker sends it again
-		s.backlog = append(s.backlog, arrival{m, c, p.ID})
-		s.bytes += len(stored) + arrivalOverhead
-		s.changed.Broadcast()
+	if s.stopped {
+		return // the broker sends it again
+	}
+	s.backlog, s.bytes = append(s.backlog, a), s.bytes+a.size
+	select {
+	case s.arrived <- struct{}{}:
+	default:
 	}
 }
 
-// next waits for arrivals, and returns nil once the server has stopped.
-func (s *Server) next() (arrivals []arrival) {
+// next takes the oldest arrival, if there is one.
+func (s *Server) next() (a arrival, ok bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for len(s.backlog) == 0 && !s.stopped {
-		s.changed.Wait()
+	if len(s.backlog) == 0 {
+		return a, false
 	}
-	arrivals, s.backlog, s.bytes = s.backlog, nil, 0
-	s.changed.Broadcast()
-	return arrivals
+	a, s.backlog[0] = s.backlog[0], arrival{}
+	s.backlog, s.bytes = s.backlog[1:], s.bytes-a.size
+	s.shrunk.Broadcast()
+	return a, true
 }
 
-// batchBytes keeps one commit well inside the smallest buffer.
-const batchBytes = 128 << 10
+type session struct {
+	server *Server
+	client *mqtt.Client
+}
 
-func (s *Server) admit(ctx context.Context, publisher *ingress.Publisher, arrivals []arrival) error {
-	var receipts []ingress.Receipt
-	size := 0
-	for i, a := range arrivals {
-		// MQTT cannot hand a message back, so one that is refused is acknowledged too.
-		if err := stage(publisher, a.m); err != nil && !errors.Is(err, ingress.ErrLoop) {
-			s.input.Refused(err, "topic", a.m.Topic)
+func (s session) Publisher() *ingress.Publisher { return s.server.input.Publisher("") }
+
+// Close leaves the connection to the outbound half. A dead one closes itself.
+func (session) Close() {}
+
+// Watch keeps asking for a subscription that the broker refuses, while the others flow.
+func (s session) Watch(ctx context.Context, up func(error)) error {
+	for {
+		var again <-chan time.Time
+		refused := s.server.bridge.Subscribed(ctx, s.client)
+		if ctx.Err() == nil && s.client.Err() == nil {
+			up(refused)
 		}
-		if size += len(a.m.Payload) + len(a.m.Topic); size >= batchBytes || i == len(arrivals)-1 {
-			receipt, err := publisher.Submit(ctx)
-			if err != nil {
-				return err
+		if refused != nil {
+			again = time.After(resubscribeInterval)
+		}
+		select {
+		case <-again:
+		case <-s.client.Done():
+			return s.server.bridge.Explain(s.client.Err())
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+func (s session) Read(ctx context.Context, batch *source.Batch) error {
+	var taken []arrival
+	for len(taken) == 0 || !batch.Full() {
+		a, ok := s.server.next()
+		if !ok && len(taken) > 0 {
+			break
+		}
+		if !ok {
+			select {
+			case <-s.server.arrived:
+				continue
+			case <-ctx.Done():
+				return ctx.Err()
 			}
-			receipts, size = append(receipts, receipt), 0
 		}
-	}
-	// At a stop, what is submitted still gets its acks, unless a sync route holds them.
-	owed, cancel := ingress.WithGrace(ctx, stopGrace)
-	defer cancel()
-	for _, receipt := range receipts {
-		if err := receipt.Wait(owed); err != nil {
-			return err
+		// MQTT cannot hand a message back, so one that is refused is acknowledged too.
+		if err := stage(batch.Publisher, a.m); err != nil && !errors.Is(err, ingress.ErrLoop) {
+			s.server.input.Refused(err, "topic", a.m.Topic)
 		}
+		taken = append(taken, a)
 	}
-	for _, a := range arrivals {
-		a.from.Ack(a.m.QoS, a.id)
+	batch.Ack = func() error {
+		for _, a := range taken {
+			a.from.Ack(a.m.QoS, a.id)
+		}
+		return nil
 	}
 	return nil
 }

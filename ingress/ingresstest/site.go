@@ -19,8 +19,9 @@ import (
 	"sluice/routing"
 )
 
-// A Site is for one goroutine. Input and Broker are new after each Start.
+// A Site is for one goroutine. Gate, Input and Broker are new after each Start.
 type Site struct {
+	Gate   *ingress.Gate
 	Input  *ingress.Input
 	Broker *broker.Broker
 	Disk   *simdisk.Disk
@@ -70,9 +71,10 @@ func (s *Site) Start() {
 	s.must(err)
 	routes := routing.Compile([]routing.Config{{Name: "up", Match: "up/#", To: []routing.Destination{{Egress: "core"}}}},
 		[]string{"devices"}, []string{"core"}, config.NewFaults())
-	input := ingress.NewGate(ingress.Options{
+	s.Gate = ingress.NewGate(ingress.Options{
 		Site: "here", Buffer: s.buffer, Routes: routes, Subscribers: s.Broker, Log: slog.New(slog.NewTextHandler(&s.log, nil)),
-	}).Input("devices")
+	})
+	input := s.Gate.Input("devices")
 	s.Broker.Start(input.PublishWill)
 	s.Input = input
 	s.ctx, s.cancel = context.WithCancel(context.Background())

@@ -12,13 +12,14 @@ import (
 	"fmt"
 	"maps"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"sluice/ingress"
-	"sluice/internal/backoff"
+	"sluice/ingress/source"
 	"sluice/internal/config"
 	"sluice/routing"
 )
@@ -36,16 +37,13 @@ type Reader struct {
 	input *ingress.Input
 	group string
 	topic *routing.Template // nil for the default
-
-	mu     sync.Mutex // guards status
-	status Status
+	lag   atomic.Int64
 }
 
 // Status is a snapshot of a Reader.
 type Status struct {
-	Connected bool   `json:"connected"`
-	Cause     string `json:"cause,omitempty"` // why some or all topics are not being read
-	Lag       int64  `json:"lag"`             // offsets still to read, as of the last fetches
+	source.Status
+	Lag int64 `json:"lag"` // offsets still to read, as of the last fetches
 }
 
 // New returns a reader for a config that has passed Check. It connects to nothing.
@@ -56,61 +54,21 @@ func New(cfg Config, input *ingress.Input) *Reader {
 	}
 }
 
-// Status returns a snapshot.
-func (r *Reader) Status() Status {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.status
-}
-
-func (r *Reader) report(connected bool, cause error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	text := ""
-	if cause != nil {
-		text = cause.Error()
-	}
-	switch was := r.status; {
-	case cause != nil && (was.Cause == "" || was.Connected != connected):
-		r.input.Log.Warn("cannot read from kafka; it will be tried again", "cause", cause)
-	case cause == nil && was.Cause != "":
-		r.input.Log.Info("reading from kafka again")
-	}
-	r.status.Connected, r.status.Cause = connected, text
-}
-
-// errChanged ends a session whose topics have come, gone or grown.
-var errChanged = errors.New("the topics have changed")
-
-// Serve reads until ctx ends. An outage is never an error: it waits.
-func (r *Reader) Serve(ctx context.Context) error {
-	for retry := new(backoff.Timer); ctx.Err() == nil; retry.Wait(ctx) {
-		err := r.read(ctx)
-		if ctx.Err() != nil {
-			break
-		}
-		if errors.Is(err, errChanged) {
-			retry.Reset()
-		} else {
-			r.report(false, err)
-		}
-	}
-	return nil
-}
-
 // A session is one client reading a fixed set of partitions.
 type session struct {
-	*Reader
+	reader     *Reader
 	client     *kgo.Client
 	layout     layout
+	absent     error // why some topic could not be read when the session began
 	partitions map[partitionID]*partition
+	fetched    []kgo.FetchTopicPartition // polled and not yet staged; Read owns it
 
-	progress sync.Mutex      // guards this, and each partition's next and end
+	progress sync.Mutex      // guards stored, and each partition's next and end
 	stored   ingress.Receipt // for all that next has passed
 }
 
-// read runs one session, from the offsets on disk.
-func (r *Reader) read(ctx context.Context) error {
+// Open starts to fetch from the offsets on disk.
+func (r *Reader) Open(ctx context.Context) (source.Session, error) {
 	client, err := r.cfg.Connect(ctx,
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
 		kgo.KeepControlRecords(), // so that offsets pass them, and lag reaches zero
@@ -119,31 +77,28 @@ func (r *Reader) read(ctx context.Context) error {
 		kgo.MaxDecompressBatchBytes(64<<20),
 	)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer client.Close()
-	s := &session{Reader: r, client: client}
-	var absent error
-	if s.layout, absent, err = s.survey(ctx); err != nil {
-		return err
+	s := &session{reader: r, client: client}
+	s.layout, s.absent, err = s.survey(ctx)
+	if err == nil {
+		err = s.assign(ctx)
 	}
-	if err := s.assign(ctx); err != nil {
-		return err
+	if err != nil {
+		client.Close()
+		return nil, err
 	}
-	r.report(true, absent)
-	defer r.input.Connected()()
-
-	ctx, end := context.WithCancelCause(ctx)
-	var watching sync.WaitGroup
-	watching.Go(func() { end(s.watch(ctx)) })
-	end(s.consume(ctx))
-	watching.Wait()
-	return context.Cause(ctx)
+	return s, nil
 }
 
-// watch returns when the cluster is gone, or no longer has the session's partitions.
+func (s *session) Publisher() *ingress.Publisher { return s.reader.input.Publisher("") }
+
+func (s *session) Close() { s.client.Close() }
+
+// Watch returns when the cluster is gone, or no longer has the session's partitions.
 // Until then it keeps the group's offsets up to date.
-func (s *session) watch(ctx context.Context) error {
+func (s *session) Watch(ctx context.Context, up func(error)) error {
+	up(s.absent)
 	var copies groupCopy
 	for tick := time.Tick(checkInterval); ; {
 		select {
@@ -156,73 +111,69 @@ func (s *session) watch(ctx context.Context) error {
 			return err
 		}
 		if !maps.Equal(now, s.layout) {
-			return errChanged
+			return source.ErrReopen
 		}
-		s.report(true, absent)
+		up(absent)
 		copies.update(ctx, s)
 	}
 }
 
-func (s *session) consume(ctx context.Context) error {
-	publisher := s.input.Publisher("")
-	for {
+// Read stages records of one partition, together with the offset that follows them.
+func (s *session) Read(ctx context.Context, batch *source.Batch) error {
+	for len(s.fetched) == 0 {
 		fetches := s.client.PollRecords(ctx, pollLimit)
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		var err error
-		fetches.EachPartition(func(fetched kgo.FetchTopicPartition) {
-			if err == nil {
-				err = s.store(ctx, publisher, fetched)
-			}
-		})
-		if err != nil {
-			return err
-		}
+		fetches.EachPartition(func(fetched kgo.FetchTopicPartition) { s.fetched = append(s.fetched, fetched) })
 	}
+	fetched := &s.fetched[0]
+	if len(fetched.Records) > 0 {
+		s.stage(batch, fetched)
+	}
+	if len(fetched.Records) > 0 {
+		return nil
+	}
+	err := s.explain(fetched)
+	*fetched, s.fetched = kgo.FetchTopicPartition{}, s.fetched[1:]
+	return err
 }
 
-// store submits records together with the offset that follows them. It waits while
-// the buffer is full, and the records wait in Kafka.
-func (s *session) store(ctx context.Context, publisher *ingress.Publisher, fetched kgo.FetchTopicPartition) error {
-	p := s.partitions[partitionID{fetched.Topic, fetched.Partition}]
-	size := 0
-	for i, record := range fetched.Records {
+// stage moves records from a fetch to the batch, until that is full.
+func (s *session) stage(batch *source.Batch, fetched *kgo.FetchTopicPartition) {
+	p, end := s.partitions[partitionID{fetched.Topic, fetched.Partition}], fetched.LastStableOffset
+	var next position
+	for len(fetched.Records) > 0 {
+		record := fetched.Records[0]
+		fetched.Records, next = fetched.Records[1:], position{record.Offset + 1, record.LeaderEpoch}
 		if !record.Attrs.IsControl() {
-			s.admit(publisher, p, record)
+			s.reader.admit(batch.Publisher, p, record)
 		}
-		if size += len(record.Value); size < fetchBytes/4 && i < len(fetched.Records)-1 {
-			continue
+		if batch.Full() {
+			break
 		}
-		size = 0
-		next := position{record.Offset + 1, record.LeaderEpoch}
-		publisher.Put(p.key, p.state(next))
-		receipt, err := publisher.Submit(ctx)
-		if err != nil {
-			return err
-		}
-		s.advance(p, next, fetched.LastStableOffset, receipt)
 	}
-
-	if loss, ok := errors.AsType[*kgo.ErrDataLoss](fetched.Err); ok {
-		// The client has stepped back to where the logs part.
-		s.input.Log.Warn("kafka lost records that had been read; new ones will repeat their ids", "cause", loss)
-	} else if errors.Is(fetched.Err, kerr.TopicAuthorizationFailed) {
-		return fmt.Errorf("reading kafka topic %s: %w; grant Read on it", fetched.Topic, fetched.Err)
-	} else if fetched.Err != nil {
-		return fmt.Errorf("reading kafka topic %s, partition %d: %w", fetched.Topic, fetched.Partition, fetched.Err)
+	batch.Put(p.key, p.state(next))
+	batch.Submitted = func(receipt ingress.Receipt) {
+		s.progress.Lock()
+		defer s.progress.Unlock()
+		behind := p.lag()
+		p.next, p.end, s.stored = next, end, receipt
+		s.reader.lag.Add(p.lag() - behind)
 	}
-	return nil
 }
 
-func (s *session) advance(p *partition, next position, end int64, stored ingress.Receipt) {
-	s.progress.Lock()
-	behind := p.lag()
-	p.next, p.end, s.stored = next, end, stored
-	change := p.lag() - behind
-	s.progress.Unlock()
-
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.status.Lag += change
+// explain returns a fetch's error, unless the session can go on after it.
+func (s *session) explain(fetched *kgo.FetchTopicPartition) error {
+	switch err := fetched.Err; {
+	case err == nil:
+		return nil
+	case errors.As(err, new(*kgo.ErrDataLoss)): // the client has stepped back to where the logs part
+		s.reader.input.Log.Warn("kafka lost records that had been read; new ones will repeat their ids", "cause", err)
+		return nil
+	case errors.Is(err, kerr.TopicAuthorizationFailed):
+		return fmt.Errorf("reading kafka topic %s: %w; grant Read on it", fetched.Topic, err)
+	default:
+		return fmt.Errorf("reading kafka topic %s, partition %d: %w", fetched.Topic, fetched.Partition, err)
+	}
 }

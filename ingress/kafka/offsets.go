@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/binary"
@@ -74,7 +75,7 @@ func parseState(data []byte) (topicID string, at position, err error) {
 
 // survey returns the layout, and why some topic cannot be read.
 func (s *session) survey(ctx context.Context) (found layout, absent, err error) {
-	meta, err := wire.Metadata(ctx, s.client, false, s.cfg.Topics...)
+	meta, err := wire.Metadata(ctx, s.client, false, s.reader.cfg.Topics...)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -101,27 +102,27 @@ func layoutOf(topics []kmsg.MetadataResponseTopic) (found layout, absent error) 
 // assign finds where each partition resumes, stores that, and starts fetching.
 func (s *session) assign(ctx context.Context) error {
 	// What the last session submitted can be read back only once it is synced.
-	if err := s.input.Latest().Wait(ctx); err != nil {
+	if err := s.reader.input.Latest().Wait(ctx); err != nil {
 		return err
 	}
-	logs := &logs{admin: kadm.NewClient(s.client), group: s.group}
-	existing := slices.DeleteFunc(slices.Clone(s.cfg.Topics), func(topic string) bool { return s.layout[topic].partitions == 0 })
+	logs := &logs{admin: kadm.NewClient(s.client), group: s.reader.group}
+	existing := slices.DeleteFunc(slices.Clone(s.reader.cfg.Topics), func(topic string) bool { return s.layout[topic].partitions == 0 })
 	if err := logs.list(ctx, existing); err != nil {
 		return err
 	}
 
-	publisher := s.input.Publisher("")
+	publisher := s.reader.input.Publisher("")
 	s.partitions = map[partitionID]*partition{}
 	offsets := map[string]map[int32]kgo.Offset{}
 	var lag int64
-	for _, topic := range s.cfg.Topics {
+	for _, topic := range s.reader.cfg.Topics {
 		if _, seen := s.layout[topic]; !seen {
 			continue
 		}
 		// `start` is for the first sight of a topic, even a missing one. Partitions that
 		// appear later hold only newer records, and are read from their beginning.
-		key := fmt.Sprintf("kafka/%q/%s", s.input.Name, topic)
-		_, known, err := s.input.Get(key)
+		key := fmt.Sprintf("kafka/%q/%s", s.reader.input.Name, topic)
+		_, known, err := s.reader.input.Get(key)
 		if err != nil {
 			return err
 		}
@@ -139,13 +140,12 @@ func (s *session) assign(ctx context.Context) error {
 			s.partitions[p.partitionID], lag = p, lag+p.lag()
 		}
 	}
-	var err error
-	if s.stored, err = publisher.Submit(ctx); err != nil {
+	stored, err := publisher.Submit(ctx)
+	if err != nil {
 		return err
 	}
-	s.mu.Lock()
-	s.status.Lag = lag
-	s.mu.Unlock()
+	s.stored = stored
+	s.reader.lag.Store(lag)
 	s.client.AddConsumePartitions(offsets)
 	return nil
 }
@@ -155,7 +155,7 @@ func (s *session) locate(ctx context.Context, p *partition, logs *logs, known bo
 	first, last, stable, unlisted := logs.bounds(p.partitionID)
 	p.next, p.end = position{first, noEpoch}, stable
 
-	data, stored, err := s.input.Get(p.key)
+	data, stored, err := s.reader.input.Get(p.key)
 	switch {
 	case err != nil:
 		return err
@@ -164,11 +164,16 @@ func (s *session) locate(ctx context.Context, p *partition, logs *logs, known bo
 		if err != nil {
 			return err
 		}
-		if topicID != string(p.topicID[:]) {
-			s.input.Log.Warn("this kafka topic has been created anew, and is read from its beginning", "topic", p.topic, "partition", p.number)
+		if recreated([]byte(topicID), p.topicID[:]) {
+			s.reader.input.Log.Warn("this kafka topic has been created anew, and is read from its beginning", "topic", p.topic, "partition", p.number)
 			return unlisted
 		}
-		if p.next = at; unlisted != nil {
+		if p.topicID == [16]byte{} {
+			copy(p.topicID[:], topicID) // so that the id is not forgotten
+			p.deriveRun()
+		}
+		p.next = at
+		if unlisted != nil {
 			return nil // one partition with no leader must not hold up the rest
 		}
 	case unlisted != nil || known:
@@ -180,22 +185,30 @@ func (s *session) locate(ctx context.Context, p *partition, logs *logs, known bo
 		}
 		if ok {
 			p.next.offset = committed
-		} else if s.cfg.startsAtEnd() {
+		} else if s.reader.cfg.startsAtEnd() {
 			p.next.offset = stable
 		}
 	}
 
 	switch offset := p.next.offset; {
 	case offset < first:
-		s.input.Log.Error("kafka deleted records before they were read; keep them longer (retention.ms)",
+		s.reader.input.Log.Error("kafka deleted records before they were read; keep them longer (retention.ms)",
 			"topic", p.topic, "partition", p.number, "from", offset, "to", first-1)
 		p.next = position{first, noEpoch}
 	case offset > last && p.next.epoch == noEpoch: // with an epoch, the client finds where the logs part
-		s.input.Log.Error("this kafka partition is shorter than what was read of it, and is read from its end",
+		s.reader.input.Log.Error("this kafka partition is shorter than what was read of it, and is read from its end",
 			"topic", p.topic, "partition", p.number, "offset", offset, "end", last)
 		p.next.offset = last
 	}
 	return nil
+}
+
+// recreated reports whether two ids are those of different topics. Brokers before Kafka 2.8
+// give none, so a topic that gains an id in an upgrade, or that such a broker describes, is
+// still the same one.
+func recreated(stored, now []byte) bool {
+	var none [16]byte
+	return !bytes.Equal(stored, now) && !bytes.Equal(stored, none[:]) && !bytes.Equal(now, none[:])
 }
 
 // logs is what the cluster says of its partitions as a session starts.
@@ -274,12 +287,12 @@ func (g *groupCopy) update(ctx context.Context, s *session) {
 	if reflect.DeepEqual(offsets, g.copied) || stored.Wait(limited) != nil {
 		return
 	}
-	err := kadm.NewClient(s.client).CommitAllOffsets(limited, s.group, offsets)
+	err := kadm.NewClient(s.client).CommitAllOffsets(limited, s.reader.group, offsets)
 	if err == nil {
 		g.copied = offsets
 	} else if !g.warned && ctx.Err() == nil {
 		g.warned = true
-		s.input.Log.Warn("cannot copy offsets to the consumer group, so a new disk would read these records again; "+
-			"grant Read on the group, and let no other consumer use it", "group", s.group, "cause", err)
+		s.reader.input.Log.Warn("cannot copy offsets to the consumer group, so a new disk would read these records again; "+
+			"grant Read on the group, and let no other consumer use it", "group", s.reader.group, "cause", err)
 	}
 }

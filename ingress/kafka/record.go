@@ -16,13 +16,18 @@ import (
 )
 
 func newPartition(topicKey string, id partitionID, topicID [16]byte) *partition {
-	client := wire.SourceClient(id.topic, id.number)
-	sum := sha256.Sum256(append(topicID[:], client...))
-	return &partition{
-		partitionID: id, topicID: topicID, key: fmt.Sprintf("%s/%d", topicKey, id.number), client: client,
-		subject: strings.ReplaceAll(id.topic, ".", "/"),
-		run:     binary.BigEndian.Uint64(sum[:]) | 1, // zero would be no id
+	p := &partition{
+		partitionID: id, topicID: topicID, key: fmt.Sprintf("%s/%d", topicKey, id.number),
+		client: wire.SourceClient(id.topic, id.number), subject: strings.ReplaceAll(id.topic, ".", "/"),
 	}
+	p.deriveRun()
+	return p
+}
+
+// deriveRun gives the partition's messages the ids that they have at every other Sluice.
+func (p *partition) deriveRun() {
+	sum := sha256.Sum256(append(p.topicID[:], p.client...))
+	p.run = binary.BigEndian.Uint64(sum[:]) | 1 // zero would be no id
 }
 
 // admit stages a record, whatever it holds: its partition must move on.
@@ -39,13 +44,23 @@ func (p *partition) translate(record *kgo.Record) message.Message {
 		Client: p.client, Topic: p.subject, QoS: 1,
 		Key: record.Key, Payload: record.Value, Tombstone: record.Value == nil,
 	}
-	if ms := record.Timestamp.UnixMilli(); ms > 0 && ms < math.MaxInt64/int64(time.Millisecond) {
-		m.Time = record.Timestamp.UnixNano()
-	}
+	setTime(&m, record.Timestamp)
 	for _, h := range record.Headers {
 		value := message.Borrow(h.Value)
 		m.Recall(h.Key, value)
+		if h.Key == wire.HeaderTime {
+			if own, err := time.Parse(time.RFC3339Nano, value); err == nil {
+				setTime(&m, own)
+			}
+		}
 		m.AddHeader(h.Key, value)
 	}
 	return m
+}
+
+// setTime leaves out a time that a message cannot hold, such as Kafka's "none".
+func setTime(m *message.Message, at time.Time) {
+	if ms := at.UnixMilli(); ms > 0 && ms < math.MaxInt64/int64(time.Millisecond) {
+		m.Time = at.UnixNano()
+	}
 }

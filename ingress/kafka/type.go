@@ -1,6 +1,9 @@
 package kafka
 
-import "sluice/gateway/adapter"
+import (
+	"sluice/gateway/adapter"
+	"sluice/ingress/source"
+)
 
 // Type is the ingress type kafka.
 var Type = adapter.Define(adapter.Spec[Config]{
@@ -8,11 +11,10 @@ var Type = adapter.Define(adapter.Spec[Config]{
 	Network:  func(c *Config) adapter.Network { return adapter.Network{TLS: c.TLS} },
 	Diagnose: (*Config).Diagnose,
 	Open: func(c *Config, env adapter.Env) (adapter.Parts, error) {
-		source := New(*c, env.Input)
-		return adapter.Parts{
-			Server:  source,
-			Details: func() any { return source.Status() },
-			Cause:   func() string { return source.Status().Cause },
-		}, nil
+		reader := New(*c, env.Input)
+		loop := source.NewLoop(reader, env.Input)
+		parts := loop.Parts()
+		parts.Details = func() any { return Status{loop.Status(), reader.lag.Load()} }
+		return parts, nil
 	},
 })

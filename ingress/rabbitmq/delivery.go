@@ -17,7 +17,7 @@ import (
 )
 
 func (c *Consumer) translate(d *amqp.Delivery) message.Message {
-	m := message.Message{Client: c.cfg.Queue, Payload: d.Body, QoS: 1}
+	m := message.Message{Client: c.cfg.Queue, Payload: d.Body, QoS: 1, Time: timestamp(d)}
 	for _, name := range slices.Sorted(maps.Keys(d.Headers)) {
 		value := text(d.Headers[name])
 		m.Recall(name, value)
@@ -41,6 +41,19 @@ func (c *Consumer) translate(d *amqp.Delivery) message.Message {
 		m.TTL = time.Duration(ms) * time.Millisecond
 	}
 	return m
+}
+
+// timestamp returns a message's time in nanoseconds, or zero if it has none that fits. The
+// header that the broker's interceptor sets is finer than the property.
+func timestamp(d *amqp.Delivery) int64 {
+	at := d.Timestamp
+	if ms, ok := d.Headers["timestamp_in_ms"].(int64); ok {
+		at = time.UnixMilli(ms)
+	}
+	if at.Unix() <= 0 || at.Unix() >= math.MaxInt64/int64(time.Second) {
+		return 0
+	}
+	return at.UnixNano()
 }
 
 // topic reads a routing key. If Sluice made the key of a topic that it also names, that

@@ -7,25 +7,23 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"math"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"sluice/ingress"
-	"sluice/internal/backoff"
+	"sluice/ingress/source"
 	"sluice/internal/config"
 	wire "sluice/internal/wire/rabbitmq"
 	"sluice/routing"
 )
 
-const (
-	stopGrace   = 3 * time.Second // for the acks that are owed
-	commitBytes = 1 << 20
-)
+// ackGrace is how long an ack may take to write after its session has ended.
+const ackGrace = time.Second
+
+var errCancelled = errors.New("the broker cancelled the consumer, as it does when the queue is deleted")
 
 // Config is an ingress of type rabbitmq.
 type Config struct {
@@ -73,61 +71,29 @@ func (c *Config) Check(f config.Faults) {
 
 // A Consumer reads one queue.
 type Consumer struct {
-	cfg    Config
-	input  *ingress.Input
-	topic  *routing.Template
-	status atomic.Pointer[Status]
-}
-
-// Status says whether the queue is being read, and if not why.
-type Status struct {
-	Connected bool   `json:"connected"`
-	Cause     string `json:"cause,omitempty"`
+	cfg   Config
+	input *ingress.Input
+	topic *routing.Template
 }
 
 // New returns a consumer for a config that has passed Check. It connects to nothing.
 func New(cfg Config, input *ingress.Input) *Consumer {
-	c := &Consumer{cfg: cfg, input: input, topic: routing.ParseTemplate(cfg.Topic, config.NewFaults())}
-	c.status.Store(new(Status))
-	return c
+	return &Consumer{cfg: cfg, input: input, topic: routing.ParseTemplate(cfg.Topic, config.NewFaults())}
 }
 
-// Status returns a snapshot.
-func (c *Consumer) Status() Status { return *c.status.Load() }
-
-// Serve consumes, through any outage, until ctx ends.
-func (c *Consumer) Serve(ctx context.Context) error {
-	for retry := new(backoff.Timer); ctx.Err() == nil; retry.Wait(ctx) {
-		err := c.connect(ctx)
-		if ctx.Err() != nil {
-			break
-		}
-		if before := c.status.Swap(&Status{Cause: err.Error()}); before.Cause != err.Error() {
-			c.input.Log.Warn("cannot read the rabbitmq queue; trying again", "queue", c.cfg.Queue, "cause", err)
-		}
-	}
-	return nil
-}
-
-func (c *Consumer) connect(stop context.Context) error {
-	conn, err := c.cfg.Dial(stop, c.input.Site()+"/"+c.input.Name)
+// Open starts to consume the queue.
+func (c *Consumer) Open(ctx context.Context) (source.Session, error) {
+	conn, err := c.cfg.Dial(ctx, c.input.Site()+"/"+c.input.Name)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer conn.Close()
-	ctx, cancel := ingress.WithGrace(stop, stopGrace)
-	defer cancel()
 	defer conn.Guard(ctx)()
-
 	deliveries, err := c.subscribe(conn)
 	if err != nil {
-		return conn.Explain(err)
+		conn.Close()
+		return nil, conn.Explain(err)
 	}
-	defer c.input.Connected()()
-	c.status.Store(&Status{Connected: true})
-	c.input.Log.Info("reading a rabbitmq queue", "queue", c.cfg.Queue, "broker", conn.Addr)
-	err = c.consume(ctx, stop, deliveries)
-	return conn.Explain(cmp.Or(conn.Err(), err))
+	return &session{c, conn, deliveries}, nil
 }
 
 func (c *Consumer) subscribe(conn *wire.Conn) (<-chan amqp.Delivery, error) {
@@ -146,46 +112,65 @@ func (c *Consumer) subscribe(conn *wire.Conn) (<-chan amqp.Delivery, error) {
 	return conn.Consume(c.cfg.Queue, "sluice", false, false, false, false, nil)
 }
 
-// consume commits together all that came during the last commit, and then acknowledges it.
-func (c *Consumer) consume(ctx, stop context.Context, deliveries <-chan amqp.Delivery) error {
-	publisher := c.input.Publisher(c.cfg.Queue)
-	for stop.Err() == nil {
-		var last amqp.Delivery
-		select {
-		case d, ok := <-deliveries:
-			if last = d; !ok {
-				return errors.New("the broker cancelled the consumer, as it does when the queue is deleted")
-			}
-		case <-stop.Done():
-			continue
-		}
-		for size, more := 0, true; more; {
-			m := c.translate(&last)
-			publisher.Admit(&m, c.topic, c.cfg.Queue, "queue", c.cfg.Queue, "routing_key", last.RoutingKey)
-			if size += len(last.Body); size >= commitBytes {
-				break
-			}
-			last, more = next(deliveries, last)
-		}
-		receipt, err := publisher.Submit(stop)
-		if err == nil {
-			err = receipt.Wait(ctx)
-		}
-		if err != nil {
-			return fmt.Errorf("storing its messages: %w", err)
-		}
-		if err := last.Ack(true); err != nil {
-			return err
+type session struct {
+	consumer   *Consumer
+	conn       *wire.Conn
+	deliveries <-chan amqp.Delivery
+}
+
+func (s *session) Publisher() *ingress.Publisher {
+	return s.consumer.input.Publisher(s.consumer.cfg.Queue)
+}
+
+func (s *session) Close() { s.conn.Close() }
+
+func (s *session) Watch(ctx context.Context, up func(error)) error {
+	up(nil)
+	select {
+	case <-s.conn.NotifyClose(make(chan *amqp.Error, 1)):
+		return s.conn.Explain(cmp.Or(s.conn.Err(), error(amqp.ErrClosed)))
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Read stages all that came during the last commit, and acknowledges it with one ack.
+func (s *session) Read(ctx context.Context, batch *source.Batch) error {
+	var last amqp.Delivery
+	var more bool
+	select {
+	case last, more = <-s.deliveries:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if !more {
+		return s.conn.Explain(cmp.Or(s.conn.Err(), errCancelled))
+	}
+	for c := s.consumer; more; last, more = s.next(last) {
+		m := c.translate(&last)
+		batch.Admit(&m, c.topic, c.cfg.Queue, "queue", c.cfg.Queue, "routing_key", last.RoutingKey)
+		if batch.Full() {
+			break
 		}
 	}
-	return stop.Err()
+	batch.Ack = func() error {
+		// A broker that has stopped reading must not hold up a stop.
+		limited, cancel := ingress.WithGrace(ctx, ackGrace)
+		defer cancel()
+		defer s.conn.Guard(limited)()
+		if err := last.Ack(true); err != nil {
+			return s.conn.Explain(cmp.Or(s.conn.Err(), err))
+		}
+		return nil
+	}
+	return nil
 }
 
 // next returns a delivery that is at hand, or else the last. The library hands them over
 // one by one from a goroutine of its own, which needs a moment between two.
-func next(deliveries <-chan amqp.Delivery, last amqp.Delivery) (amqp.Delivery, bool) {
+func (s *session) next(last amqp.Delivery) (amqp.Delivery, bool) {
 	select {
-	case d, ok := <-deliveries:
+	case d, ok := <-s.deliveries:
 		if ok {
 			return d, true
 		}

@@ -1,6 +1,9 @@
 package rabbitmq
 
-import "sluice/gateway/adapter"
+import (
+	"sluice/gateway/adapter"
+	"sluice/ingress/source"
+)
 
 // Type is the ingress type rabbitmq.
 var Type = adapter.Define(adapter.Spec[Config]{
@@ -8,11 +11,6 @@ var Type = adapter.Define(adapter.Spec[Config]{
 	Network:  func(c *Config) adapter.Network { return adapter.Network{TLS: c.TLS} },
 	Diagnose: (*Config).Diagnose,
 	Open: func(c *Config, env adapter.Env) (adapter.Parts, error) {
-		source := New(*c, env.Input)
-		return adapter.Parts{
-			Server:  source,
-			Details: func() any { return source.Status() },
-			Cause:   func() string { return source.Status().Cause },
-		}, nil
+		return source.NewLoop(New(*c, env.Input), env.Input).Parts(), nil
 	},
 })

@@ -1,6 +1,9 @@
 package zeromq
 
-import "sluice/gateway/adapter"
+import (
+	"sluice/gateway/adapter"
+	"sluice/ingress/source"
+)
 
 // Type is the ingress type zeromq.
 var Type = adapter.Define(adapter.Spec[Config]{
@@ -8,6 +11,9 @@ var Type = adapter.Define(adapter.Spec[Config]{
 	Devices: true,
 	Network: func(c *Config) adapter.Network { return adapter.Listener(&c.Endpoint) },
 	Open: func(c *Config, env adapter.Env) (adapter.Parts, error) {
+		if c.Listen == "" {
+			return source.NewLoop(newSocket(*c, env.Input), env.Input).Parts(), nil
+		}
 		server, err := Listen(*c, env.Input)
 		return adapter.Parts{Server: server}, err
 	},

@@ -11,23 +11,19 @@ import (
 	"io"
 	"net"
 	"strings"
-	"time"
 	"unicode/utf8"
 
 	"github.com/tidwall/gjson"
 
 	"sluice/ingress"
-	"sluice/internal/backoff"
+	"sluice/ingress/source"
 	"sluice/internal/config"
 	"sluice/internal/message"
 	"sluice/internal/wire/zmtp"
 )
 
-const (
-	commitBytes = 256 << 10
-	// The frame of headers is bounded so that a subscriber's protocol can carry them.
-	maxHeaderBytes = 8 << 10
-)
+// The frame of headers is bounded so that a subscriber's protocol can carry them.
+const maxHeaderBytes = 8 << 10
 
 // Config is an ingress of type zeromq.
 type Config struct {
@@ -67,151 +63,156 @@ func (c *Config) Check(f config.Faults) {
 	}
 }
 
-// A Server takes messages until its context ends. One that listens also has Addr.
-type Server interface{ Serve(context.Context) error }
-
 type socket struct {
 	cfg   Config
 	input *ingress.Input
 	limit int
 }
 
-// Listen binds the port if the config has one, and connects to nothing.
-func Listen(cfg Config, input *ingress.Input) (Server, error) {
-	s := socket{cfg, input, int(cmp.Or(cfg.MaxMessage, 1<<20))}
-	if cfg.Listen == "" {
-		return dialer{s}, nil
-	}
+func newSocket(cfg Config, input *ingress.Input) socket {
+	return socket{cfg, input, int(cmp.Or(cfg.MaxMessage, 1<<20))}
+}
+
+// A Server takes messages from the peers that call in.
+type Server struct {
+	socket   socket
+	listener net.Listener
+}
+
+// Listen binds the port.
+func Listen(cfg Config, input *ingress.Input) (*Server, error) {
 	l, err := cfg.Bind(input)
-	return listener{s, l}, err
+	return &Server{newSocket(cfg, input), l}, err
 }
 
-type listener struct {
-	socket
-	net.Listener
-}
+// Addr returns the address that it listens on.
+func (l *Server) Addr() net.Addr { return l.listener.Addr() }
 
-func (l listener) Serve(ctx context.Context) error {
-	ingress.Accept(ctx, l.Listener, func(ctx context.Context, raw net.Conn) {
+// Serve takes messages until ctx ends.
+func (l *Server) Serve(ctx context.Context) error {
+	ingress.Accept(ctx, l.listener, func(ctx context.Context, raw net.Conn) {
 		var principal *ingress.Principal
-		conn, err := zmtp.Accept(ctx, raw, l.cfg.Socket, l.limit, func(user, password string) (err error) {
-			principal, err = l.input.Login(ctx, ingress.Credentials{User: user, Password: password, Client: user}.Over(raw))
+		conn, err := zmtp.Accept(ctx, raw, l.socket.cfg.Socket, l.socket.limit, func(user, password string) (err error) {
+			principal, err = l.socket.input.Login(ctx, ingress.Credentials{User: user, Password: password, Client: user}.Over(raw))
 			return err
 		})
 		if principal != nil {
 			defer principal.Close()
 		}
 		if err == nil {
-			err = l.receive(ctx, conn, principal)
+			err = l.receive(ctx, &session{l.socket, conn, principal})
 		}
 		if ctx.Err() == nil && !errors.Is(err, io.EOF) {
-			l.input.Refused(err, "address", raw.RemoteAddr().String())
+			l.socket.input.Refused(err, "address", raw.RemoteAddr().String())
 		}
 	})
 	return nil
 }
 
-type dialer struct{ socket }
+// receive stores what a peer that has called in sends, and returns why it could not go on.
+func (l *Server) receive(ctx context.Context, s *session) error {
+	defer l.socket.input.Connected()()
+	ctx, cancel := s.principal.Bound(ctx)
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { _ = s.conn.Close() })()
+	if err := s.subscribe(); err != nil {
+		return err
+	}
+	return source.Pump(ctx, ctx, s, s.Publisher())
+}
 
-func (d dialer) Serve(ctx context.Context) error {
-	var logged time.Time
-	for retry := new(backoff.Timer); ctx.Err() == nil; retry.Wait(ctx) {
-		if err := d.visit(ctx); ctx.Err() == nil && time.Since(logged) > time.Minute {
-			logged = time.Now()
-			d.input.Log.Warn("not connected to the ZeroMQ peer; it will be tried again", "cause", err)
+// Open connects to the peer that the config names.
+func (s socket) Open(ctx context.Context) (source.Session, error) {
+	conn, err := s.cfg.Dial(ctx, s.cfg.Socket, s.limit)
+	if err != nil {
+		return nil, fmt.Errorf("ZeroMQ peer %s: %w; check `address`, and that the peer is running", s.cfg.Address, err)
+	}
+	principal, err := s.input.Login(ctx, ingress.Credentials{Address: s.cfg.Address})
+	if err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return &session{s, conn, principal}, nil
+}
+
+// A session is one peer, whichever side has dialled.
+type session struct {
+	socket    socket
+	conn      *zmtp.Conn
+	principal *ingress.Principal
+}
+
+func (s *session) Publisher() *ingress.Publisher { return s.principal.Publisher() }
+
+func (s *session) Close() { s.principal.Close() }
+
+// Watch hangs up when it returns, which is what ends a Read.
+func (s *session) Watch(ctx context.Context, up func(error)) error {
+	ctx, cancel := s.principal.Bound(ctx)
+	defer cancel()
+	context.AfterFunc(ctx, func() { _ = s.conn.Close() })
+	if err := s.subscribe(); err != nil {
+		return err
+	}
+	up(nil)
+	<-ctx.Done()
+	return context.Cause(ctx)
+}
+
+func (s *session) subscribe() error {
+	prefixes := s.socket.cfg.Subscribe
+	if len(prefixes) == 0 && s.socket.cfg.Socket == "sub" {
+		prefixes = []string{""}
+	}
+	for _, prefix := range prefixes {
+		if err := s.conn.SubscribeTo(prefix); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-func (d dialer) visit(ctx context.Context) error {
-	conn, err := d.cfg.Dial(ctx, d.cfg.Socket, d.limit)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	principal, err := d.input.Login(ctx, ingress.Credentials{Address: d.cfg.Address})
-	if err != nil {
-		return err
-	}
-	defer principal.Close()
-	return d.receive(ctx, conn, principal)
-}
-
-// receive stores what a peer sends, and returns why it could not go on.
-func (s socket) receive(ctx context.Context, conn *zmtp.Conn, principal *ingress.Principal) error {
-	defer s.input.Connected()()
-	ctx, cancel := principal.Bound(ctx)
-	defer cancel()
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	if s.cfg.Socket == "sub" {
-		prefixes := s.cfg.Subscribe
-		if len(prefixes) == 0 {
-			prefixes = []string{""}
-		}
-		for _, prefix := range prefixes {
-			if err := conn.SubscribeTo(prefix); err != nil {
-				return err
-			}
-		}
-	}
-	p, staged := principal.Publisher(), 0
-	var receipt ingress.Receipt
+// Read stages the messages that have arrived. A ping ends the batch, and its answer is the ack.
+func (s *session) Read(_ context.Context, batch *source.Batch) error {
 	for {
-		got, err := conn.Receive()
-		if errors.Is(err, zmtp.ErrTooLarge) {
-			s.input.Refused(fmt.Errorf("%w; raise max_message, which is %v", err, config.Size(s.limit)))
-			err = nil
-		} else if err == nil && got.Command == "" {
-			staged += s.add(p, got.Frames)
-		}
-		if staged > 0 && (err != nil || got.Command != "" || staged >= commitBytes || !conn.Buffered()) {
-			stored, refused := p.Submit(ctx)
-			if refused != nil {
-				return refused
-			}
-			// A ping covers all before it, and a batch that wrote nothing is ready at once.
-			if !stored.Ready() {
-				receipt = stored
-			}
-			staged = 0
-		}
-		if err == nil && got.Command == zmtp.Ping {
-			if err = receipt.Wait(ctx); err == nil {
-				err = conn.Answer(got.Frames[0])
-			}
-		}
-		if err != nil {
+		got, err := s.conn.Receive()
+		switch {
+		case errors.Is(err, zmtp.ErrTooLarge):
+			s.socket.input.Refused(fmt.Errorf("%w; raise max_message, which is %v", err, config.Size(s.socket.limit)))
+		case errors.Is(err, io.EOF):
+			return fmt.Errorf("the ZeroMQ peer hung up: %w", err)
+		case err != nil:
 			return err
+		case got.Command == zmtp.Ping:
+			batch.Ack = func() error { return s.conn.Answer(got.Frames[0]) }
+			return nil
+		case got.Command == "":
+			// There is no way to tell a sender of a refusal, so it is only counted.
+			if err := s.socket.add(batch.Publisher, got.Frames); err != nil {
+				s.socket.input.Refused(err)
+			}
+		}
+		if batch.Full() || !s.conn.Buffered() {
+			return nil
 		}
 	}
 }
 
-// add stages a message, and returns about how large it is. One that is refused is counted
-// and passed over, since there is no way to tell its sender.
-func (s socket) add(p *ingress.Publisher, frames [][]byte) int {
+// add stages a message, or says why it is refused.
+func (s socket) add(p *ingress.Publisher, frames [][]byte) error {
+	if len(frames) > 3 {
+		return fmt.Errorf("a message has %d frames; send at most a topic, headers and a payload", len(frames))
+	}
 	m := message.Message{Topic: cmp.Or(s.cfg.Topic, s.input.Name), Payload: frames[len(frames)-1], QoS: 1}
 	if len(frames) > 1 {
 		m.Topic = message.Borrow(frames[0])
 	}
-	var err error
-	if len(frames) > 3 {
-		err = fmt.Errorf("a message has %d frames; send at most a topic, headers and a payload", len(frames))
-	} else if len(frames) == 3 {
-		err = readHeaders(frames[1], &m)
-	}
-	if err == nil {
-		err = p.Add(&m)
-	}
-	if err != nil {
-		s.input.Refused(err)
-		return 0
-	}
-	size := len(m.Payload) + len(m.Topic)
 	if len(frames) == 3 {
-		size += len(frames[1])
+		if err := readHeaders(frames[1], &m); err != nil {
+			return err
+		}
 	}
-	return size
+	return p.Add(&m)
 }
 
 func readHeaders(frame []byte, m *message.Message) error {

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"net"
 	"slices"
 	"strings"
 	"testing"
@@ -32,7 +31,7 @@ func TestAPingIsAnsweredOnlyOnceAllBeforeItIsOnDisk(t *testing.T) {
 	s, err := Listen(Config{Socket: "pull", Endpoint: ingress.Endpoint{Listen: "127.0.0.1:0"}}, site.Input)
 	must(err)
 	site.Go(func(ctx context.Context) { _ = s.Serve(ctx) })
-	conn, err := (&zmtp.Peer{Address: s.(net.Listener).Addr().String()}).Dial(t.Context(), "push", 1<<10)
+	conn, err := (&zmtp.Peer{Address: s.Addr().String()}).Dial(t.Context(), "push", 1<<10)
 	must(err)
 	defer conn.Close()
 
@@ -67,18 +66,17 @@ func FuzzMessage(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text []byte) {
 		frames, p := bytes.Split(text, []byte{0}), s.input.Publisher("")
 		defer p.Discard()
-		size := s.add(p, frames)
-		// Commits are cut by this size, so it bounds memory.
+		taken := s.add(p, frames) == nil
 		p.Stage(func(b *buffer.Batch) {
-			if size == 0 && b.Size() > 0 || b.Size() > size+128 {
-				t.Fatalf("%d bytes are staged, and counted as %d", b.Size(), size)
+			if !taken && b.Size() > 0 {
+				t.Fatalf("%d bytes of a refused message are staged", b.Size())
 			}
 		})
-		if size > 0 && (len(frames) > 3 || len(frames) > 1 && message.CheckTopic(string(frames[0])) != nil) {
+		if taken && (len(frames) > 3 || len(frames) > 1 && message.CheckTopic(string(frames[0])) != nil) {
 			t.Fatalf("%q was taken", frames)
 		}
 		var m message.Message
-		if size == 0 || len(frames) < 3 {
+		if !taken || len(frames) < 3 {
 			return
 		}
 		if err := readHeaders(frames[1], &m); err != nil || !json.Valid(frames[1]) || bytes.TrimSpace(frames[1])[0] != '{' {

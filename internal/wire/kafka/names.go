@@ -34,3 +34,6 @@ func SourcePartition(client string) (partition int32, ok bool) {
 	n, err := strconv.ParseUint(client[strings.LastIndexByte(client, '/')+1:], 10, 31)
 	return int32(n), err == nil
 }
+
+// HeaderTime keeps the message's own time in a record that was given another timestamp.
+const HeaderTime = "sluice-time"

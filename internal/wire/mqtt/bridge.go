@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"strings"
+	"sync/atomic"
 	"time"
 
 	"sluice/internal/config"
@@ -16,9 +18,13 @@ import (
 
 // BridgeConfig is another broker, and what to take from it.
 type BridgeConfig struct {
-	// Address is the broker's host and port.
-	Address string      `yaml:"address"`
+	// Address is the broker's host and port, or a list of those to try in turn. An entry may
+	// hold several, with commas between.
+	Address []string    `yaml:"address"`
 	TLS     *tls.Config `yaml:"tls"`
+	// ALPN lists the protocol names that TLS offers, as some brokers want on port 443. The
+	// default is none.
+	ALPN []string `yaml:"alpn"`
 	// Username and Password log in. The default is neither.
 	Username string        `yaml:"username"`
 	Password config.Secret `yaml:"password"`
@@ -34,6 +40,13 @@ type BridgeConfig struct {
 	// Plain keeps a bridge on 3.1.1 from marking itself as one, for a broker that
 	// accepts the mark and still sends a bridge its own messages.
 	Plain bool `yaml:"plain"`
+	// StrictOrder never sends a publisher's next message to a topic before the last is
+	// acknowledged, even if the bridge then falls behind. The default is false.
+	StrictOrder bool `yaml:"strict_order"`
+}
+
+func (c *BridgeConfig) addresses() []string {
+	return strings.FieldsFunc(strings.Join(c.Address, ","), func(r rune) bool { return r == ',' || r == ' ' })
 }
 
 // ParseVersion reads the name of a version that a Client speaks.
@@ -44,10 +57,19 @@ func ParseVersion(name string) (v Version, ok bool) {
 
 // Check reports what is wrong with the settings.
 func (c *BridgeConfig) Check(f config.Faults) {
-	if !config.IsAddress(c.Address) {
+	addresses := c.addresses()
+	if len(addresses) == 0 || slices.ContainsFunc(addresses, func(a string) bool { return !config.IsAddress(a) }) {
 		f.At("address").Addf("write the broker's host and port, like broker.example:1883")
 	}
 	c.TLS.CheckClient(f.At("tls"))
+	if len(c.ALPN) > 0 && c.TLS == nil {
+		f.At("alpn").Addf("is part of TLS; add tls: {}")
+	}
+	for i, name := range c.ALPN {
+		if name == "" || len(name) > 255 {
+			f.At("alpn", i).Addf("write a protocol's name of 1 to 255 bytes, like x-amzn-mqtt-ca")
+		}
+	}
 	if _, ok := ParseVersion(c.Version); !ok && c.Version != "" {
 		f.At("version").Addf("%q is not a version that a bridge speaks; write 5 or 3.1.1", c.Version)
 	}
@@ -68,8 +90,7 @@ func (c *BridgeConfig) Check(f config.Faults) {
 // spare only the connection that published a message from getting it back.
 type Bridge struct {
 	// Name is the bridge's, both as an egress and as an ingress.
-	Name    string
-	Address string
+	Name string
 	// Receive is as in a Dialer, but for echoes. Set it before the first Client.
 	Receive func(c *Client, p *Publish)
 
@@ -77,14 +98,22 @@ type Bridge struct {
 	dialer Dialer
 	echoes echoes
 
-	turn       chan struct{} // a lock that can be given up on, guarding all below
-	client     *Client
-	subscribed bool
-	closed     bool
+	addresses []string
+	current   atomic.Int32 // the address that is in use, or that is to be tried next
+
+	// subscription is the answer to the last SUBSCRIBE, or nil if that was a refusal.
+	subscription atomic.Pointer[Ticket]
+
+	turn   chan struct{} // a lock that can be given up on, guarding all below
+	client *Client
+	closed bool
 }
 
-// bridgeReceiveMaximum is how many messages a broker of version 5 may send ahead of the acks.
-const bridgeReceiveMaximum = 1024
+const (
+	// bridgeReceiveMaximum is how many messages a broker of version 5 may send ahead of the acks.
+	bridgeReceiveMaximum = 1024
+	subscribeTimeout     = time.Minute
+)
 
 // NewBridge does not connect.
 func NewBridge(cfg BridgeConfig, site, name string) (*Bridge, error) {
@@ -92,8 +121,11 @@ func NewBridge(cfg BridgeConfig, site, name string) (*Bridge, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &Bridge{Name: name, Address: cfg.Address, cfg: cfg, turn: make(chan struct{}, 1)}
-	b.dialer = Dialer{Address: cfg.Address, TLS: secure, Renew: cfg.TLS.Renew, Receive: b.receive, Connect: Connect{
+	if secure != nil {
+		secure.NextProtos = cfg.ALPN
+	}
+	b := &Bridge{Name: name, addresses: cfg.addresses(), cfg: cfg, turn: make(chan struct{}, 1)}
+	b.dialer = Dialer{TLS: secure, Renew: cfg.TLS.Renew, Receive: b.receive, Connect: Connect{
 		ClientID:       cmp.Or(cfg.ClientID, "sluice-"+site+"-"+name),
 		Username:       cfg.Username,
 		KeepAlive:      uint16(cmp.Or(cfg.KeepAlive, 16*time.Second) / time.Second),
@@ -123,15 +155,51 @@ func (b *Bridge) Client(ctx context.Context) (*Client, error) {
 	if b.client != nil && b.client.Err() == nil {
 		return b.client, nil
 	}
-	c, err := b.dial(ctx)
-	if err == nil {
-		err = b.subscribe(ctx, c)
-	}
+	c, err := b.dialAny(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("MQTT broker %s: %w%s", b.Address, err, advice(err))
+		return nil, err
+	}
+	// On 3.1.1, subscribing again would bring every retained message again.
+	last := b.subscription.Load()
+	resumed := c.Connack.SessionPresent && last != nil && last.Wait(ctx) == nil
+	if len(b.cfg.Subscribe) > 0 && !resumed {
+		// The answer is not awaited here. It can come behind all that the broker has kept
+		// for the session, and a refusal should not hold up what goes out.
+		b.subscribe(c)
 	}
 	b.client = c
 	return c, nil
+}
+
+// dialAny starts with the address that worked last, which has the session.
+func (b *Bridge) dialAny(ctx context.Context) (c *Client, failures error) {
+	for range b.addresses {
+		c, err := b.dial(ctx)
+		if err == nil {
+			return c, nil
+		}
+		if failures == nil {
+			failures = b.Explain(err)
+		} else {
+			failures = fmt.Errorf("%w; %w", failures, b.Explain(err))
+		}
+		b.current.Store((b.current.Load() + 1) % int32(len(b.addresses)))
+		if ctx.Err() != nil {
+			break
+		}
+	}
+	return nil, failures
+}
+
+// Address returns the address that is in use, or that is to be tried next.
+func (b *Bridge) Address() string { return b.addresses[b.current.Load()] }
+
+// StrictOrder returns the setting of that name.
+func (b *Bridge) StrictOrder() bool { return b.cfg.StrictOrder }
+
+// Explain names the broker, and ends an error with what to do where that is known.
+func (b *Bridge) Explain(err error) error {
+	return fmt.Errorf("MQTT broker %s: %w%s", b.Address(), err, advice(err))
 }
 
 func reasonOf(err error) Reason {
@@ -149,6 +217,8 @@ func advice(err error) string {
 		return "; set a client_id that it accepts"
 	case UnsupportedVersion:
 		return "; change version"
+	case SessionTakenOver:
+		return "; give this bridge a client_id of its own"
 	default:
 		return ""
 	}
@@ -162,25 +232,24 @@ func (b *Bridge) dial(ctx context.Context) (c *Client, err error) {
 	}
 	for _, version := range versions {
 		d := b.dialer
-		d.Connect.Version = version
-		if d.Connect.Bridge = version == V311 && len(b.cfg.Subscribe) > 0 && !b.cfg.Plain; d.Connect.Bridge {
-			if c, err = d.Dial(ctx); reasonOf(err) != UnsupportedVersion && !errors.Is(err, errHungUp) {
+		d.Address, d.After, d.Connect.Version = b.Address(), b.client, version
+		if version == V311 && len(b.cfg.Subscribe) > 0 && !b.cfg.Plain {
+			marked := d
+			marked.Connect.Bridge = true
+			c, err = marked.Dial(ctx)
+			if reasonOf(err) != UnsupportedVersion && !errors.Is(err, errNoConnack) {
 				break
 			}
-			d.Connect.Bridge = false
 		}
-		if c, err = d.Dial(ctx); reasonOf(err) != UnsupportedVersion {
+		c, err = d.Dial(ctx)
+		if reasonOf(err) != UnsupportedVersion {
 			break
 		}
 	}
 	return c, err
 }
 
-func (b *Bridge) subscribe(ctx context.Context, c *Client) error {
-	// On 3.1.1, subscribing again would bring every retained message again.
-	if len(b.cfg.Subscribe) == 0 || b.subscribed && c.Connack.SessionPresent {
-		return nil
-	}
+func (b *Bridge) subscribe(c *Client) *Ticket {
 	var subs []Subscription
 	for _, filter := range b.cfg.Subscribe {
 		_, shared := CutShare(filter)
@@ -188,13 +257,29 @@ func (b *Bridge) subscribe(ctx context.Context, c *Client) error {
 			Filter: filter, QoS: 1, NoLocal: !shared, RetainAsPublished: true, RetainHandling: RetainedIfNew,
 		})
 	}
-	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
-	defer cancel()
-	err := c.Subscribe(ctx, subs...)
-	if b.subscribed = err == nil; err != nil {
-		c.fail(err)
+	t := c.Subscribe(subs...)
+	b.subscription.Store(t)
+	return t
+}
+
+// Subscribed returns once the broker has granted the config's subscriptions. After a
+// refusal, the next call asks for them again.
+func (b *Bridge) Subscribed(ctx context.Context, c *Client) error {
+	t := b.subscription.Load()
+	if t == nil {
+		t = b.subscribe(c)
 	}
-	return err
+	ctx, cancel := context.WithTimeout(ctx, subscribeTimeout)
+	defer cancel()
+	err := t.Wait(ctx)
+	if err == nil {
+		return nil
+	}
+	if !t.Done() {
+		err = fmt.Errorf("no answer to SUBSCRIBE: %w", err)
+	}
+	b.subscription.CompareAndSwap(t, nil)
+	return b.Explain(err)
 }
 
 // wants reports whether a topic is one that the config subscribes to.
@@ -207,13 +292,13 @@ func (b *Bridge) wants(topic string, shared bool) bool {
 
 func (c *Client) getsEchoes() bool { return c.Version != V5 && !c.asBridge }
 
-// Publish is Client.Publish for a message that must not come back in.
-func (b *Bridge) Publish(ctx context.Context, c *Client, m *message.Message) (*Ticket, error) {
+// Publish is Client.Republish for a message that must not come back in.
+func (b *Bridge) Publish(ctx context.Context, c *Client, m *message.Message, lost *Ticket) (*Ticket, error) {
 	if !c.getsEchoes() || !b.wants(m.Topic, false) {
-		return c.Publish(ctx, m)
+		return c.Republish(ctx, m, lost)
 	}
 	b.echoes.expect(m)
-	t, err := c.Publish(ctx, m)
+	t, err := c.Republish(ctx, m, lost)
 	if err != nil {
 		b.echoes.take(m)
 	}
@@ -222,7 +307,8 @@ func (b *Bridge) Publish(ctx context.Context, c *Client, m *message.Message) (*T
 
 func (b *Bridge) receive(c *Client, p *Publish) {
 	// The broker's session may still have a filter that the config no longer does.
-	if m := &p.Message; b.Receive == nil || !b.wants(m.Topic, true) || c.getsEchoes() && b.echoes.take(m) {
+	m := &p.Message
+	if b.Receive == nil || !b.wants(m.Topic, true) || c.getsEchoes() && b.echoes.take(m) {
 		c.Ack(m.QoS, p.ID)
 	} else {
 		b.Receive(c, p)
@@ -233,7 +319,8 @@ func (b *Bridge) receive(c *Client, p *Publish) {
 func (b *Bridge) Close() error {
 	b.turn <- struct{}{}
 	defer func() { <-b.turn }()
-	if b.closed = true; b.client != nil {
+	b.closed = true
+	if b.client != nil {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()
 		_ = b.client.Disconnect(ctx) // what it has not acknowledged is sent again at the next start

@@ -48,7 +48,7 @@ func plainBroker(t *testing.T) (addr string, levels chan byte) {
 
 func TestBridgeFallsBackToPlain311AndNoticesSilence(t *testing.T) {
 	addr, levels := plainBroker(t)
-	b, err := NewBridge(BridgeConfig{Address: addr, Subscribe: []string{"#"}, KeepAlive: 2 * time.Second}, "site", "old")
+	b, err := NewBridge(BridgeConfig{Address: []string{addr}, Subscribe: []string{"#"}, KeepAlive: 2 * time.Second}, "site", "old")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -9,16 +9,25 @@ import (
 	"io"
 	"net"
 	"os"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"sluice/internal/message"
+	"sluice/internal/wire/socket"
 )
 
 const (
 	clientWindow   = 1024      // the most packets that await an answer
 	clientBacklog  = 256 << 10 // Publish waits while this much is unwritten
 	connectTimeout = 15 * time.Second
+
+	// writeStep is the most bytes in one write, so that a slow line shows its progress.
+	writeStep = 32 << 10
+	// slowestLine, in bytes a second, is how slowly a packet that has been written may still
+	// be crossing. The answers to pings wait behind it.
+	slowestLine = 1 << 10
 )
 
 // A Dialer says how to connect to a broker.
@@ -28,14 +37,19 @@ type Dialer struct {
 	Renew   func(*tls.Config) // updates a copy of TLS before each dial; may be nil
 	Connect Connect           // its KeepAlive must not be zero
 
+	// After is the last connection of the same session, or nil. Packet ids go on from where
+	// it stopped, which leaves its unanswered ones free for Republish.
+	After *Client
+
 	// Receive is called for each message in turn, and nothing more is read until it
 	// returns. It borrows p, and must see that Ack is called, then or later.
 	Receive func(c *Client, p *Publish)
 }
 
 // A Client is one connection to a broker. It never reconnects or sends a packet
-// again, and ends when the broker is silent for one and a half keep-alives. It is
-// safe for concurrent use.
+// again by itself. It ends when the broker has been silent for one and a half keep-alives,
+// and for as long again as the unanswered packets could take on a slow line. It is safe
+// for concurrent use.
 type Client struct {
 	Version Version
 	Connack Connack
@@ -43,50 +57,20 @@ type Client struct {
 	conn      net.Conn
 	asBridge  bool
 	keepAlive time.Duration
-	window    chan struct{} // holds a token for each ticket
+	window    chan struct{} // holds a token for each unanswered PUBLISH
 	written   chan struct{} // has a token when the backlog may have shrunk
 	unwritten chan struct{} // has a token when it may have grown
 	done      chan struct{}
+	progress  atomic.Uint64
 
-	mu      sync.Mutex // guards all below
-	out     []byte
-	tickets map[uint16]*Ticket
-	lastID  uint16
-	leaving bool // a DISCONNECT is in out
-	err     error
+	mu         sync.Mutex // guards all below
+	out        []byte
+	tickets    map[uint16]*Ticket
+	unanswered int // the bytes of the tickets' packets
+	lastID     uint16
+	leaving    bool // a DISCONNECT is in out
+	err        error
 }
-
-// A Ticket is the broker's answer to one packet, to come.
-type Ticket struct {
-	done    chan struct{}
-	err     error
-	alone   bool
-	reasons []Reason
-}
-
-// Wait returns nil once the broker has taken the packet. If it refused it, or hung
-// up with a reason, the error is an *Error.
-func (t *Ticket) Wait(ctx context.Context) error {
-	select {
-	case <-t.done:
-		return t.err
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-// Failed reports, without waiting, whether Wait is known to give an error.
-func (t *Ticket) Failed() bool {
-	select {
-	case <-t.done:
-		return t.err != nil
-	default:
-		return false
-	}
-}
-
-// Culprit reports whether the error that Wait gave can only be about this packet.
-func (t *Ticket) Culprit() bool { return t.alone }
 
 // Dial connects and logs in. A refusal is an *Error.
 func (d Dialer) Dial(ctx context.Context) (*Client, error) {
@@ -125,13 +109,21 @@ func (d Dialer) Dial(ctx context.Context) (*Client, error) {
 	c.window = make(chan struct{}, min(cmp.Or(int(c.Connack.ReceiveMaximum), clientWindow), clientWindow))
 	c.written, c.unwritten, c.done = make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{})
 	c.tickets = map[uint16]*Ticket{}
-	go func() { c.fail(c.read(r, d.Receive)) }()
+	if last := d.After; last != nil {
+		last.mu.Lock()
+		c.lastID = last.lastID
+		last.mu.Unlock()
+	}
+	go func() { c.Abort(c.read(r, d.Receive)) }()
 	go c.write()
 	return c, nil
 }
 
-// errHungUp is how some brokers refuse a version that they do not speak.
-var errHungUp = errors.New("the broker hung up without answering CONNECT; check the port, and whether it needs TLS or version 3.1.1")
+// ErrHungUp is in the error of a connection that the broker has ended without a word.
+var ErrHungUp = errors.New("the broker hung up")
+
+// errNoConnack is how some brokers refuse a version that they do not speak.
+var errNoConnack = errors.New("the broker hung up without answering CONNECT; check the port, and whether it needs TLS or version 3.1.1")
 
 func (c *Client) logIn(r *Reader, connect Connect) error {
 	if _, err := c.conn.Write(connect.Append(nil)); err != nil {
@@ -140,7 +132,7 @@ func (c *Client) logIn(r *Reader, connect Connect) error {
 	f, err := r.Read()
 	switch {
 	case errors.Is(err, io.EOF):
-		return errHungUp
+		return errNoConnack
 	case err != nil:
 		return err
 	case f.Type() != CONNACK:
@@ -169,10 +161,12 @@ func (c *Client) read(r *Reader, receive func(*Client, *Publish)) error {
 		switch {
 		case err != nil:
 		case !ok:
-			_ = c.conn.SetReadDeadline(time.Now().Add(c.keepAlive * 3 / 2))
-			err = r.Fill()
+			if err := c.fill(r); err != nil {
+				return err
+			}
 		case f.Type() == PUBLISH:
-			if err = p.Decode(f, c.Version); err == nil && receive != nil {
+			err = p.Decode(f, c.Version)
+			if err == nil && receive != nil {
 				receive(c, &p)
 			}
 		case f.Type() == DISCONNECT:
@@ -182,17 +176,47 @@ func (c *Client) read(r *Reader, receive func(*Client, *Publish)) error {
 		default:
 			err = c.answer(f)
 		}
-		switch {
-		case errors.Is(err, os.ErrDeadlineExceeded):
-			return fmt.Errorf("the broker has been silent for %v", c.keepAlive*3/2)
-		case errors.Is(err, io.EOF):
-			return errors.New("the broker hung up")
-		case err != nil:
+		if err != nil {
 			// Not wrapped: an *Error here is ours about the broker, not its refusal.
 			return errors.New("reading from the broker: " + err.Error())
 		}
 	}
 }
+
+// fill waits for the broker's next bytes.
+func (c *Client) fill(r *Reader) error {
+	if r.Pending() > writeStep {
+		c.progress.Add(1)
+	}
+	for began := time.Now(); ; {
+		_ = c.conn.SetReadDeadline(time.Now().Add(c.keepAlive / 2)) // if that fails, so does the read
+		err := r.Fill()
+		switch {
+		case err == nil:
+			return nil
+		case !errors.Is(err, os.ErrDeadlineExceeded):
+			return hungUp(err)
+		}
+		c.mu.Lock()
+		patience := c.keepAlive*3/2 + time.Duration(c.unanswered/slowestLine)*time.Second
+		c.mu.Unlock()
+		if time.Since(began) >= patience {
+			return fmt.Errorf("the broker has been silent for %v", patience)
+		}
+	}
+}
+
+// hungUp tells the broker's ending of a connection from a failure of the line.
+func hungUp(err error) error {
+	if socket.HungUp(err) {
+		return ErrHungUp
+	}
+	return err
+}
+
+// Progress rises while a large packet is crossing, in either direction. Answers wait behind
+// such a packet, so their absence says nothing then.
+func (c *Client) Progress() uint64 { return c.progress.Load() }
 
 func (c *Client) answer(f Frame) error {
 	switch f.Type() {
@@ -226,10 +250,20 @@ func (c *Client) answer(f Frame) error {
 func (c *Client) redeem(id uint16, reasons []Reason, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if t := c.tickets[id]; t != nil {
-		delete(c.tickets, id)
-		t.reasons, t.err, t.alone = reasons, err, true
-		close(t.done)
+	t := c.tickets[id]
+	if t == nil {
+		return
+	}
+	for i := 0; err == nil && i < min(len(t.filters), len(reasons)); i++ {
+		if reasons[i].Failed() {
+			err = refusal(fmt.Sprintf("the subscription to %q", t.filters[i]), reasons[i], "")
+		}
+	}
+	delete(c.tickets, id)
+	c.unanswered -= t.size
+	t.err, t.answered = err, true
+	close(t.done)
+	if t.filters == nil {
 		<-c.window
 	}
 }
@@ -263,10 +297,15 @@ func (c *Client) write() {
 		out, c.out = c.out, out[:0]
 		c.mu.Unlock()
 		signal(c.written)
-		if _, err := c.conn.Write(out); err != nil {
-			// The reader may be about to learn why the broker hung up.
-			time.AfterFunc(time.Second, func() { c.fail(err) })
-			return
+		for step := range slices.Chunk(out, writeStep) {
+			if _, err := c.conn.Write(step); err != nil {
+				// The reader may be about to learn why the broker hung up.
+				time.AfterFunc(time.Second, func() { c.Abort(hungUp(err)) })
+				return
+			}
+			if len(step) == writeStep {
+				c.progress.Add(1)
+			}
 		}
 	}
 }
@@ -280,44 +319,38 @@ func (c *Client) send(ack Ack) {
 	}
 }
 
-// request queues a packet, once the window and the backlog have room for it.
-func (c *Client) request(ctx context.Context, answered bool, packet func(b []byte, id uint16) []byte) (*Ticket, error) {
-	t := &Ticket{done: make(chan struct{})}
+// awaitRoom waits until the backlog, and for a message that is answered the window, has room.
+func (c *Client) awaitRoom(ctx context.Context, answered bool) error {
 	for c.backlog() >= clientBacklog {
 		select {
 		case <-c.written:
 		case <-c.done:
-			return nil, c.Err()
+			return c.Err()
 		case <-ctx.Done():
-			return nil, ctx.Err()
+			return ctx.Err()
 		}
 	}
 	signal(c.written) // others may be waiting too
 	if !answered {
-		close(t.done)
-	} else {
-		select {
-		case c.window <- struct{}{}:
-		case <-c.done:
-			return nil, c.Err()
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
+		return nil
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.err != nil {
-		return nil, c.err
+	select {
+	case c.window <- struct{}{}:
+		return nil
+	case <-c.done:
+		return c.Err()
+	case <-ctx.Done():
+		return ctx.Err()
 	}
-	if answered {
-		for c.lastID++; c.lastID == 0 || c.tickets[c.lastID] != nil; {
-			c.lastID++
-		}
-		c.tickets[c.lastID] = t
+}
+
+// track gives a ticket a packet id: its own if it has one that is free. The caller holds mu.
+func (c *Client) track(t *Ticket) {
+	for t.id == 0 || c.tickets[t.id] != nil {
+		c.lastID++
+		t.id = c.lastID
 	}
-	c.out = packet(c.out, c.lastID)
-	signal(c.unwritten)
-	return t, nil
+	c.tickets[t.id] = t
 }
 
 func (c *Client) backlog() int {
@@ -341,25 +374,57 @@ func (c *Client) Check(m *message.Message) error {
 
 // Publish queues a message behind those before it. At QoS 0 its ticket is good at once.
 func (c *Client) Publish(ctx context.Context, m *message.Message) (*Ticket, error) {
-	return c.request(ctx, m.QoS > 0, func(b []byte, id uint16) []byte {
-		return (&Publish{Message: *m, ID: id}).Append(b, c.Version)
-	})
+	return c.Republish(ctx, m, nil)
 }
 
-// Subscribe returns once the broker has granted all the subscriptions.
-func (c *Client) Subscribe(ctx context.Context, subs ...Subscription) error {
-	t, err := c.request(ctx, true, func(b []byte, id uint16) []byte {
-		return (&Subscribe{ID: id, Subscriptions: subs}).Append(b, c.Version)
-	})
-	if err == nil {
-		err = t.Wait(ctx)
+// Republish is Publish for a message whose last ticket, if it has one, is Lost. If the broker
+// has resumed the session, the message keeps its packet id and is marked as a duplicate.
+func (c *Client) Republish(ctx context.Context, m *message.Message, lost *Ticket) (*Ticket, error) {
+	if err := c.awaitRoom(ctx, m.QoS > 0); err != nil {
+		return nil, err
 	}
-	for i := 0; err == nil && i < min(len(subs), len(t.reasons)); i++ {
-		if t.reasons[i].Failed() {
-			err = refusal(fmt.Sprintf("the subscription to %q", subs[i].Filter), t.reasons[i], "")
-		}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.err != nil {
+		return nil, c.err
 	}
-	return err
+	t, before := &Ticket{done: make(chan struct{})}, len(c.out)
+	resumed := lost != nil && c.Connack.SessionPresent
+	if resumed {
+		t.id = lost.id
+	}
+	if m.QoS > 0 {
+		c.track(t)
+	}
+	c.out = (&Publish{Message: *m, ID: t.id, Dup: resumed && t.id == lost.id}).Append(c.out, c.Version)
+	if m.QoS > 0 {
+		t.size = len(c.out) - before
+		c.unanswered += t.size
+	} else {
+		t.answered = true
+		close(t.done)
+	}
+	signal(c.unwritten)
+	return t, nil
+}
+
+// Subscribe queues a SUBSCRIBE, whose ticket is good once the broker has granted all of it.
+func (c *Client) Subscribe(subs ...Subscription) *Ticket {
+	t := &Ticket{done: make(chan struct{}), filters: make([]string, len(subs))}
+	for i := range subs {
+		t.filters[i] = subs[i].Filter
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.err != nil {
+		t.err = c.err
+		close(t.done)
+		return t
+	}
+	c.track(t)
+	c.out = (&Subscribe{ID: t.id, Subscriptions: subs}).Append(c.out, c.Version)
+	signal(c.unwritten)
+	return t
 }
 
 // Ack tells the broker that a message which was received at this QoS is taken.
@@ -382,7 +447,8 @@ func (c *Client) Err() error {
 	return c.err
 }
 
-func (c *Client) fail(err error) {
+// Abort ends the connection at once, with no goodbye.
+func (c *Client) Abort(err error) {
 	c.mu.Lock()
 	if c.err != nil {
 		c.mu.Unlock()
@@ -390,7 +456,7 @@ func (c *Client) fail(err error) {
 	}
 	c.err = err
 	for _, t := range c.tickets {
-		t.err, t.alone = err, len(c.tickets) == 1
+		t.err, t.alone = err, len(c.window) == 1
 		close(t.done)
 	}
 	c.tickets = nil
@@ -403,7 +469,8 @@ func (c *Client) fail(err error) {
 // hang up, which shows that it has read it all. The connection ends either way.
 func (c *Client) Disconnect(ctx context.Context) (err error) {
 	c.mu.Lock()
-	if err = c.err; !c.leaving {
+	err = c.err
+	if !c.leaving {
 		c.out, c.leaving = new(Disconnect).Append(c.out, c.Version), true
 	}
 	c.mu.Unlock()
@@ -416,6 +483,6 @@ func (c *Client) Disconnect(ctx context.Context) (err error) {
 	case <-ctx.Done():
 		err = ctx.Err()
 	}
-	c.fail(net.ErrClosed)
+	c.Abort(net.ErrClosed)
 	return err
 }

@@ -8,22 +8,22 @@ import (
 	"sluice/internal/diagnosis"
 )
 
-// Guest returns the settings of a client that logs in beside the bridge. The bridge's own
+// Detached returns the settings of a client that logs in beside the bridge. The bridge's own
 // client id would take over its session, and its subscriptions' messages.
-func (c *BridgeConfig) Guest() *BridgeConfig {
-	guest := *c
-	guest.ClientID, guest.Subscribe = fmt.Sprintf("sluice%016x", rand.Uint64()), nil
-	return &guest
+func (c *BridgeConfig) Detached() *BridgeConfig {
+	other := *c
+	other.ClientID, other.Subscribe = fmt.Sprintf("sluice%016x", rand.Uint64()), nil
+	return &other
 }
 
-// Diagnose logs in as a guest, unless the bridge is up: some brokers put the user's name in
+// Diagnose logs in under another client id, unless the bridge is up: some brokers put the user's name in
 // place of any client id, and would hang up on the bridge.
 func (c *BridgeConfig) Diagnose(ctx context.Context, r *diagnosis.Report) {
 	if r.Live {
 		r.Skipf("a running gateway may have this bridge, so no second login is tried")
 		return
 	}
-	b, err := NewBridge(*c.Guest(), r.Site, r.Name)
+	b, err := NewBridge(*c.Detached(), r.Site, r.Name)
 	if !r.OK(err) {
 		return
 	}

@@ -82,12 +82,13 @@ func (s *scanner) messageProperty(m *message.Message, p property) {
 }
 
 // Append appends the packet. The message's TTL is sent as it is, rounded up to
-// seconds, so set it to what remains. A header or property from another protocol
-// that MQTT cannot express is left out: the peer would hang up on it.
+// seconds, so set it to what remains. Text that MQTT advises against is respelled, and
+// a property that is too long for MQTT is left out: the peer would hang up on either.
 // The caller checks the size of the result against the peer's limit and MaxPacket.
 func (p *Publish) Append(b []byte, v Version) []byte {
 	m := &p.Message
-	header, size := byte(PUBLISH)<<4|m.QoS<<1, 2+len(m.Topic)+len(m.Payload)
+	topic := Name(m.Topic)
+	header, size := byte(PUBLISH)<<4|m.QoS<<1, 2+len(topic)+len(m.Payload)
 	if m.Retain {
 		header |= flagRetain
 	}
@@ -103,7 +104,7 @@ func (p *Publish) Append(b []byte, v Version) []byte {
 		properties = p.appendProperties(scratch[:0])
 		size += varintSize(len(properties)) + len(properties)
 	}
-	b = appendString(appendVarint(append(b, header), size), m.Topic)
+	b = appendString(appendVarint(append(b, header), size), topic)
 	if m.QoS > 0 {
 		b = binary.BigEndian.AppendUint16(b, p.ID)
 	}
@@ -121,11 +122,11 @@ func (p *Publish) appendProperties(b []byte) []byte {
 	if m.TTL > 0 {
 		b = binary.BigEndian.AppendUint32(append(b, packets.PropMessageExpiryInterval), seconds(m.TTL))
 	}
-	if m.ContentType != "" && isText(m.ContentType) {
-		b = appendString(append(b, packets.PropContentType), m.ContentType)
+	if contentType, fits := value(m.ContentType); contentType != "" && fits {
+		b = appendString(append(b, packets.PropContentType), contentType)
 	}
 	if m.ReplyTo != "" && message.CheckTopic(m.ReplyTo) == nil {
-		b = appendString(append(b, packets.PropResponseTopic), m.ReplyTo)
+		b = appendString(append(b, packets.PropResponseTopic), Name(m.ReplyTo))
 	}
 	if m.Correlation != "" && len(m.Correlation) <= math.MaxUint16 {
 		b = appendString(append(b, packets.PropCorrelationData), m.Correlation)
@@ -137,8 +138,8 @@ func (p *Publish) appendProperties(b []byte) []byte {
 		b = binary.BigEndian.AppendUint16(append(b, packets.PropTopicAlias), p.Alias)
 	}
 	for _, h := range m.Headers {
-		if isText(h.Name) && isText(h.Value) {
-			b = appendString(appendString(append(b, packets.PropUser), h.Name), h.Value)
+		if text, fits := value(h.Value); fits && len(h.Name) <= math.MaxUint16 {
+			b = appendString(appendString(append(b, packets.PropUser), Name(h.Name)), text)
 		}
 	}
 	return b

@@ -76,13 +76,34 @@ func FuzzPublishAgreesWithMochi(f *testing.F) {
 func TestPublishLeavesOutWhatMQTTCannotCarry(t *testing.T) {
 	long := strings.Repeat("x", 1<<16)
 	sent := Publish{Message: message.Message{
-		Topic: "a", ContentType: "\xff", ReplyTo: "a/#", Correlation: long, TTL: time.Millisecond,
-		Headers: []message.Header{{Name: "nul", Value: "\x00"}, {Name: "long", Value: long}, {Name: "kept", Value: "é"}},
+		Topic: "a", ContentType: long, ReplyTo: "a/#", Correlation: long, TTL: time.Millisecond,
+		Headers: []message.Header{{Name: long, Value: "x"}, {Name: "long", Value: long}, {Name: "kept", Value: "é"}},
 	}}
 	want := message.Message{Topic: "a", TTL: time.Second, Headers: sent.Message.Headers[2:], Payload: []byte{}}
 	var got Publish
 	if err := got.Decode(whole(t, sent.Append(nil, V5)), V5); err != nil || !reflect.DeepEqual(got.Message, want) {
 		t.Fatalf("got %+v, %v", got.Message, err)
+	}
+}
+
+func TestPublishSendsNothingThatMQTTAdvisesAgainst(t *testing.T) {
+	for odd, spelled := range map[string]string{
+		"\t": "CQ==", "\x00": "AA==", "\x7f": "fw==", "\u0085": "woU=", "\ufdd0": "77eQ", "\uffff": "77+/", "\U0001fffe": "8J+/vg==", "\xff": "/w==",
+	} {
+		sent := Publish{Message: message.Message{
+			Topic: "é/" + odd, ContentType: odd, Headers: []message.Header{{Name: "n" + odd, Value: odd}, {Name: "kept", Value: " é\ufffd "}},
+		}}
+		want := message.Message{
+			Topic: "é/_", ContentType: "base64:" + spelled, Payload: []byte{},
+			Headers: []message.Header{{Name: "n_", Value: "base64:" + spelled}, sent.Message.Headers[1]},
+		}
+		if message.CheckTopic("r"+odd) == nil {
+			sent.Message.ReplyTo, want.ReplyTo = "r"+odd, "r_"
+		}
+		var got Publish
+		if err := got.Decode(whole(t, sent.Append(nil, V5)), V5); err != nil || !reflect.DeepEqual(got.Message, want) {
+			t.Errorf("%q: got %+v, %v", odd, got.Message, err)
+		}
 	}
 }
 

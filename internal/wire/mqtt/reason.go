@@ -31,6 +31,7 @@ const (
 	ReceiveMaximumExceeded Reason = 0x93
 	TopicAliasInvalid      Reason = 0x94
 	PacketTooLarge         Reason = 0x95
+	MessageRateTooHigh     Reason = 0x96
 	QuotaExceeded          Reason = 0x97
 	AdministrativeAction   Reason = 0x98
 	PayloadFormatInvalid   Reason = 0x99
@@ -48,7 +49,7 @@ var reasonNames = map[Reason]string{
 	TopicNameInvalid: "topic name invalid", PacketIDInUse: "packet id in use", PacketIDNotFound: "packet id not found",
 	ReceiveMaximumExceeded: "receive maximum exceeded", TopicAliasInvalid: "topic alias invalid",
 	PacketTooLarge: "packet too large", QuotaExceeded: "quota exceeded", PayloadFormatInvalid: "payload format invalid",
-	MaximumConnectTime: "maximum connect time", AdministrativeAction: "administrative action",
+	MessageRateTooHigh: "message rate too high", MaximumConnectTime: "maximum connect time", AdministrativeAction: "administrative action",
 }
 
 // Failed reports whether the reason is a refusal.
