@@ -17,8 +17,8 @@ import (
 
 // A Source is an adapter for one kind of broker or server. It has no retry loop.
 type Source interface {
-	// Open connects, and resumes from what is on disk. The context bounds the opening,
-	// not the session. The last session has been closed.
+	// Open connects, and resumes from what is on disk. The last session has been
+	// closed. The context ends when the ingress stops, so Open sets its own deadline.
 	Open(ctx context.Context) (Session, error)
 }
 

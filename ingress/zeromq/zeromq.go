@@ -115,6 +115,8 @@ func (l *Server) receive(ctx context.Context, s *session) error {
 	ctx, cancel := s.principal.Bound(ctx)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { _ = s.conn.Close() })()
+	s.reserve(ctx)
+	defer s.conn.Release()
 	if err := s.subscribe(); err != nil {
 		return err
 	}
@@ -132,7 +134,9 @@ func (s socket) Open(ctx context.Context) (source.Session, error) {
 		_ = conn.Close()
 		return nil, err
 	}
-	return &session{s, conn, principal}, nil
+	opened := &session{s, conn, principal}
+	opened.reserve(ctx)
+	return opened, nil
 }
 
 // A session is one peer, whichever side has dialled.
@@ -144,7 +148,18 @@ type session struct {
 
 func (s *session) Publisher() *ingress.Publisher { return s.principal.Publisher() }
 
-func (s *session) Close() { s.principal.Close() }
+func (s *session) Close() {
+	s.conn.Release()
+	s.principal.Close()
+}
+
+// reserve has the site's budget pay for what the peer sends, until ctx ends.
+func (s *session) reserve(ctx context.Context) {
+	s.socket.input.Reserve(ctx, &s.conn.Memory, func(err error) {
+		s.socket.input.Refused(err, "address", s.conn.RemoteAddr().String())
+		_ = s.conn.Close()
+	})
+}
 
 // Watch hangs up when it returns, which is what ends a Read.
 func (s *session) Watch(ctx context.Context, up func(error)) error {

@@ -185,7 +185,7 @@ func (c *Client) read(r *Reader, receive func(*Client, *Publish)) error {
 
 // fill waits for the broker's next bytes.
 func (c *Client) fill(r *Reader) error {
-	if r.Pending() > writeStep {
+	if r.need > writeStep {
 		c.progress.Add(1)
 	}
 	for began := time.Now(); ; {
