@@ -10,14 +10,14 @@ import (
 
 	"sluice/buffer"
 	"sluice/internal/message"
-	"sluice/routing"
 )
 
 // ErrNoLetter is the error for a number that no dead letter of this egress has.
 var ErrNoLetter = errors.New("no such dead letter")
 
 // A Letter is a message that was diverted, with enough to render it again. It is
-// stored as its lane, part, time, route, reason and message.
+// stored as its lane, part, time, route, reason, its copies if the lane has hasCopies added,
+// and its message.
 type Letter struct {
 	Number  uint64 // never reused in one buffer
 	Time    time.Time
@@ -28,25 +28,58 @@ type Letter struct {
 
 	RouteName string // what the route is called now; Dead fills it in
 
-	part int // the Part of the target that it is for
+	part       int // the Part of the target that it is for
+	copies     copies
+	unreadable bool // its Message has only the stored bytes, as its payload
 }
+
+const hasCopies = 1 << 4
 
 // everyPart is the part of a letter whose route could not be rendered at all.
 const everyPart = -1
 
 func (l Letter) append(b []byte) []byte {
-	b = binary.AppendVarint(binary.AppendVarint(append(b, byte(l.Lane)), int64(l.part)), l.Time.UnixNano())
-	return l.Message.Append(message.AppendField(message.AppendField(b, l.Route), l.Reason))
+	first := byte(l.Lane)
+	if len(l.copies.lineages)+len(l.copies.egresses) > 0 {
+		first |= hasCopies
+	}
+	b = binary.AppendVarint(binary.AppendVarint(append(b, first), int64(l.part)), l.Time.UnixNano())
+	b = message.AppendField(message.AppendField(b, l.Route), l.Reason)
+	if first&hasCopies != 0 {
+		b = appendNames(appendNames(b, l.copies.lineages), l.copies.egresses)
+	}
+	return l.Message.Append(b)
 }
+
+func appendNames(b []byte, names []string) []byte {
+	b = binary.AppendUvarint(b, uint64(len(names)))
+	for _, name := range names {
+		b = message.AppendField(b, name)
+	}
+	return b
+}
+
+func parseNames(f *message.Fields) (names []string) {
+	for range f.Count() {
+		names = append(names, f.Text())
+	}
+	return names
+}
+
+var errUnreadable = errors.New("it is not in a format that this Sluice reads; run the version that stored it, or drop it")
 
 func parseLetter(data []byte) (Letter, error) {
 	f := message.Fields{Rest: data}
+	first := f.Uvarint()
 	l := Letter{
-		Lane: message.Lane(min(f.Uvarint(), uint64(message.Lanes))), part: int(f.Varint()), Time: time.Unix(0, f.Varint()),
+		Lane: message.Lane(min(first&^hasCopies, uint64(message.Lanes))), part: int(f.Varint()), Time: time.Unix(0, f.Varint()),
 		Route: f.Text(), Reason: f.Text(), Message: new(message.Message),
 	}
+	if first&hasCopies != 0 {
+		l.copies = copies{lineages: parseNames(&f), egresses: parseNames(&f)}
+	}
 	if err := l.Message.Decode(f.Rest); err != nil || l.Lane >= message.Lanes || l.part < everyPart {
-		return l, errors.New("a message that was diverted is not in a format that this Sluice reads")
+		return l, errUnreadable
 	}
 	return l, nil
 }
@@ -54,7 +87,7 @@ func parseLetter(data []byte) (Letter, error) {
 func (d *delivery) letterOf(e *entry) Letter {
 	l := Letter{Time: d.buffer.Wall(), Lane: d.lane.id, Route: e.route, Message: e.source, part: e.target.Part}
 	if e.fault != nil {
-		l.Reason = e.fault.Error()
+		l.Reason, l.copies = e.fault.Error(), copiesOf(d.table, e)
 	}
 	return l
 }
@@ -64,7 +97,13 @@ func (l *Loop) deadQueue() string { return stored(l.opts.Name, "dead") }
 // deadLetter stages an entry as a dead letter.
 func (d *delivery) deadLetter(batch *buffer.Batch, e *entry) {
 	batch.Push(d.letterOf(e).append(nil), d.loop.deadQueue())
-	batch.Then(func(buffer.Receipt) { d.loop.deadLettered.Add(1) })
+	retry, fault := e.retry, e.fault
+	batch.Then(func(buffer.Receipt) {
+		d.loop.deadLettered.Add(1)
+		if retry != 0 {
+			d.loop.retries.note(retry, kept, fault.Error())
+		}
+	})
 	d.progressed.Store(true)
 	d.loop.deadLog.Do(func() {
 		d.loop.log.Warn("a message will never be taken, and is now a dead letter; see `sluice dead list`",
@@ -81,13 +120,17 @@ const letterPage = 4 << 20 // bytes read at a time
 // at most limit, and fewer if they are large. None means that there are no more.
 func (l *Loop) Dead(after uint64, limit int) ([]Letter, error) {
 	items, err := l.opts.Buffer.Items(l.deadQueue(), after, limit, letterPage)
-	letters := make([]Letter, len(items))
-	for i := 0; i < len(items) && err == nil; i++ {
-		letters[i], err = parseLetter(items[i].Data)
-		letters[i].Number, letters[i].RouteName = items[i].Number, l.routes.Load().RouteName(letters[i].Route)
-	}
 	if err != nil {
 		return nil, err
+	}
+	letters, table := make([]Letter, len(items)), l.routes.Load()
+	for i, item := range items {
+		letter, err := parseLetter(item.Data)
+		if err != nil {
+			letter = Letter{Lane: message.Normal, Reason: err.Error(), Message: &message.Message{Payload: item.Data}, unreadable: true}
+		}
+		letter.Number, letter.RouteName = item.Number, table.RouteName(letter.Route)
+		letters[i] = letter
 	}
 	return letters, nil
 }
@@ -104,39 +147,15 @@ func (l *Loop) Letter(number uint64) (Letter, error) {
 	return letters[0], nil
 }
 
-// Retry has the numbered dead letters, or all if none is numbered, rendered by
-// today's routes and sent again under their own ids. It returns how many.
-func (l *Loop) Retry(ctx context.Context, numbers ...uint64) (int, error) {
-	defer func() {
-		for _, ln := range l.lanes {
-			notify(ln.retried)
-		}
-	}()
-	return l.takeLetters(ctx, numbers, func(batch *buffer.Batch, letter Letter) {
-		// What failed in a stage goes back there, and so to all its route's egresses.
-		table := l.routes.Load()
-		if route := table.Version(letter.Route); letter.Message.Fault != "" && route != nil {
-			letter.Message.Fault = ""
-			if table.History(route.Lineage).Staged() {
-				batch.Derived = true
-				batch.Append(letter.Lane, []*buffer.Address{l.opts.Buffer.Address(routing.Stage(route.Lineage), letter.Route)}, letter.Message)
-				return
-			}
-		}
-		letter.Reason = ""
-		batch.Push(letter.append(nil), l.lanes[letter.Lane].parkedQueue(unfiled))
-	})
-}
-
 // Drop deletes the numbered dead letters, or all if none is numbered. It returns
 // how many.
 func (l *Loop) Drop(ctx context.Context, numbers ...uint64) (int, error) {
-	return l.takeLetters(ctx, numbers, func(*buffer.Batch, Letter) {})
+	return l.takeLetters(ctx, numbers, func(*buffer.Batch, Letter) bool { return true })
 }
 
-// takeLetters removes dead letters, each in one commit with what instead stages
-// for it. If a number is unknown it changes nothing.
-func (l *Loop) takeLetters(ctx context.Context, numbers []uint64, instead func(*buffer.Batch, Letter)) (taken int, err error) {
+// takeLetters offers dead letters to take, and removes those that it accepts, each in one
+// commit with what it stages. If a number is unknown it changes nothing.
+func (l *Loop) takeLetters(ctx context.Context, numbers []uint64, take func(*buffer.Batch, Letter) bool) (taken int, err error) {
 	select {
 	case l.orders <- struct{}{}:
 		defer func() { <-l.orders }()
@@ -154,25 +173,31 @@ func (l *Loop) takeLetters(ctx context.Context, numbers []uint64, instead func(*
 	if total == 0 {
 		total, _ = l.opts.Buffer.QueueSize(l.deadQueue())
 	}
-	for taken < total && ctx.Err() == nil {
-		var letters []Letter
+	for offered, after := 0, uint64(0); offered < total && ctx.Err() == nil; {
+		limit := total - offered
 		if len(numbers) > 0 {
-			letters, err = l.Dead(numbers[taken]-1, 1)
-		} else {
-			letters, err = l.Dead(0, total-taken)
+			after, limit = numbers[offered]-1, 1
 		}
+		letters, err := l.Dead(after, limit)
 		if err != nil || len(letters) == 0 {
 			return taken, err
 		}
 		var batch buffer.Batch
+		removed := 0
 		for _, letter := range letters {
-			batch.Remove(l.deadQueue(), letter.Number)
-			instead(&batch, letter)
+			if take(&batch, letter) {
+				batch.Remove(l.deadQueue(), letter.Number)
+				removed++
+			}
 		}
-		if err := l.opts.Buffer.Write(context.WithoutCancel(ctx), &batch); err != nil {
+		receipt, err := l.opts.Buffer.Submit(ctx, &batch)
+		if err == nil {
+			err = receipt.Wait(context.WithoutCancel(ctx))
+		}
+		if err != nil {
 			return taken, err
 		}
-		taken += len(letters)
+		taken, offered, after = taken+removed, offered+len(letters), letters[len(letters)-1].Number
 	}
 	return taken, ctx.Err()
 }

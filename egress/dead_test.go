@@ -16,6 +16,7 @@ import (
 func FuzzWhatIsDiverted(f *testing.F) {
 	sound := Letter{
 		Time: time.Unix(0, 1e18), Lane: message.Bulk, Route: "r", Reason: "too large", part: 3,
+		copies:  copies{lineages: []string{"other"}, egresses: []string{"a", "b"}},
 		Message: &message.Message{ID: message.ID{Run: 3, Seq: 9}, Topic: "a/b", Headers: []message.Header{{Name: "h", Value: "v"}}, Payload: []byte("p")},
 	}
 	stored := sound.append(nil)
@@ -34,7 +35,7 @@ func FuzzWhatIsDiverted(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if l, err := parseLetter(data); err == nil {
-			if lane, _ := binary.Uvarint(data); lane != uint64(l.Lane) || l.Lane >= message.Lanes || l.part < everyPart {
+			if lane, _ := binary.Uvarint(data); lane&^hasCopies != uint64(l.Lane) || l.Lane >= message.Lanes || l.part < everyPart {
 				t.Errorf("a letter of lane %d is taken for one of lane %d, part %d", lane, l.Lane, l.part)
 			}
 			written := l.append(nil)

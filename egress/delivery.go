@@ -80,9 +80,12 @@ func newDelivery(ln *lane, session Session) (*delivery, error) {
 }
 
 // confirmed is called by the sender's other goroutine.
-func (d *delivery) confirmed(items int) {
+func (d *delivery) confirmed(f flight) {
 	d.progressed.Store(true)
-	d.loop.delivered.Add(uint64(items))
+	d.loop.delivered.Add(uint64(f.items))
+	for _, number := range f.retries {
+		d.loop.retries.note(number, delivered, "")
+	}
 	d.lane.report(true, nil)
 }
 

@@ -126,6 +126,8 @@ type Item struct {
 	TTL     time.Duration    // what is left, by the route or the message; zero is for ever
 	Mark    message.Mark     // its place in what this sender sends; zero in Prepare
 	Variant string           // the same in each try; parts copies that rules or encryption made to differ
+
+	retry uint64 // the number of the dead letter that it was, if it is being retried
 }
 
 // Headers yields what every destination gets: the message's id, site and own

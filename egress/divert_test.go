@@ -77,7 +77,7 @@ func TestOnlyWhatIsRefusedAloneIsADeadLetter(t *testing.T) {
 		}
 
 		// Retried too soon, both die again.
-		if n, err := r.loop.Retry(ctx); n != 2 || err != nil {
+		if n, err := r.loop.Retry(ctx, time.Second); n.Kept != 2 || err != nil {
 			t.Fatal(n, err)
 		}
 		r.expect("t", "1", "2", "3", "4", "5")
@@ -85,7 +85,7 @@ func TestOnlyWhatIsRefusedAloneIsADeadLetter(t *testing.T) {
 
 		r.set(func() { r.lenient, r.down = true, true })
 		r.powerCut()
-		_, err = r.loop.Retry(ctx)
+		_, err = r.loop.Retry(ctx, 0)
 		r.must(err)
 		r.powerCut()
 		r.set(func() { r.down = false })
@@ -111,7 +111,7 @@ func TestARetryGoesOnlyWhereTheMessageHasNotBeen(t *testing.T) {
 		r.expect("first", "1")
 		r.routes[0].To[1].Topic = "second"
 		r.powerCut()
-		_, err := r.loop.Retry(ctx)
+		_, err := r.loop.Retry(ctx, 0)
 		r.must(err)
 		r.expect("second", "1")
 		r.expect("first", "1")
@@ -139,7 +139,7 @@ func TestATemplateThatFailsMakesADeadLetterThatARetryHeals(t *testing.T) {
 		r.expectCounts(0, 1)
 		r.routes = routesTo(routing.Destination{Topic: "b"}, routing.Destination{Topic: "c"})
 		r.powerCut()
-		_, err := r.loop.Retry(ctx)
+		_, err := r.loop.Retry(ctx, 0)
 		r.must(err)
 		r.expect("b", "{}")
 		r.expect("c", "{}")
@@ -170,9 +170,9 @@ func TestAPowerCutDuringARetryNeitherLosesNorCopiesTheLetter(t *testing.T) {
 				}
 				return simdisk.None
 			})
-			_, _ = r.loop.Retry(ctx) // it may or may not have happened
+			_, _ = r.loop.Retry(ctx, 0) // it may or may not have happened
 			r.powerCut()
-			_, err := r.loop.Retry(ctx)
+			_, err := r.loop.Retry(ctx, 0)
 			r.must(err)
 			r.expect("t", "poison")
 			r.expectCounts(0, 0)

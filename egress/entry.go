@@ -81,6 +81,9 @@ func (d *delivery) gather(ctx context.Context) (more bool, err error) {
 
 // judge completes an entry that has its target and its mark. Its error is the session's.
 func (d *delivery) judge(ctx context.Context, e *entry, now int64) error {
+	if e.source.Retry != 0 {
+		defer e.spare()
+	}
 	e.Topic, e.Key, e.Site = e.target.Topic, e.target.Key, e.target.Site
 	e.received = d.terms.Cursor.Covers(e.Mark)
 	e.missed = e.received && d.missed(e)

@@ -51,6 +51,8 @@ type Loop struct {
 	deadLog rate.Sometimes
 	orders  chan struct{} // held while an operator's order is carried out: a pause, a retry or a drop
 
+	retries retries
+
 	mu     sync.Mutex // guards the lanes' health, and these
 	epoch  epoch
 	paused bool

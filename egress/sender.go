@@ -29,7 +29,7 @@ type sender struct {
 	offload   Offload
 	routing   uint32
 	gaps      *gaps
-	confirmed func(items int)
+	confirmed func(flight)
 
 	flights chan flight
 	slots   chan struct{} // one for each batch in flight
@@ -48,6 +48,7 @@ type flight struct {
 	mark     message.Mark    // of its last item that the receiver has or is to have
 	end      buffer.Position // where the lane's cursor goes after it; zero leaves it
 	remove   *buffer.Batch   // takes its items out of their queue
+	retries  []uint64        // the numbers of the dead letters that its items were
 	usesSlot bool            // it counts against Terms.InFlight
 
 	confirmed chan struct{} // if not nil, closed when the receiver has it
@@ -123,6 +124,11 @@ func (s *sender) send(ctx context.Context, items []Item, f flight) error {
 			return stall{err}
 		}
 		f.items, f.mark = len(items), items[len(items)-1].Mark
+		for i := range items {
+			if items[i].retry != 0 {
+				f.retries = append(f.retries, items[i].retry)
+			}
+		}
 		s.sent = s.gaps.annotate(s.sent.With(f.mark))
 		err := s.attempt(ctx, f, func(ctx context.Context) (err error) {
 			f.wait, err = s.session.Send(ctx, &Batch{Items: items, Cursor: s.sent, Routing: s.routing})
@@ -232,7 +238,7 @@ func (s *sender) land(ctx context.Context, f *flight) error {
 		f.wait = nil
 		s.size.widen(f.mark)
 		if s.confirmed != nil {
-			s.confirmed(f.items)
+			s.confirmed(*f)
 		}
 	}
 	if f.usesSlot {

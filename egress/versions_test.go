@@ -134,7 +134,7 @@ func TestAParkedCopyFollowsItsDestinationThroughAnEdit(t *testing.T) {
 		r.expect("a", "1")
 		r.expectCounts(0, 1)
 		r.edit("right a", crash)
-		_, err := r.loop.Retry(ctx)
+		_, err := r.loop.Retry(ctx, 0)
 		r.must(err)
 		r.expect("right", "1")
 		r.expect("a", "1")

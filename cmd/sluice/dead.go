@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -55,7 +56,8 @@ func deadListCommand() *cobra.Command {
 				letters = letters[:limit]
 				defer fmt.Fprintf(cmd.ErrOrStderr(), "These are the first %d; --limit 0 lists all.\n", limit)
 			}
-			switch w := cmd.OutOrStdout(); {
+			w := cmd.OutOrStdout()
+			switch {
 			case asJSON:
 				return printJSON(w, letters)
 			case len(letters) == 0:
@@ -150,8 +152,8 @@ func deadShowCommand() *cobra.Command {
 	return cmd
 }
 
-func deadChangeCommand(verb, done, short string, change func(*admin.Client, context.Context, string, ...uint64) (int, error)) *cobra.Command {
-	var all bool
+func deadChangeCommand(verb, done, short string, change func(*admin.Client, context.Context, string, ...uint64) (admin.Changed, error)) *cobra.Command {
+	var all, asJSON bool
 	cmd := &cobra.Command{
 		Use:     verb + " EGRESS (NUMBER... | --all)",
 		Short:   short,
@@ -165,22 +167,45 @@ func deadChangeCommand(verb, done, short string, change func(*admin.Client, cont
 			if err != nil {
 				return err
 			}
-			n, err := change(client, cmd.Context(), args[0], numbers...)
-			if err == nil || n > 0 {
-				fmt.Fprintf(cmd.OutOrStdout(), "%s %s.\n", done, count(n, "dead letter"))
+			answer, err := change(client, cmd.Context(), args[0], numbers...)
+			if err != nil && answer.Count == 0 {
+				return err
+			}
+			if asJSON {
+				return cmp.Or(printJSON(cmd.OutOrStdout(), answer), err)
+			}
+			fmt.Fprintf(cmd.OutOrStdout(), "%s %s.\n", done, count(answer.Count, "dead letter"))
+			if answer.Retried != nil {
+				printRetried(cmd, args[0], answer)
 			}
 			return err
 		},
 	}
 	cmd.Flags().BoolVar(&all, "all", false, verb+" all of the egress's dead letters")
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print the counts as JSON")
 	return cmd
+}
+
+func printRetried(cmd *cobra.Command, egress string, answer admin.Changed) {
+	if answer.Kept > 0 {
+		verb := "stay"
+		if answer.Kept == 1 {
+			verb = "stays"
+		}
+		fmt.Fprintf(cmd.OutOrStdout(), "%d %s: %s\n", answer.Kept, verb, printable(answer.Reason))
+		fmt.Fprintf(cmd.ErrOrStderr(), "`sluice dead list %s` gives each its reason.\n", egress)
+	}
+	if answer.Waiting > 0 {
+		fmt.Fprintf(cmd.ErrOrStderr(), "Delivered so far: %d. Still on the way: %d. Any that cannot be delivered is a dead letter again.\n", answer.Delivered, answer.Waiting)
+	}
 }
 
 func clientAndNumbers(cmd *cobra.Command, args []string) (*admin.Client, []uint64, error) {
 	numbers := make([]uint64, len(args))
 	for i, arg := range args {
 		var err error
-		if numbers[i], err = strconv.ParseUint(arg, 10, 64); err != nil {
+		numbers[i], err = strconv.ParseUint(arg, 10, 64)
+		if err != nil {
 			return nil, nil, fmt.Errorf("%q is not the number of a dead letter; `sluice dead list` shows them", arg)
 		}
 	}

@@ -52,6 +52,6 @@ func (s *Server) disconnect(w http.ResponseWriter, r *http.Request) {
 	case !s.gateway.Disconnect(id):
 		refuse(w, http.StatusNotFound, "client %d is not connected; if it has come back, it has a new id", id)
 	default:
-		reply(w, changed{1})
+		reply(w, Changed{Count: 1})
 	}
 }

@@ -49,10 +49,14 @@ func summarize(l egress.Letter) Letter {
 	}
 }
 
-// changed is the answer to a retry or a drop.
-type changed struct {
-	Count int `json:"count"`
+// Changed is the answer to a retry or a drop.
+type Changed struct {
+	Count int `json:"count"` // that are dead letters no more
+	*egress.Retried
 }
+
+// retryPatience is how long a retry waits for the next of its letters to arrive or come back.
+const retryPatience = 5 * time.Second
 
 // A letterHandler answers for one egress. numbers is the letter that the path
 // names, or empty if it names none.
@@ -61,7 +65,7 @@ type letterHandler func(r *http.Request, loop *egress.Loop, numbers ...uint64) (
 var errBadRequest = errors.New("bad request")
 
 func (s *Server) routeDeadLetters(mux *http.ServeMux) {
-	retry, drop := s.change("retried", (*egress.Loop).Retry), s.change("dropped", (*egress.Loop).Drop)
+	retry, drop := s.change("retried", retryLetters), s.change("dropped", dropLetters)
 	for pattern, handler := range map[string]letterHandler{
 		"GET /api/v1/egress/{egress}/dead":                 listLetters,
 		"GET /api/v1/egress/{egress}/dead/{number}":        showLetter,
@@ -100,7 +104,8 @@ func (s *Server) serveLetters(w http.ResponseWriter, r *http.Request, handler le
 		}
 		numbers = append(numbers, n)
 	}
-	switch body, err := handler(r, loop, numbers...); {
+	body, err := handler(r, loop, numbers...)
+	switch {
 	case err == nil:
 		reply(w, body)
 	case errors.Is(err, egress.ErrNoLetter):
@@ -149,13 +154,33 @@ func showLetter(_ *http.Request, loop *egress.Loop, numbers ...uint64) (any, err
 	return letter, nil
 }
 
-func (s *Server) change(done string, do func(*egress.Loop, context.Context, ...uint64) (int, error)) letterHandler {
+type changeFunc func(r *http.Request, loop *egress.Loop, numbers ...uint64) (Changed, error)
+
+func retryLetters(r *http.Request, loop *egress.Loop, numbers ...uint64) (Changed, error) {
+	wait, err := strconv.ParseBool(cmp.Or(r.URL.Query().Get("wait"), "true"))
+	if err != nil {
+		return Changed{}, fmt.Errorf("%w: wait must be true or false", errBadRequest)
+	}
+	var patience time.Duration
+	if wait {
+		patience = retryPatience
+	}
+	retried, err := loop.Retry(r.Context(), patience, numbers...)
+	return Changed{retried.Delivered + retried.Waiting, &retried}, err
+}
+
+func dropLetters(r *http.Request, loop *egress.Loop, numbers ...uint64) (Changed, error) {
+	n, err := loop.Drop(r.Context(), numbers...)
+	return Changed{Count: n}, err
+}
+
+func (s *Server) change(done string, do changeFunc) letterHandler {
 	return func(r *http.Request, loop *egress.Loop, numbers ...uint64) (any, error) {
-		n, err := do(loop, r.Context(), numbers...)
-		if n > 0 {
-			s.log.Info("dead letters "+done, "egress", r.PathValue("egress"), "count", n, "by", r.RemoteAddr)
+		answer, err := do(r, loop, numbers...)
+		if answer.Count > 0 {
+			s.log.Info("dead letters "+done, "egress", r.PathValue("egress"), "count", answer.Count, "by", r.RemoteAddr)
 		}
-		return changed{n}, err
+		return answer, err
 	}
 }
 
@@ -174,27 +199,43 @@ func (c *Client) Letter(ctx context.Context, egress string, number uint64) (lett
 	return letter, err
 }
 
-// Retry sends the numbered dead letters again, or all if none is numbered, and returns how many.
-func (c *Client) Retry(ctx context.Context, egress string, numbers ...uint64) (int, error) {
-	return c.change(ctx, http.MethodPost, lettersPath(egress), "/retry", numbers)
-}
-
-// Drop deletes the numbered dead letters, or all if none is numbered, and returns how many.
-func (c *Client) Drop(ctx context.Context, egress string, numbers ...uint64) (int, error) {
-	return c.change(ctx, http.MethodDelete, lettersPath(egress), "", numbers)
-}
-
-func (c *Client) change(ctx context.Context, method, path, suffix string, numbers []uint64) (total int, err error) {
-	var answer changed
-	if len(numbers) == 0 {
-		err = c.call(ctx, method, path+suffix, &answer)
-		return answer.Count, err
-	}
-	for _, number := range numbers {
-		if err := c.call(ctx, method, fmt.Sprintf("%s/%d%s", path, number, suffix), &answer); err != nil {
+// Retry sends the numbered dead letters again, or all if none is numbered, and says what has become of them.
+func (c *Client) Retry(ctx context.Context, name string, numbers ...uint64) (Changed, error) {
+	total := Changed{Retried: new(egress.Retried)}
+	for _, path := range letterPaths(name, numbers) {
+		// Once one has had to wait, so will those behind it.
+		answer := Changed{Retried: new(egress.Retried)}
+		if err := c.call(ctx, http.MethodPost, fmt.Sprintf("%s/retry?wait=%t", path, total.Waiting == 0), &answer); err != nil {
 			return total, err
 		}
-		total += answer.Count
+		total.Count += answer.Count
+		total.Delivered += answer.Delivered
+		total.Waiting += answer.Waiting
+		total.Kept += answer.Kept
+		total.Reason = cmp.Or(total.Reason, answer.Reason)
 	}
 	return total, nil
+}
+
+// Drop deletes the numbered dead letters, or all if none is numbered, and says how many.
+func (c *Client) Drop(ctx context.Context, name string, numbers ...uint64) (total Changed, err error) {
+	for _, path := range letterPaths(name, numbers) {
+		var answer Changed
+		if err := c.call(ctx, http.MethodDelete, path, &answer); err != nil {
+			return total, err
+		}
+		total.Count += answer.Count
+	}
+	return total, nil
+}
+
+// letterPaths returns the path of each numbered letter, or with none the path of all.
+func letterPaths(egress string, numbers []uint64) (paths []string) {
+	if len(numbers) == 0 {
+		return []string{lettersPath(egress)}
+	}
+	for _, number := range numbers {
+		paths = append(paths, fmt.Sprintf("%s/%d", lettersPath(egress), number))
+	}
+	return paths
 }

@@ -119,7 +119,7 @@ func TestTheClientDropsOnlyWhatItNames(t *testing.T) {
 	if err != nil || len(letters) != 2 {
 		t.Fatalf("got %v, %v", letters, err)
 	}
-	if n, err := client.Drop(ctx, "archive", letters[0].Number); n != 1 || err != nil {
+	if n, err := client.Drop(ctx, "archive", letters[0].Number); n.Count != 1 || err != nil {
 		t.Fatalf("dropped %d: %v", n, err)
 	}
 	if _, err := client.Letter(ctx, "archive", letters[0].Number); err == nil {

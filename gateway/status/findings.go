@@ -122,6 +122,9 @@ func (all *findings) ofEgress(name string, e Egress) {
 		Level: Warning, Part: "egress", Name: name, What: fmt.Sprintf("egress %s is not keeping up", name),
 		Advice: "if this lasts, check the destination's load and the bandwidth to it",
 	})
+	all.add(e.Warning.What != "" && e.Cause == "", Finding{
+		Level: Warning, Part: "egress", Name: name, What: fmt.Sprintf("egress %s: %s", name, e.Warning.What), Advice: e.Warning.Advice,
+	})
 	for _, p := range e.Parked {
 		all.add(true, Finding{
 			Level: Warning, Part: "egress", Name: name, Cause: p.Reason,

@@ -118,13 +118,25 @@ func (e *Engine) pass(m *message.Message, lane message.Lane) {
 		}
 	}
 	if errors.Is(err, routing.ErrDropped) {
-		e.route.CountDrop(routing.ByDrop)
-	} else if err != nil {
+		err = e.drop(m, routing.ByDrop)
+	}
+	if err != nil {
 		// It goes as it left the last step, so that a retry meets the rules since as corrected.
 		failed := *m
 		failed.Fault = err.Error()
 		e.host.Emit(&failed, lane)
 	}
+}
+
+var errWouldDrop = errors.New("the rule would drop it; retry it later, change the rule, or drop this letter")
+
+// drop counts a message that a rule leaves out. A retried dead letter fails instead, and so is kept.
+func (e *Engine) drop(m *message.Message, why routing.Reason) error {
+	if m.Retry != 0 {
+		return errWouldDrop
+	}
+	e.route.CountDrop(why)
+	return nil
 }
 
 // take changes nothing if it returns an error.
@@ -146,7 +158,7 @@ func (e *Engine) take(s *step, m *message.Message, lane message.Lane) error {
 	if passes {
 		e.pass(m, lane)
 	} else if err == nil {
-		e.route.CountDrop(why)
+		err = e.drop(m, why)
 	}
 	return err
 }
@@ -160,7 +172,7 @@ func (e *Engine) end(s *step, old *entry) {
 	m := new(message.Message)
 	_ = m.Decode(old.Message) // load has checked it
 	if m.Step, e.from = s.number+1, old.from; old.Window != nil {
-		m.Payload, m.Received = old.Window.result(), e.clock
+		m.Payload, m.Received, m.Retry = old.Window.result(), e.clock, 0
 	}
 	e.pass(m, old.Lane)
 }
@@ -174,7 +186,7 @@ func (e *Engine) split(s *step, m *message.Message, lane message.Lane) error {
 		return err
 	}
 	if len(items) == 0 {
-		e.route.CountDrop(routing.BySplit)
+		return e.drop(m, routing.BySplit)
 	}
 	made := e.made + int64(size) // splits multiply
 	if made > maxMade {

@@ -143,11 +143,32 @@ func TestACorrectedRuleHealsDeadLettersAndCountsNothingTwice(t *testing.T) {
 		}
 		r.configure(route(fmt.Sprintf(rules, "payload.v ?? payload.value", "fields")))
 		r.restart()
-		_, err := r.loop.Retry(ctx)
+		_, err := r.loop.Retry(ctx, 0)
 		r.must(err)
 		r.after(time.Minute, `{"sum":301}`, `{"sum":20}`)
 		if dead := r.reasons(); len(dead) > 0 {
 			t.Errorf("the dead letters are %q", dead)
 		}
 	})
+}
+
+func TestNoRuleDropsARetriedLetter(t *testing.T) {
+	for rule, passes := range map[string]int{
+		"{limit: {messages: 2, per: 1h}}": 2, "{dedupe: {within: 1h}}": 1, "{sample: {every: 2}}": 2, "{change: {}}": 1,
+		`{drop: "true"}, {sample: {every: 1}}`: 0, `{split: {field: none}}`: 0,
+	} {
+		inBubble(t, route("rules: [{set: {v: payload.missing}}, "+rule+"]"), func(r *rig) {
+			for range 4 {
+				r.publish("a", `{"none":[]}`)
+			}
+			r.after(time.Second)
+			r.configure(route("rules: [" + rule + "]"))
+			r.restart()
+			got, err := r.loop.Retry(ctx, time.Second)
+			r.must(err)
+			if dead := r.reasons(); got.Delivered != passes || got.Kept != 4-passes || len(dead) != got.Kept {
+				t.Errorf("%s: the answer is %+v, and the dead letters are %q", rule, got, dead)
+			}
+		})
+	}
 }

@@ -317,7 +317,7 @@ func (s *site) retryDeadLetters() {
 		return
 	}
 	if meter := p.loops[meterEgress]; meter != nil {
-		_, _ = meter.Retry(s.world.ctx)
+		_, _ = meter.Retry(s.world.ctx, 0)
 	}
 	for _, name := range []string{"core", "sites", "central", subscribers.Name} {
 		if p.loops[name] == nil {
@@ -334,7 +334,7 @@ func (s *site) retryDeadLetters() {
 			}
 		}
 		if len(numbers) > 0 {
-			_, _ = p.loops[name].Retry(s.world.ctx, numbers...)
+			_, _ = p.loops[name].Retry(s.world.ctx, 0, numbers...)
 		}
 	}
 }

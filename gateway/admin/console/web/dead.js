@@ -36,7 +36,9 @@ const query = () => `${path(egress.value)}?after=${pager.after}&limit=${pageSize
 async function retry(name, n) {
   await attempt("Could not retry", async () => {
     const done = await send("POST", `${path(name, n)}/retry`);
-    return `Sent ${count(done.count, "dead letter")} again. Any that is refused comes back here.`;
+    const kept = done.kept ? ` ${count(done.kept, "letter")} could not be sent: ${done.reason}.` : "";
+    const waiting = done.waiting ? ` ${done.waiting} still on the way; any that is refused comes back here.` : "";
+    return `Sent ${count(done.count, "dead letter")} again.${kept}${waiting}`;
   });
   pager.reload();
 }
