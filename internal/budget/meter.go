@@ -3,9 +3,11 @@ package budget
 import (
 	"context"
 	"net"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 const (
@@ -17,6 +19,8 @@ const (
 	streamCost     = 10 << 10 // a handler's stack, and the library's state
 	meterStep      = 8 << 10  // so that the share's lock is not taken for each read
 	meterAllowance = 32 << 10 // enough for one ordinary request, and a TLS record
+
+	shedPause = 20 * time.Millisecond
 )
 
 // A Meter is a connection that an HTTP or gRPC library reads, and pays for what that
@@ -48,6 +52,7 @@ type Meter struct {
 	expected int // the part of unread that handlers have reserved for themselves
 	holder   holder
 	charged  int
+	shed     bool // a stream has been refused or ended since the last read
 }
 
 // Meter returns conn, metered. If its headers stall while others wait, evicted is
@@ -71,8 +76,16 @@ func (m *Meter) Read(p []byte) (int, error) {
 	}
 	m.mu.Lock()
 	m.pay()
-	idle, unread := len(m.streams) == 0, m.unread
+	idle, unread, busy, shed := len(m.streams) == 0, m.unread, m.charged > 0, m.shed
+	m.shed = false
 	m.mu.Unlock()
+	// The library reads faster than handlers start and end, and what they hold meanwhile
+	// is in no account. So let them run first.
+	if shed {
+		time.Sleep(shedPause)
+	} else if busy {
+		runtime.Gosched()
+	}
 	if idle && unread >= Allowance {
 		if err := m.reserveHead(min(smallLimit, arraySize(2*(unread+len(p))))); err != nil {
 			return 0, net.ErrClosed
@@ -173,6 +186,7 @@ func (m *Meter) tryPay() bool {
 func (m *Meter) endNewest() {
 	s := m.streams[len(m.streams)-1]
 	m.remove(s)
+	m.shed = true
 	go s.end(ErrExhausted)
 }
 
@@ -217,6 +231,7 @@ func (m *Meter) Open(headers int, hasBody bool, end func(error)) (*Stream, error
 	s.set(hasBody, 0)
 	if !m.tryPay() {
 		m.remove(s)
+		m.shed = true
 		return nil, ErrExhausted
 	}
 	return s, nil
