@@ -6,6 +6,11 @@
 // the receiver keeps a message.Cursor, nothing is sent to it twice, and each
 // topic's messages keep their order within a lane.
 //
+// A Loop has a lane for each of the buffer's, and a lane has one delivery for each session
+// (loop.go, lane.go, delivery.go). A delivery reads entries (entry.go, render.go), diverts those
+// that cannot go (divert.go, park.go, dead.go) and gives the rest to its sender (sender.go). A Queue
+// feeds the same sender with what has waited apart: a parked topic, or a site's commands.
+//
 // It asks of an adapter only what destination.go says.
 package egress
 
