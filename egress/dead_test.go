@@ -3,8 +3,8 @@ package egress
 import (
 	"bytes"
 	"encoding/binary"
-	"maps"
 	"reflect"
+	"slices"
 	"testing"
 	"time"
 
@@ -28,7 +28,7 @@ func FuzzWhatIsDiverted(f *testing.F) {
 		append([]byte{byte(message.Lanes)}, stored[1:]...),
 		append(binary.AppendUvarint(nil, 256), stored[1:]...),
 		append(binary.AppendVarint([]byte{0}, everyPart-1), stored[2:]...),
-		appendDiverted(nil, map[message.Mark]bool{{Run: 1 << 63, Place: 5 << partBits}: true, {Run: 2, Place: 1}: true}),
+		appendMarks(nil, []message.Mark{{Run: 1 << 63, Place: 5 << partBits}, {Run: 2, Place: 1}}),
 		bytes.Repeat([]byte{0xff}, 40),
 	} {
 		f.Add(data)
@@ -44,12 +44,12 @@ func FuzzWhatIsDiverted(f *testing.F) {
 			}
 		}
 
-		diverted := parseDiverted(data)
-		if written := appendDiverted(nil, diverted); len(written) > len(data) || !maps.Equal(parseDiverted(written), diverted) {
+		diverted := parseMarks(data)
+		if written := appendMarks(nil, diverted); len(written) > len(data) || !slices.Equal(parseMarks(written), diverted) {
 			t.Errorf("%x holds %v, which is written as %x", data, diverted, written)
 		}
-		for m := range parseDiverted(data[:len(data)*3/4]) {
-			if !diverted[m] {
+		for _, m := range parseMarks(data[:len(data)*3/4]) {
+			if !slices.Contains(diverted, m) {
 				t.Errorf("%v is only in what is cut short", m)
 			}
 		}

@@ -2,9 +2,7 @@ package egress
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
-	"maps"
 	"slices"
 	"strings"
 
@@ -12,42 +10,11 @@ import (
 	"sluice/internal/message"
 )
 
-// A cursor cannot have holes, so an item that cannot be sent is diverted before
-// anything after it is sent: parked if its topic is missing, made a dead
-// letter if it will never be taken. The lane's cursor passes it only later, once
-// its neighbours are confirmed. Until then its mark is kept under a state key,
-// written in the same commit, so that a crash does not divert it twice.
-
-// divertedKey names the marks. "aside" is their name in every data folder.
-func (ln *lane) divertedKey() string { return stored(ln.loop.opts.Name, "aside/"+ln.id.String()) }
-
-func (ln *lane) loadDiverted() (map[message.Mark]bool, error) {
-	value, _, err := ln.buffer.Get(ln.divertedKey())
-	if err != nil {
-		return nil, err
-	}
-	return parseDiverted(value), nil
-}
-
-// parseDiverted leaves out a mark that is cut short: at worst its item is diverted twice.
-func parseDiverted(value []byte) map[message.Mark]bool {
-	diverted := map[message.Mark]bool{}
-	f := message.Fields{Rest: value}
-	for len(f.Rest) > 0 {
-		m := message.Mark{Run: f.Uint64(), Place: f.Uvarint()}
-		if !f.Short {
-			diverted[m] = true
-		}
-	}
-	return diverted
-}
-
-func appendDiverted(value []byte, diverted map[message.Mark]bool) []byte {
-	for m := range diverted {
-		value = binary.AppendUvarint(binary.LittleEndian.AppendUint64(value, m.Run), m.Place)
-	}
-	return value
-}
+// A cursor cannot have holes, so an item that cannot be sent is diverted before anything after
+// it is sent: parked if its topic is missing, made a dead letter if it will never be taken. The
+// lane's cursor passes it only later, once its neighbours are confirmed. Until then its mark is
+// kept, in the same commit, so that a crash does not divert it twice (marks.go). The receiver is
+// told of the gap that it leaves (gaps.go).
 
 func (ln *lane) gapsKey() string { return stored(ln.loop.opts.Name, "gaps/"+ln.id.String()) }
 
@@ -146,23 +113,16 @@ func (d *delivery) divert(dead, parked []*entry) error {
 	}
 
 	var batch buffer.Batch
-	at := d.lane.cursor.Position()
-	batch.Advance(d.lane.cursor, at)
-	diverted := maps.Clone(d.lane.diverted)
-	maps.DeleteFunc(diverted, func(m message.Mark, _ bool) bool { return m.Place>>partBits < at.Seq() })
+	marks := make([]message.Mark, 0, len(dead)+len(parked))
 	for _, e := range dead {
-		diverted[e.Mark] = true
+		marks = append(marks, e.Mark)
 		d.deadLetter(&batch, e)
 	}
 	for _, e := range parked {
-		diverted[e.Mark] = true
+		marks = append(marks, e.Mark)
 		batch.Push(d.letterOf(e).append(nil), d.lane.parkedQueue(e.Topic))
 	}
-	batch.Put(d.lane.divertedKey(), appendDiverted(nil, diverted))
+	d.lane.noteDiverted(&batch, marks)
 	d.stageGaps(&batch)
-	if err := write(d.buffer, &batch); err != nil {
-		return err
-	}
-	d.lane.diverted = diverted
-	return nil
+	return write(d.buffer, &batch)
 }

@@ -229,3 +229,25 @@ func TestACrashAfterAParkedBatchIsSentKeepsItsDeadLetter(t *testing.T) {
 		r.expectCounts(0, 1)
 	})
 }
+
+func TestTheMarksOfDeadLettersLastUntilTheCursorHasPassedThem(t *testing.T) {
+	inBubble(t, 0, func(r *rig) { r.relays = true }, func(r *rig) {
+		marks := func() (keys int, bytes int64) { return r.buffer.StateSize(`egress/"core"/aside/`) }
+		for range 20 {
+			r.publish("t=good", "bad name=x")
+			time.Sleep(time.Second)
+		}
+		r.powerCut()
+		time.Sleep(time.Second)
+		r.expectCounts(40, 20)
+		r.set(func() { r.relays = false })
+		r.powerCut()
+		time.Sleep(time.Second)
+		r.publish("bad name=x")
+		time.Sleep(time.Second)
+		r.expectCounts(0, 21)
+		if keys, bytes := marks(); keys != 1 || bytes > 20 {
+			t.Errorf("%d bytes of marks are left, in %d keys", bytes, keys)
+		}
+	})
+}

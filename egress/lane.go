@@ -25,12 +25,13 @@ type lane struct {
 	parked  string        // begins the names of its parked queues
 	retried chan struct{} // dead letters have been put back
 
-	size     batchSize
-	diverted map[message.Mark]bool  // parked or dead-lettered, but not yet behind the saved cursor
-	runs     map[uint64]bool        // that have been sent since the cursor was last saved
-	holding  bool                   // the cursor has been told of parked messages
-	reviewed bool                   // every parked message has been rendered by today's routes
-	rejected map[message.Mark]error // the items of the last refusal, and the reason for each
+	size      batchSize
+	diverted  map[message.Mark]bool  // parked or dead-lettered, but not yet behind the saved cursor
+	markPages []markPage             // the same, as they are stored
+	runs      map[uint64]bool        // that have been sent since the cursor was last saved
+	holding   bool                   // the cursor has been told of parked messages
+	reviewed  bool                   // every parked message has been rendered by today's routes
+	rejected  map[message.Mark]error // the items of the last refusal, and the reason for each
 
 	// These are guarded by Loop.mu.
 	open    bool
@@ -108,8 +109,7 @@ func (ln *lane) deliver(stop context.Context) (progressed bool, err error) {
 	default:
 	}
 	if ln.diverted == nil {
-		ln.diverted, err = ln.loadDiverted()
-		if err != nil {
+		if err := ln.loadDiverted(); err != nil {
 			return false, stall{err}
 		}
 	}
