@@ -48,7 +48,7 @@ type conn struct {
 	bridge    bool // the client is a broker, and must not get its own messages back
 	maxPacket int  // the largest that the client takes
 
-	// The reading goroutine owns these, but lends in to a stall while there is one.
+	// The reading goroutine owns these.
 	reader *mqtt.Reader
 	memory budget.Reservation // for the packet that is arriving, until that is in the buffer
 	stall  *stall
@@ -120,10 +120,10 @@ func (c *conn) read() error {
 }
 
 // leaveMemoryToStall keeps a packet's memory reserved for as long as the packet waits
-// in a stall.
+// in a stall that cannot borrow it.
 func (c *conn) leaveMemoryToStall() {
 	s := c.stall
-	if s == nil {
+	if s == nil || s.queue.affordable() || s.queue.isRefusing() {
 		return
 	}
 	release := c.reader.Buffer.Detach()
@@ -160,17 +160,11 @@ func (c *conn) consume() error {
 func (c *conn) handle(b *batch, f mqtt.Frame) error {
 	switch f.Type() {
 	case mqtt.PUBLISH, mqtt.PUBREL:
-		if c.hold(f) {
-			return nil
-		}
-		if err := c.stage(b, f); err != nil || !c.due(b) {
-			return err
-		}
-		return c.submit(b)
+		return c.publish(b, f)
 	case mqtt.PUBACK, mqtt.PUBREC, mqtt.PUBCOMP:
 		return c.acknowledged(b, f)
 	case mqtt.SUBSCRIBE, mqtt.UNSUBSCRIBE:
-		if err := c.submit(b); err != nil {
+		if err := c.submit(b); err != nil || c.hold(f, nil) {
 			return err
 		}
 		return c.changeSubscriptions(f)
@@ -179,6 +173,8 @@ func (c *conn) handle(b *batch, f mqtt.Frame) error {
 			return err
 		}
 		c.pong()
+		return nil
+	case mqtt.PINGRESP: // out of place, and harmless
 		return nil
 	case mqtt.DISCONNECT:
 		return c.disconnected(f)

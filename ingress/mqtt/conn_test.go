@@ -164,3 +164,39 @@ func FuzzConnection(f *testing.F) {
 		New(s.cfg, s.Input, s.Broker).ServeConn(context.Background(), far)
 	})
 }
+
+func TestHarmlessSlipsAreTaken(t *testing.T) {
+	simulate(t, Config{}, func(t *testing.T, s *site) {
+		for _, v := range []mqtt.Version{mqtt.V31, mqtt.V311, mqtt.V5} {
+			c := s.connect(mqtt.Connect{Version: v, ClientID: "a"})
+			duplicate := publish(0, 0, "up/a", "marked").Append(nil, v)
+			duplicate[0] |= 8
+			c.write(duplicate)
+			c.write([]byte("\x42\x02\x00\x01" + "\xd0\x00" + "\xc2\x00")) // a PUBACK and a PINGREQ with a QoS, and a PINGRESP
+			c.next(mqtt.PINGRESP)
+			c.send(publish(1, 1, "up/a", "next"))
+			c.wantAck(mqtt.PUBACK, 1)
+			want(t, "stored", s.DrainPayloads(), []string{"marked", "next"})
+		}
+		old := s.dial(mqtt.V31)
+		old.write([]byte("\x10\x0f\x00\x06MQIsdp\x03\xc3\x00\x00\x00\x01a")) // flags a user and a password that it leaves out
+		want(t, "CONNACK", old.next(mqtt.CONNACK).Body, []byte{0, 0})
+		old.write([]byte("\x80\x06\x00\x01\x00\x01a\x00")) // a SUBSCRIBE with no QoS of its own
+		old.next(mqtt.SUBACK)
+	})
+}
+
+func TestAPubrecAtQoS1OrAnEmptyFilterEndsTheConnection(t *testing.T) {
+	simulate(t, Config{}, func(t *testing.T, s *site) {
+		c := s.connect(mqtt.Connect{Version: mqtt.V5})
+		c.subscribe(0, mqtt.Subscription{Filter: "a", QoS: 1})
+		s.connect(mqtt.Connect{Version: mqtt.V5}).send(publish(1, 1, "a", "x"))
+		c.send(mqtt.Ack{Type: mqtt.PUBREC, ID: c.wantMessage("x").ID})
+		c.wantEnd(mqtt.ProtocolError)
+		for _, packet := range []string{"\x82\x06\x00\x01\x00\x00\x00\x00", "\xa2\x05\x00\x01\x00\x00\x00"} {
+			c = s.connect(mqtt.Connect{Version: mqtt.V5})
+			c.write([]byte(packet))
+			c.wantEnd(mqtt.MalformedPacket)
+		}
+	})
+}

@@ -31,14 +31,14 @@ type outbound struct {
 func (o *outbound) lock()   { o.turn <- struct{}{} }
 func (o *outbound) unlock() { <-o.turn }
 
-// A parcel is the working memory for one round of deliveries.
-type parcel struct {
+// A round is the working memory for one round of deliveries.
+type round struct {
 	deliveries []broker.Delivery
 	publish    mqtt.Publish
 	bytes      []byte
 }
 
-var spareParcels = sync.Pool{New: func() any { return new(parcel) }}
+var spareRounds = sync.Pool{New: func() any { return new(round) }}
 
 // wake has deliver look for work. It does not block.
 func (c *conn) wake() {
@@ -61,7 +61,7 @@ func (o *outbound) appendPongs(b []byte) []byte {
 
 // deliver writes until there is nothing left to write.
 func (c *conn) deliver() {
-	p, _ := spareParcels.Get().(*parcel)
+	p, _ := spareRounds.Get().(*round)
 	for wakes := c.out.wakes.Load(); wakes != 0; wakes = c.out.wakes.Add(-wakes) {
 		for more := true; more; {
 			var err error
@@ -73,11 +73,11 @@ func (c *conn) deliver() {
 	}
 	if cap(p.bytes) <= 4*writeSize {
 		p.publish = mqtt.Publish{}
-		spareParcels.Put(p)
+		spareRounds.Put(p)
 	}
 }
 
-func (c *conn) deliverSome(p *parcel) (more bool, err error) {
+func (c *conn) deliverSome(p *round) (more bool, err error) {
 	c.out.lock()
 	defer c.out.unlock()
 	if err := c.ctx.Err(); err != nil {
@@ -98,7 +98,7 @@ func (c *conn) deliverSome(p *parcel) (more bool, err error) {
 	return len(p.deliveries) > 0, c.send(p)
 }
 
-func (c *conn) send(p *parcel) (err error) {
+func (c *conn) send(p *round) (err error) {
 	if len(p.bytes) > 0 {
 		_, err = c.replies.Write(p.bytes)
 		p.bytes = p.bytes[:0]
@@ -106,8 +106,8 @@ func (c *conn) send(p *parcel) (err error) {
 	return err
 }
 
-// pack appends a delivery's packet to the parcel.
-func (c *conn) pack(p *parcel, d *broker.Delivery) {
+// pack appends a delivery's packet to the round.
+func (c *conn) pack(p *round, d *broker.Delivery) {
 	if d.Release {
 		p.bytes = mqtt.Ack{Type: mqtt.PUBREL, ID: d.ID}.Append(p.bytes, c.version)
 		return
@@ -149,7 +149,13 @@ func (c *conn) acknowledged(b *batch, f mqtt.Frame) error {
 	}
 	if ack.Type != mqtt.PUBREC || ack.Reason.Failed() {
 		b.acked = append(b.acked, ack.ID)
-	} else if !c.session.Received(ack.ID) {
+		return nil
+	}
+	known, err := c.session.Received(ack.ID)
+	if err != nil {
+		return mqtt.Errorf(mqtt.ProtocolError, "the PUBREC is for %d, which was sent at QoS 1; answer that with PUBACK", ack.ID)
+	}
+	if !known {
 		rel := mqtt.Ack{Type: mqtt.PUBREL, ID: ack.ID, Reason: mqtt.PacketIDNotFound}
 		c.replies.After(ingress.Receipt{}, rel.Append(nil, c.version))
 	}

@@ -123,8 +123,13 @@ func (c *conn) attach(p *mqtt.Connect) (*mqtt.Connack, error) {
 // login comes before the session is touched, so that a stranger can end nobody's.
 func (c *conn) login(p *mqtt.Connect) (err error) {
 	offered := ingress.Credentials{User: p.Username, Password: message.Borrow(p.Password), Client: c.clientID}
-	if c.principal, err = c.server.input.Login(c.ctx, offered.Over(c.net)); err == nil && p.Will != nil {
+	c.principal, err = c.server.input.Login(c.ctx, offered.Over(c.net))
+	if err == nil && p.Will != nil {
 		err = c.principal.Will(p.Will)
+		if errors.Is(err, ingress.ErrForbidden) {
+			// It has been logged. A Mosquitto bridge brings a will under $SYS, whatever its rights.
+			p.Will, err = nil, nil
+		}
 	}
 	if err != nil {
 		return c.refusal(err, mqtt.TopicNameInvalid)

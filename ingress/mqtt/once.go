@@ -79,7 +79,7 @@ func (c *conn) stageOnce(b *batch, p *mqtt.Publish) error {
 	}
 	sum := digest(&p.Message)
 	if !known || open.digest != sum {
-		ack, err := c.add(p, mqtt.PUBREC)
+		ack, err := c.add(c.in.publisher, p, mqtt.PUBREC)
 		if err != nil {
 			return err
 		}
@@ -101,6 +101,7 @@ func (c *conn) stageOnce(b *batch, p *mqtt.Publish) error {
 
 // release stages the end of an exchange, on its PUBREL.
 func (c *conn) release(b *batch, f mqtt.Frame) error {
+	b.size += 1 + len(f.Body)
 	var rel mqtt.Ack
 	if err := rel.Decode(f, c.version); err != nil {
 		return err

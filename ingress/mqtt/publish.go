@@ -13,9 +13,11 @@ import (
 
 // inbound is what a connection knows of the messages that its client publishes.
 type inbound struct {
+	begun   bool // it has published
+	aliases map[uint16]string
+
+	// A stall has these while there is one.
 	publisher  *ingress.Publisher
-	begun      bool // it has published
-	aliases    map[uint16]string
 	exchanges  map[uint16]exchange // nil until the first packet of QoS 2
 	unreleased int                 // how many of them count against this connection
 }
@@ -29,10 +31,12 @@ func (c *conn) due(b *batch) bool { return b.size >= maxBatch || c.in.publisher.
 
 // A batch is the working memory for the packets of one read.
 type batch struct {
-	publish mqtt.Publish
-	size    int      // about how many bytes are staged; never zero after a PUBLISH or a PUBREL
-	replies []byte   // owed once those are on disk
-	acked   []uint16 // deliveries that the client is done with
+	publish  mqtt.Publish
+	size     int      // about how many bytes are staged; never zero after a PUBLISH or a PUBREL
+	qos0     bool     // all that is staged is messages of QoS 0; otherwise none of it is
+	retained []byte   // the topics of the staged messages that are retained, each with a NUL
+	replies  []byte   // owed once those are on disk
+	acked    []uint16 // deliveries that the client is done with
 }
 
 var spareBatches = sync.Pool{New: func() any { return new(batch) }}
@@ -42,17 +46,47 @@ func newBatch() *batch {
 	return b
 }
 
+// reset readies the batch for more, once what it staged is submitted.
+func (b *batch) reset() {
+	b.size, b.qos0, b.replies, b.retained = 0, false, b.replies[:0], b.retained[:0]
+}
+
 func (b *batch) free() {
-	b.size, b.replies, b.acked = 0, b.replies[:0], b.acked[:0]
+	b.reset()
+	b.acked = b.acked[:0]
 	spareBatches.Put(b)
 }
 
-// stage adds a PUBLISH or a PUBREL to the next submission.
-func (c *conn) stage(b *batch, f mqtt.Frame) error {
-	b.size += 1 + len(f.Body) + len(c.clientID)
-	if f.Type() == mqtt.PUBREL {
-		return c.release(b, f)
+// publish stages a PUBLISH or a PUBREL, or leaves it to the stall.
+func (c *conn) publish(b *batch, f mqtt.Frame) (err error) {
+	var p *mqtt.Publish
+	if f.Type() == mqtt.PUBLISH {
+		p = &b.publish
+		if err := c.decode(p, f); err != nil {
+			return err
+		}
 	}
+	// QoS 0 has batches of its own, which a full lane does not hold up.
+	if qos0 := p != nil && p.Message.QoS == 0; qos0 != b.qos0 {
+		if err := c.submit(b); err != nil {
+			return err
+		}
+	}
+	switch {
+	case c.hold(f, p):
+		return nil
+	case p == nil:
+		err = c.release(b, f)
+	default:
+		err = c.stagePublish(b, f)
+	}
+	if err != nil || !c.due(b) {
+		return err
+	}
+	return c.submit(b)
+}
+
+func (c *conn) decode(p *mqtt.Publish, f mqtt.Frame) error {
 	if !c.in.begun {
 		// Programs subscribe on one connection and, without waiting for the SUBACK,
 		// start to publish on another. MQTT promises them nothing, but the runtime
@@ -60,7 +94,6 @@ func (c *conn) stage(b *batch, f mqtt.Frame) error {
 		c.in.begun = true
 		runtime.Gosched()
 	}
-	p := &b.publish
 	if err := p.Decode(f, c.version); err != nil {
 		return err
 	}
@@ -71,13 +104,25 @@ func (c *conn) stage(b *batch, f mqtt.Frame) error {
 		if err := c.in.resolve(p); err != nil {
 			return err
 		}
-		b.size += len(p.Message.Topic)
 	}
 	p.Message.Origin = c.session.Origin()
+	return nil
+}
+
+// stagePublish adds b.publish, which came in this frame, to the next submission.
+func (c *conn) stagePublish(b *batch, f mqtt.Frame) error {
+	p := &b.publish
+	b.size, b.qos0 = b.size+1+len(f.Body)+len(c.clientID), p.Message.QoS == 0
+	if p.Alias != 0 {
+		b.size += len(p.Message.Topic)
+	}
+	if p.Message.Retain {
+		b.retained = append(append(b.retained, p.Message.Topic...), 0)
+	}
 	if p.Message.QoS == 2 {
 		return c.stageOnce(b, p)
 	}
-	ack, err := c.add(p, mqtt.PUBACK)
+	ack, err := c.add(c.in.publisher, p, mqtt.PUBACK)
 	if err == nil && p.Message.QoS == 1 {
 		b.replies = ack.Append(b.replies, c.version)
 	}
@@ -86,9 +131,9 @@ func (c *conn) stage(b *batch, f mqtt.Frame) error {
 
 // add stages a message, and returns its ack. A message that is refused ends the
 // connection, unless the ack can say so or there is none to withhold.
-func (c *conn) add(p *mqtt.Publish, reply mqtt.Type) (mqtt.Ack, error) {
+func (c *conn) add(publisher *ingress.Publisher, p *mqtt.Publish, reply mqtt.Type) (mqtt.Ack, error) {
 	ack := mqtt.Ack{Type: reply, ID: p.ID}
-	err := c.in.publisher.Add(&p.Message)
+	err := publisher.Add(&p.Message)
 	switch {
 	case err == nil:
 		return ack, nil
@@ -102,7 +147,8 @@ func (c *conn) add(p *mqtt.Publish, reply mqtt.Type) (mqtt.Ack, error) {
 	if c.version != mqtt.V5 && p.Message.QoS > 0 {
 		return ack, c.refusal(err, ack.Reason)
 	}
-	if c.server.input.Refused(err, "client", c.clientID); !c.quiet {
+	c.server.input.Refused(err, "client", c.clientID)
+	if !c.quiet {
 		ack.Cause = c.explain(err.Error())
 	}
 	return ack, nil
@@ -116,14 +162,13 @@ func (in *inbound) resolve(p *mqtt.Publish) error {
 		return mqtt.Errorf(mqtt.TopicAliasInvalid, "the topic alias is %d; the limit is %d", p.Alias, maxAliases)
 	case m.Topic == "" && !known:
 		return mqtt.Errorf(mqtt.ProtocolError, "the topic alias %d has not been set on this connection", p.Alias)
-	case m.Topic == "":
-		m.Topic = topic
-	case m.Topic != topic:
+	case m.Topic != "" && m.Topic != topic:
 		if in.aliases == nil {
 			in.aliases = map[uint16]string{}
 		}
 		in.aliases[p.Alias] = strings.Clone(m.Topic)
 	}
+	p.Message.Topic = in.aliases[p.Alias]
 	return nil
 }
 
@@ -137,11 +182,11 @@ func (c *conn) submit(b *batch) error {
 	case err == nil:
 		c.replies.After(receipt, b.replies)
 	case errors.Is(err, ingress.ErrFull):
-		c.startStall(b.replies)
+		c.startStall(b)
 	default:
 		return cannotStore(err)
 	}
-	b.size, b.replies = 0, b.replies[:0]
+	b.reset()
 	return nil
 }
 

@@ -34,6 +34,9 @@ func (c *conn) subscribe(f mqtt.Frame, ack *mqtt.Suback) error {
 	}
 	var wanted []broker.Subscription
 	for _, s := range p.Subscriptions {
+		if s.Filter == "" {
+			return errEmptyFilter
+		}
 		if _, shared := mqtt.CutShare(s.Filter); shared && s.NoLocal {
 			return mqtt.Errorf(mqtt.ProtocolError, "a shared subscription cannot be no-local")
 		}
@@ -67,7 +70,10 @@ func (c *conn) subscribe(f mqtt.Frame, ack *mqtt.Suback) error {
 	return nil
 }
 
-var errRefusedFilter = errors.New("the filter is listed in refuse_filters")
+var (
+	errRefusedFilter = errors.New("the filter is listed in refuse_filters")
+	errEmptyFilter   = mqtt.Errorf(mqtt.MalformedPacket, "a filter must have at least one character")
+)
 
 func (s *Server) refuses(filter string) bool {
 	plain, _ := mqtt.CutShare(filter)
@@ -93,6 +99,9 @@ func (c *conn) unsubscribe(f mqtt.Frame, ack *mqtt.Suback) error {
 	var p mqtt.Unsubscribe
 	if err := p.Decode(f, c.version); err != nil {
 		return err
+	}
+	if slices.Contains(p.Filters, "") {
+		return errEmptyFilter
 	}
 	existed, err := c.session.Unsubscribe(c.ctx, p.Filters...)
 	if err != nil {

@@ -2,6 +2,7 @@ package broker
 
 import (
 	"context"
+	"errors"
 	"math"
 	"slices"
 
@@ -414,30 +415,41 @@ func (c *Conn) Nack(id uint16) {
 }
 
 // Received notes that the client has a delivery of QoS 2, and reports whether
-// there is one with that id. Fetch gives its Release, after which comes Ack.
-func (c *Conn) Received(id uint16) bool {
+// there is one with that id. Fetch gives its Release, after which comes Ack. The one
+// error is for a delivery of QoS 1.
+func (c *Conn) Received(id uint16) (known bool, err error) {
 	s := c.s
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	i := s.find(id)
-	if s.conn != c || i < 0 || s.flights[i].delivery().qos != 2 {
-		return false
+	if s.conn != c || i < 0 {
+		return false, nil
 	}
 	f := &s.flights[i]
+	if f.delivery().qos != 2 {
+		return true, errors.New("the delivery is not of QoS 2")
+	}
 	if !f.received {
 		s.bytes -= f.size
 		f.m, f.size, f.received = nil, 0, true
 		s.noteProgress(s.b.buf.Now())
 		receipt, err := s.b.write(func(batch *buffer.Batch) { s.saveFlight(batch, f) })
 		if err != nil {
-			return true // the buffer has failed; a release that is not on disk must not be sent
+			return true, nil // the buffer has failed; a release that is not on disk must not be sent
 		}
 		s.receipt = receipt
 	}
 	s.resend(f)
 	f.dup = false
 	c.wakeOnce()
-	return true
+	return true, nil
+}
+
+// InFlight returns how many deliveries the client has yet to settle.
+func (c *Conn) InFlight() int {
+	c.s.mu.Lock()
+	defer c.s.mu.Unlock()
+	return len(c.s.flights)
 }
 
 // Sync returns once what this client has settled is on disk.

@@ -228,7 +228,7 @@ func TestQoS2ArrivesOnceThroughPowerCuts(t *testing.T) {
 							}
 							if d.Release {
 								c.Ack(d.ID)
-							} else if !c.Received(d.ID) {
+							} else if known, err := c.Received(d.ID); !known || err != nil {
 								s.t.Fatal("unknown id", d.ID)
 							}
 						}
@@ -418,7 +418,7 @@ func TestAStuckDiskDoesNotHoldUpAnAcknowledgement(t *testing.T) {
 			s.pass(time.Second)
 		}
 		received := make(chan bool, 1)
-		go func() { received <- c.Received(id) }()
+		go func() { known, _ := c.Received(id); received <- known }()
 		synctest.Wait()
 		if len(received) == 0 {
 			t.Error("a PUBREC waits for the disk")

@@ -30,8 +30,14 @@ func TestPermissionsHoldForEveryWayToAMessage(t *testing.T) {
 	s := newSite(t, rules, "ann", "boss").start(plain)
 	boss, ann := s.mqtt("boss", "boss"), s.mqtt("ann", "ann")
 
-	_, err := s.tryMQTT("ann", "will", mqtt.Connect{Will: &message.Message{Topic: "own/boss/state"}})
-	wantRefusal(t, err, "CONNACK 0x87")
+	// A takeover returns only once the old connection's will has been published, if it is.
+	must(t, boss.subscribe("own/boss/state"))
+	_, err := s.tryMQTT("ann", "will", mqtt.Connect{Will: &message.Message{Topic: "own/boss/state", Payload: []byte("forged")}})
+	must(t, err)
+	s.mqtt("ann", "will")
+	must(t, boss.subscribe("own/boss/next"))
+	must(t, boss.publish("own/boss/next", ""))
+	wantNext(t, boss, "own/boss/next")
 
 	aliased := mqtt.Publish{Alias: 1, Message: message.Message{Topic: "own/boss/x"}}
 	wantRefusal(t, ann.send(aliased), "0x87")

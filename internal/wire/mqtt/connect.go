@@ -1,6 +1,7 @@
 package mqtt
 
 import (
+	"bytes"
 	"math"
 	"slices"
 
@@ -84,7 +85,12 @@ func (c *Connect) Decode(f Frame) error {
 	default:
 		c.Version = v
 	}
-	will := s.connectFields(v)
+	flagsAt := len(f.Body) - len(s.rest)
+	will, absent := s.connectFields(v)
+	if absent != 0 && s.err == nil {
+		f.Body = bytes.Clone(f.Body)
+		f.Body[flagsAt] &^= absent
+	}
 	pk := packet(CONNECT, v)
 	if err := s.decode(f, pk.ConnectDecode); err != nil {
 		return err
@@ -106,10 +112,12 @@ func (c *Connect) Decode(f Frame) error {
 }
 
 // connectFields walks what follows the version, and returns the will's properties.
-func (s *scanner) connectFields(v Version) (will message.Message) {
+// Version 3.1 lets a client flag a user name or a password and leave it out: absent has
+// those flags.
+func (s *scanner) connectFields(v Version) (will message.Message, absent byte) {
 	flags := s.number(1)
 	switch {
-	case flags&connectReserved != 0:
+	case flags&connectReserved != 0 && v != V31:
 		s.fail(MalformedPacket, "sets the reserved flag")
 	case flags&connectWillQoS == connectWillQoS:
 		s.fail(MalformedPacket, "has a will at QoS 3")
@@ -126,13 +134,19 @@ func (s *scanner) connectFields(v Version) (will message.Message) {
 		s.text()
 		s.binary()
 	}
+	if v == V31 && len(s.rest) == 0 {
+		return will, connectUsername | connectPassword
+	}
 	if flags&connectUsername != 0 {
 		s.text()
+	}
+	if v == V31 && len(s.rest) == 0 {
+		return will, connectPassword
 	}
 	if flags&connectPassword != 0 {
 		s.binary()
 	}
-	return will
+	return will, 0
 }
 
 // Append appends the packet.

@@ -108,7 +108,6 @@ var refused = []struct {
 	{"surrogate in a topic", V311, "30 0003 eda080", MalformedPacket, "UTF-8"},
 	{"QoS 3", V311, "36 0001 61 0001", MalformedPacket, "QoS 3"},
 	{"packet id 0", V311, "32 0001 61 0000", ProtocolError, "packet id 0"},
-	{"duplicate at QoS 0", V311, "38 0001 61", MalformedPacket, "duplicate"},
 	{"PUBREL with DUP", V311, "6a 0001", MalformedPacket, "flags"},
 	{"reason before version 5", V311, "40 0001 80", MalformedPacket, "after its last field"},
 	{"ping with a body", V311, "c0 00", MalformedPacket, "after its last field"},

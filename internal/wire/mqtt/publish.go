@@ -39,8 +39,8 @@ func (p *Publish) Decode(f Frame, v Version) error {
 		s.fail(MalformedPacket, "has QoS 3")
 	case m.QoS > 0:
 		p.ID = s.packetID()
-	case p.Dup && v != V31:
-		s.fail(MalformedPacket, "is marked as a duplicate at QoS 0")
+	default:
+		p.Dup = false // some firmware sets it at QoS 0, where it can do no harm
 	}
 	s.properties(v, PUBLISH, func(prop property) {
 		switch prop.id {

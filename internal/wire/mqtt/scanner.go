@@ -18,15 +18,17 @@ type scanner struct {
 	err  error
 }
 
-// scan starts on a frame, and checks the flags of any packet but a PUBLISH.
+// scan starts on a frame, and checks its flags. Version 3.1 gives most of them no
+// meaning, and stray ones on an ack or a ping do no harm: Mosquitto takes those, so
+// there is firmware that sends them.
 func scan(f Frame, v Version) scanner {
 	s := scanner{rest: f.Body, typ: f.Type()}
-	header := f.Header
-	if v == V31 && s.typ.header()&2 != 0 {
-		header &^= flagDup // 3.1 marks these when it sends them again
-	}
-	if s.typ != PUBLISH && header != s.typ.header() {
-		s.fail(MalformedPacket, "has the flags %04b, which are reserved", header&15)
+	switch s.typ {
+	case PUBLISH, PUBACK, PUBREC, PUBCOMP, PINGREQ:
+	default:
+		if v != V31 && f.Header != s.typ.header() {
+			s.fail(MalformedPacket, "has the flags %04b, which are reserved", f.Header&15)
+		}
 	}
 	return s
 }
