@@ -6,6 +6,7 @@ import (
 	"sluice/gateway/backlog"
 	"sluice/gateway/status"
 	"sluice/ingress"
+	"sluice/internal/broker"
 	"sluice/routing/rehearsal"
 )
 
@@ -39,6 +40,9 @@ func (g *Gateway) Connections(yield func(status.Connection) bool) {
 func (g *Gateway) Disconnect(id uint64) bool {
 	return slices.ContainsFunc(g.current().parts, func(p *part) bool { return p.input != nil && p.input.Disconnect(id) })
 }
+
+// Subscribers returns the broker of the local subscribers.
+func (g *Gateway) Subscribers() *broker.Broker { return g.broker }
 
 // ConsoleURL returns where a browser on this machine finds the console.
 func (g *Gateway) ConsoleURL() string { return g.admin.ConsoleURL() }

@@ -17,6 +17,7 @@ import (
 	"sluice/egress"
 	"sluice/gateway/status"
 	"sluice/ingress"
+	"sluice/internal/broker"
 	"sluice/routing/rehearsal"
 )
 
@@ -36,6 +37,7 @@ type Gateway interface {
 
 	Connections(yield func(status.Connection) bool)
 	Disconnect(id uint64) bool
+	Subscribers() *broker.Broker
 	History(after int64) []status.Moment
 	Tap(filter string) (tap *ingress.Tap, done func(), err error)
 	Rehearsal() *rehearsal.Site
@@ -67,6 +69,9 @@ func Listen(cfg Config, gateway Gateway, listen func(address string) (net.Listen
 	api.HandleFunc("DELETE /api/v1/clients/{id}", s.disconnect)
 	api.HandleFunc("POST /api/v1/tap", s.tap)
 	api.HandleFunc("POST /api/v1/routes/test", s.rehearse)
+	api.HandleFunc("GET /api/v1/sessions", s.listSessions)
+	api.HandleFunc("GET /api/v1/sessions/{id}", s.showSession)
+	api.HandleFunc("DELETE /api/v1/sessions/{id}", s.dropSession)
 	s.routeDeadLetters(api)
 	s.routeControls(api)
 	api.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
