@@ -69,10 +69,11 @@ func newDelivery(ln *lane, session Session) (*delivery, error) {
 	if err := d.loadPins(); err != nil {
 		return nil, err
 	}
-	var err error
-	if d.released, err = ln.cursor.Released(); err != nil {
+	released, err := ln.cursor.Released()
+	if err != nil {
 		return nil, err
 	}
+	d.released = released
 	d.reader = ln.cursor.Reader()
 	s.cursor, s.end, s.gaps = ln.cursor, d.reader.Position(), d.gaps
 	s.offload, s.routing, s.confirmed = opts.Offload, d.table.Digest(opts.Name), d.confirmed
@@ -167,7 +168,8 @@ func (d *delivery) askAlive(ctx context.Context) error {
 
 // sendPending cuts a batch from what is pending and sends it. Its caller has taken a slot.
 func (d *delivery) sendPending(ctx, stop context.Context) error {
-	if _, err := d.gather(stop); err != nil { // whatever came while it waited for the slot
+	_, err := d.gather(stop) // whatever came while it waited for the slot
+	if err != nil {
 		d.sender.returnSlot()
 		return err
 	}

@@ -52,7 +52,7 @@ func (d *delivery) missed(e *entry) bool {
 		return false
 	}
 	topic := topicSum(e.target.Topic)
-	return slices.ContainsFunc(d.unknown, func(g gap) bool { return g.holds(e.Mark, topic, d.sender.routing) })
+	return slices.ContainsFunc(d.unknown, func(g gap) bool { return g.contains(e.Mark, topic, d.sender.routing) })
 }
 
 // sortOut returns the entries' items that are to be sent, once the rest are safe.
@@ -121,6 +121,9 @@ func (d *delivery) divert(dead, parked []*entry) error {
 	for _, e := range parked {
 		marks = append(marks, e.Mark)
 		batch.Push(d.letterOf(e).append(nil), d.lane.parkedQueue(e.Topic))
+	}
+	if len(parked) > 0 && d.lane.reviewed {
+		batch.Put(d.lane.reviewedKey(), d.routesDigest())
 	}
 	d.lane.noteDiverted(&batch, marks)
 	d.stageGaps(&batch)

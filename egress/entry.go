@@ -91,7 +91,8 @@ func (d *delivery) judge(ctx context.Context, e *entry, now int64) error {
 		return nil
 	}
 	m := e.Message
-	if ttl := min(cmp.Or(m.TTL, e.target.Expire), cmp.Or(e.target.Expire, m.TTL)); ttl > 0 {
+	ttl := min(cmp.Or(m.TTL, e.target.Expire), cmp.Or(e.target.Expire, m.TTL))
+	if ttl > 0 {
 		e.TTL = ttl - time.Duration(now-m.Received)
 		e.expired = e.TTL <= 0
 	}

@@ -179,9 +179,9 @@ func parseGaps(data []byte) (list []gap) {
 	return list
 }
 
-// holds reports whether an item may be in the gap. Under other routes than the gap's, its
+// contains reports whether an item may be in the gap. Under other routes than the gap's, its
 // topic and its index among its record's items may both have been different.
-func (g gap) holds(mark message.Mark, topic, routing uint32) bool {
+func (g gap) contains(mark message.Mark, topic, routing uint32) bool {
 	if g.run != mark.Run {
 		return false
 	}

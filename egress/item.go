@@ -63,7 +63,8 @@ func (it *Item) OrderKey() string {
 // Priority is from 0 to 9, as in JMS: the publisher's, or else that of the lane.
 func (it *Item) Priority(lane message.Lane) uint8 {
 	if text, ok := it.Message.Header(headerPriority); ok {
-		if n, err := strconv.ParseUint(text, 10, 8); err == nil {
+		n, err := strconv.ParseUint(text, 10, 8)
+		if err == nil {
 			return uint8(min(n, 9))
 		}
 	}
@@ -75,7 +76,8 @@ func (it *Item) Priority(lane message.Lane) uint8 {
 func (it *Item) Delay(usual time.Duration) time.Duration {
 	delay := usual
 	if text, ok := it.Message.Header(headerDelay); ok {
-		if asked, err := time.ParseDuration(text); err == nil {
+		asked, err := time.ParseDuration(text)
+		if err == nil {
 			delay = asked
 		}
 	}

@@ -54,7 +54,7 @@ type Loop struct {
 	linger atomic.Int64 // of the latest session
 
 	deadLog rate.Sometimes
-	orders  chan struct{} // held while an operator's order is carried out: a pause, a retry or a drop
+	orders  chan struct{} // a lock on an operator's orders: a pause, a retry or a drop
 
 	retries retries
 

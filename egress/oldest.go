@@ -11,9 +11,11 @@ import (
 func (l *Loop) Oldest() (age time.Duration) {
 	now := l.opts.Buffer.Now()
 	for _, ln := range l.lanes {
-		if m := new(message.Message); ln.cursor.Backlog() > 0 {
+		if ln.cursor.Backlog() > 0 {
+			var m message.Message
 			reader := ln.cursor.Reader()
-			if _, found, _ := reader.Next(m); found { // delivery reports a disk that cannot be read
+			_, found, _ := reader.Next(&m) // delivery reports a disk that cannot be read
+			if found {
 				age = max(age, time.Duration(now-m.Received))
 			}
 			reader.Close()
@@ -22,7 +24,8 @@ func (l *Loop) Oldest() (age time.Duration) {
 		for _, topic := range topics[:min(len(topics), listedParked)] {
 			items, _ := l.opts.Buffer.Items(ln.parkedQueue(topic), 0, 1, 1)
 			for _, item := range items {
-				if letter, err := parseLetter(item.Data); err == nil {
+				letter, err := parseLetter(item.Data)
+				if err == nil {
 					age = max(age, time.Duration(now-letter.Message.Received))
 				}
 			}

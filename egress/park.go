@@ -1,7 +1,9 @@
 package egress
 
 import (
+	"bytes"
 	"context"
+	"encoding/binary"
 	"fmt"
 	"maps"
 	"slices"
@@ -109,21 +111,18 @@ func (d *delivery) find(ctx context.Context, topics []string) ([]string, error) 
 // unpark sends the parked messages whose topics have appeared. The lane waits
 // meanwhile, so that none of a topic's newer messages overtakes them.
 func (d *delivery) unpark(ctx, stop context.Context) error {
+	if err := d.reviewParked(stop); err != nil {
+		return err
+	}
 	topics := d.lane.parkedTopics()
 	for _, topic := range topics {
-		_, known := d.available[topic]
-		var err error
-		switch {
-		case !d.lane.reviewed || topic == unfiled:
-			err = d.parkedQueue(topic, false).review(stop)
-		case !known:
-			err = d.parkedQueue(topic, false).Sweep(stop)
-		}
-		if err != nil {
-			return err
+		// Retried letters have no topic, so a sweep files them all.
+		if _, known := d.available[topic]; !known || topic == unfiled {
+			if err := d.parkedQueue(topic, false).Sweep(stop); err != nil {
+				return err
+			}
 		}
 	}
-	d.lane.reviewed = true
 
 	topics = slices.DeleteFunc(d.lane.parkedTopics(), func(topic string) bool { return topic == unfiled })
 	for _, topic := range topics {
@@ -150,6 +149,47 @@ func (d *delivery) unpark(ctx, stop context.Context) error {
 	d.lane.unhold()
 	d.closeGaps(unfiled)
 	return nil
+}
+
+func (ln *lane) reviewedKey() string { return stored(ln.loop.opts.Name, "reviewed/"+ln.id.String()) }
+
+func (d *delivery) routesDigest() []byte {
+	return binary.LittleEndian.AppendUint32(nil, d.sender.routing)
+}
+
+// reviewParked renders all that is parked again, once after each change of routes, so that a
+// corrected template moves it. The routes that last did so are on disk: there may be millions
+// of messages, and the lane waits meanwhile.
+func (d *delivery) reviewParked(ctx context.Context) error {
+	if d.lane.reviewed {
+		return nil
+	}
+	last, found, err := d.buffer.Get(d.lane.reviewedKey())
+	if err != nil {
+		return stall{err}
+	}
+	if bytes.Equal(last, d.routesDigest()) {
+		d.lane.reviewed = true
+		return nil
+	}
+	var batch buffer.Batch
+	if found { // A review that is cut short leaves messages of both sets of routes.
+		batch.Delete(d.lane.reviewedKey())
+	}
+	if err := write(d.buffer, &batch); err != nil {
+		return err
+	}
+	topics := d.lane.parkedTopics()
+	for _, topic := range topics {
+		if err := d.parkedQueue(topic, false).review(ctx); err != nil {
+			return err
+		}
+	}
+	if len(topics) > 0 {
+		batch.Put(d.lane.reviewedKey(), d.routesDigest())
+	}
+	d.lane.reviewed = true
+	return write(d.buffer, &batch)
 }
 
 // sendParked empties the queue of a topic that is there.
@@ -206,7 +246,7 @@ func (d *delivery) closeGaps(topic string) {
 		if g.queue == "" {
 			return dead+len(others) == 0
 		}
-		if _, parked := slices.BinarySearch(others, g.queue); parked {
+		if _, found := slices.BinarySearch(others, g.queue); found {
 			return false
 		}
 		// If nothing followed the gap, the receiver's cursor has yet to cover it.
@@ -217,9 +257,9 @@ func (d *delivery) closeGaps(topic string) {
 	})
 }
 
-// refile renders a parked message by the newest version it can. It stays in its topic's queue unless the
-// receiver has it, it has expired, it will never be taken, or it now goes to another topic.
-// The batch gets whatever takes its place.
+// refile renders a parked message by the newest version that it can. It stays in its topic's queue
+// unless the receiver has it, it has expired, it will never be taken, or it now goes to another
+// topic. The batch gets whatever takes its place.
 func (d *delivery) refile(ctx context.Context, batch *buffer.Batch, topic string, queued Queued) (item Item, stays bool, err error) {
 	if d.terms.Cursor.Covers(queued.Mark) && !d.missed(&entry{Item: Item{Mark: queued.Mark}}) {
 		d.gaps.interrupt(queued.Mark.Run, anyTopic)

@@ -89,7 +89,8 @@ func (r *Record) Item() (*Item, error) {
 		}
 		for _, value := range values {
 			text, ok := value.(string)
-			if raw := message.ParseCorrelation(text); !utf8.ValidString(raw) {
+			raw := message.ParseCorrelation(text)
+			if !utf8.ValidString(raw) {
 				text = raw
 			}
 			switch {

@@ -44,7 +44,8 @@ func (l *Loop) Retry(ctx context.Context, patience time.Duration, numbers ...uin
 	for _, ln := range l.lanes {
 		notify(ln.retried)
 	}
-	if status := l.Status(); err == nil && !status.Paused && status.Cause == "" {
+	status := l.Status()
+	if err == nil && !status.Paused && status.Cause == "" {
 		r.follow(ctx, patience)
 	}
 	result := r.result()

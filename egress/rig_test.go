@@ -29,6 +29,7 @@ type receiver struct {
 	ids      map[string]message.ID
 	cursors  [message.Lanes]message.Cursor
 	missing  map[string]bool
+	prepared int // how often Prepare was called
 	batches  []int
 	opens    []time.Time
 	terms    egress.Terms
@@ -92,7 +93,7 @@ func (s *session) Prepare(ctx context.Context, item *egress.Item) error {
 		panic("Prepare could reserve something under this mark")
 	}
 	var stuck bool
-	s.set(func() { stuck = s.stuck })
+	s.set(func() { stuck, s.prepared = s.stuck, s.prepared+1 })
 	if stuck {
 		<-ctx.Done()
 		return ctx.Err()

@@ -58,7 +58,8 @@ func (r Reader) Read(ctx context.Context, visit func(*egress.Item) error) error 
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		if started = started || m.ID == r.ID; !started || !r.Since.IsZero() && time.Unix(0, m.Time).Before(r.Since) {
+		started = started || m.ID == r.ID
+		if !started || !r.Since.IsZero() && time.Unix(0, m.Time).Before(r.Since) {
 			return nil
 		}
 		return visit(restore(m))

@@ -106,7 +106,8 @@ func (o *Outbox) commands(queue string) *egress.Queue {
 			}
 			items = append(items, egress.Item{Message: m, Mark: queued.Mark})
 		}
-		if expired := len(page) - len(items); expired > 0 {
+		expired := len(page) - len(items)
+		if expired > 0 {
 			o.mu.Lock()
 			defer o.mu.Unlock()
 			o.expired[o.siteOf(queue)] += uint64(expired)
@@ -145,29 +146,29 @@ func (o *Outbox) sweep(ctx context.Context) {
 
 // Open returns the session that fills one lane's queues.
 func (o *Outbox) Open(ctx context.Context, lane message.Lane) (egress.Session, error) {
-	s := &filling{Outbox: o, lane: lane, key: o.prefix + "queued/" + lane.String()}
+	s := &queueSession{Outbox: o, lane: lane, key: o.prefix + "queued/" + lane.String()}
 	if err := o.buffer.Latest().Wait(ctx); err != nil { // the last session's last batch
 		return nil, err
 	}
 	stored, found, err := o.buffer.Get(s.key)
 	if found {
-		s.held, err = message.ParseCursor(stored)
+		s.cursor, err = message.ParseCursor(stored)
 	}
 	return s, err
 }
 
-// A filling is a session of an Outbox. The goroutine that sends owns it.
-type filling struct {
+// A queueSession fills the queues of an Outbox from one lane. The goroutine that sends owns it.
+type queueSession struct {
 	*Outbox
 	lane    message.Lane
 	key     string
-	held    message.Cursor
+	cursor  message.Cursor
 	scratch []byte
 }
 
-func (s *filling) Terms() egress.Terms { return egress.Terms{KeepsCursor: true, Cursor: s.held} }
+func (s *queueSession) Terms() egress.Terms { return egress.Terms{KeepsCursor: true, Cursor: s.cursor} }
 
-func (s *filling) encode(it *egress.Item) []byte {
+func (s *queueSession) encode(it *egress.Item) []byte {
 	m := shared.Addressed(it)
 	m.Received = s.buffer.Now()
 	s.scratch = m.Append(append(s.scratch[:0], queuedVersion))
@@ -175,7 +176,7 @@ func (s *filling) encode(it *egress.Item) []byte {
 }
 
 // Prepare refuses a command that no site could ever be sent.
-func (s *filling) Prepare(_ context.Context, it *egress.Item) error {
+func (s *queueSession) Prepare(_ context.Context, it *egress.Item) error {
 	if it.Site == "" {
 		return egress.Refusef("its route names no site; add one, such as site: \"{target}\"")
 	}
@@ -195,7 +196,7 @@ type queueSize struct {
 }
 
 // overLimit says why the config keeps a command of so many bytes out of a site's queue.
-func (s *filling) overLimit(site string, queued queueSize, bytes int64) error {
+func (s *queueSession) overLimit(site string, queued queueSize, bytes int64) error {
 	tooMany := s.cfg.MaxMessages > 0 && queued.items >= s.cfg.MaxMessages
 	tooLarge := s.cfg.MaxSize > 0 && queued.bytes+bytes > int64(s.cfg.MaxSize)
 	if tooMany || tooLarge {
@@ -206,14 +207,14 @@ func (s *filling) overLimit(site string, queued queueSize, bytes int64) error {
 }
 
 // keepsUp reports whether a site may borrow from the buffer's reserve when others have taken the room.
-func (s *filling) keepsUp(site string, queued queueSize) bool {
+func (s *queueSession) keepsUp(site string, queued queueSize) bool {
 	return queued.bytes < batchBytes && !s.absent(site) && s.buffer.ReserveRoom()
 }
 
 var errNoRoom = errors.New("the buffer has no room for more queued commands, so they wait in their lane; bring back the sites that `sluice status` shows offline, or raise buffer.max_size")
 
 // Send returns only when the batch is synced, so the queues' sizes count every earlier one.
-func (s *filling) Send(ctx context.Context, batch *egress.Batch) (func(context.Context) error, error) {
+func (s *queueSession) Send(ctx context.Context, batch *egress.Batch) (func(context.Context) error, error) {
 	var writes buffer.Batch
 	room := egress.RoomToQueue(s.buffer, s.prefix+"queue/")
 	sizes, refusal := map[string]queueSize{}, egress.Refusal{Rejected: map[message.Mark]error{}}
@@ -241,6 +242,6 @@ func (s *filling) Send(ctx context.Context, batch *egress.Batch) (func(context.C
 	return func(context.Context) error { return nil }, s.buffer.Write(ctx, &writes)
 }
 
-func (s *filling) Alive(context.Context) error { return nil }
+func (s *queueSession) Alive(context.Context) error { return nil }
 
-func (s *filling) Close() {}
+func (s *queueSession) Close() {}
