@@ -285,3 +285,29 @@ func TestAnOperatorDropsASessionOrEmptiesAQueue(t *testing.T) {
 		}
 	})
 }
+
+func TestAFullDiskDelaysTheAckAndLosesNothing(t *testing.T) {
+	runOn(t, 1, buffer.Config{MaxSize: 16 << 20}, Config{}, func(s *site) {
+		s.attach(keeper("k"), at(1, "t")).Close()
+		s.disk.SetCapacity(0)
+		var want []string
+		for n := range 200 {
+			want = append(want, padded(n))
+		}
+		done := make(chan error, 1)
+		go func() {
+			var err error
+			for _, payload := range want {
+				err = errors.Join(err, s.buf.Write(s.t.Context(), s.stage(msg("t", payload, 1))))
+			}
+			done <- err
+		}()
+		s.pass(time.Hour)
+		same(s.t, []int{len(done)}, 0)
+		s.disk.SetCapacity(1 << 30)
+		s.must(<-done)
+		s.stop()
+		s.open()
+		same(s.t, s.attach(keeper("k")).drain(), want...)
+	})
+}

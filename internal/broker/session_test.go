@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"sluice/buffer"
+	"sluice/buffer/simdisk"
 )
 
 func (s *site) keys() (all []string) {
@@ -147,5 +148,28 @@ func TestWills(t *testing.T) {
 	}
 	for name, f := range cases {
 		t.Run(name, func(t *testing.T) { run(t, Config{}, f) })
+	}
+}
+
+func TestAWillArrivesOnceWhereverThePowerIsCut(t *testing.T) {
+	for writes := range 8 {
+		runOn(t, uint64(writes), buffer.Config{}, Config{}, func(s *site) {
+			s.attach(keeper("watcher"), at(1, "state")).Close()
+			c := s.attach(Client{Name: "d", Will: msg("state", "offline", 1)})
+			s.pass(time.Second)
+			left := writes
+			s.disk.Inject(func(string, string) simdisk.Fault {
+				left--
+				if left < 0 {
+					return simdisk.PowerCut
+				}
+				return simdisk.None
+			})
+			c.Close()
+			s.pass(time.Second)
+			s.disk.Inject(nil)
+			s.powerCut()
+			same(s.t, s.attach(keeper("watcher")).drain(), "offline")
+		})
 	}
 }

@@ -129,6 +129,9 @@ func (d *device) fill() (due time.Time) {
 func (d *device) stage(seq int, again bool) {
 	p := &d.publish
 	p.ID, p.Dup = packetID(seq), again
+	if d.fleet.Retain {
+		p.Message.Topic, p.Message.Retain = fmt.Sprintf("%s/%s/data/%09d", d.fleet.Topic, d.name, seq), true
+	}
 	p.Message.Payload = AppendPayload(p.Message.Payload[:0], d.name, seq, d.fleet.Size)
 	d.out = p.Append(d.out, version)
 }

@@ -34,6 +34,9 @@ type Fleet struct {
 	// Otherwise the QoS is 1, and what a lost connection left unacknowledged is
 	// not sent again: it may arrive or not.
 	QoS2 bool
+	// Retain has each message retained under a topic of its own, such as
+	// telemetry/pump-7/data/000000012.
+	Retain bool
 }
 
 // A Run is a fleet at work.
