@@ -34,6 +34,22 @@ groups:
           summary: "Lane {{ $labels.lane }} of {{ $labels.instance }} is full, and its publishers wait."
           runbook: docs/runbook.md#disk-full
 
+      - alert: SluiceSubscribersFull
+        expr: sluice_subscriber_room_used_ratio == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has no room for subscribers, and their publishers wait."
+          runbook: docs/runbook.md#no-room-for-subscribers
+
+      - alert: SluiceSubscribersFilling
+        expr: sluice_subscriber_room_used_ratio >= 0.5 < 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Half of the room for subscribers of {{ $labels.instance }} is in use."
+          runbook: docs/runbook.md#no-room-for-subscribers
+
       - alert: SluiceBufferFilling
         expr: predict_linear(sluice_buffer_room_bytes[30m], 4 * 3600) < 0 and on (job, instance) sluice_egress_oldest_message_age_seconds > 300
         for: 15m
@@ -110,6 +126,20 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Lane {{ $labels.lane }} of {{ $labels.instance }} drops messages to make room."
+          runbook: docs/runbook.md#dropped-messages
+
+      - alert: SluiceMessagesShed
+        expr: increase(sluice_ingress_shed_messages_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Messages at QoS 0 from ingress {{ $labels.ingress }} of {{ $labels.instance }} reach local subscribers only."
+          runbook: docs/runbook.md#dropped-messages
+
+      - alert: SluiceSessionsAbandoned
+        expr: increase(sluice_subscriber_abandoned_sessions_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has ended sessions to make room."
           runbook: docs/runbook.md#dropped-messages
 
       - alert: SluiceDatagramsDropped

@@ -14,6 +14,11 @@ tests:
       - {series: 'sluice_buffer_damaged_records_total{instance="ill"}', values: 3+0x70}
       - {series: 'sluice_lane_full{instance="well"}', values: 0+0x67 1 1 1}
       - {series: 'sluice_lane_full{instance="ill"}', values: 1+0x70}
+      - {series: 'sluice_subscriber_room_used_ratio{instance="well"}', values: 0.4+0x70}
+      - {series: 'sluice_subscriber_room_used_ratio{instance="ill",job="filling"}', values: 0.6+0x70}
+      - {series: 'sluice_subscriber_room_used_ratio{instance="ill",job="full"}', values: 1+0x70}
+      - {series: 'sluice_subscriber_abandoned_sessions_total{instance="ill"}', values: 0+1x70}
+      - {series: 'sluice_ingress_shed_messages_total{instance="ill"}', values: 0+1x70}
       # Room also shrinks while an embedded log grows to its limit, with no backlog.
       - {series: 'sluice_buffer_room_bytes{instance="well"}', values: 1000-10x70}
       - {series: 'sluice_buffer_room_bytes{instance="ill"}', values: 1000-10x70}
@@ -67,6 +72,10 @@ tests:
           - {labels: '{alertname="SluiceEgressPaused"}', value: 1}
           - {labels: '{alertname="SluiceMessagesParked"}', value: 1}
           - {labels: '{alertname="SluiceDeadLetters"}', value: 1}
+          - {labels: '{alertname="SluiceSubscribersFull"}', value: 1}
+          - {labels: '{alertname="SluiceSubscribersFilling"}', value: 1}
+          - {labels: '{alertname="SluiceMessagesShed"}', value: 1}
+          - {labels: '{alertname="SluiceSessionsAbandoned"}', value: 1}
           - {labels: '{alertname="SluiceLaneDropping"}', value: 1}
           - {labels: '{alertname="SluiceDatagramsDropped"}', value: 1}
           - {labels: '{alertname="SluiceCertificateExpiring"}', value: 1}

@@ -65,6 +65,7 @@ type conn struct {
 func (s *Server) ServeConn(ctx context.Context, nc net.Conn) {
 	c := &conn{server: s, net: nc, reader: mqtt.NewReader(nc, min(int(s.cfg.MaxPacket), maxConnect)), maxPacket: mqtt.MaxPacket}
 	defer s.input.Connected()()
+	s.broker.Traffic().Sockets.Add(1)
 	flushing, stopFlushing := context.WithCancel(context.Background())
 	defer stopFlushing()
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
@@ -89,6 +90,28 @@ func (s *Server) ServeConn(ctx context.Context, nc net.Conn) {
 	}
 	c.attached.Done()
 	c.close()
+}
+
+// reply queues packets, to be sent once the receipt is good.
+func (c *conn) reply(receipt ingress.Receipt, packets []byte) {
+	c.countSent(packets, 0)
+	c.replies.After(receipt, packets)
+}
+
+// write sends packets now. Of their bytes, so many are payloads.
+func (c *conn) write(packets []byte, payloads int) error {
+	c.countSent(packets, payloads)
+	_, err := c.replies.Write(packets)
+	return err
+}
+
+func (c *conn) countSent(packets []byte, payloads int) {
+	sent := broker.Tally{Bytes: len(packets), Payloads: payloads}
+	for ; len(packets) > 0; sent.Packets++ {
+		_, size, _, _ := mqtt.Cut(packets, len(packets)) // they are our own, and whole
+		packets = packets[size:]
+	}
+	c.server.broker.Traffic().Sent.Add(sent)
 }
 
 // end tells the connection to end. It does not block, and the first cause stands.
@@ -143,11 +166,14 @@ func (c *conn) consume() error {
 		defer c.leaveMemoryToStall()
 	}
 	for ok {
+		b.received.Packets++
+		b.received.Bytes += f.Size()
 		if err = c.handle(b, f); err != nil {
 			break
 		}
 		f, ok, err = c.reader.Next()
 	}
+	c.server.broker.Traffic().Received.Add(b.received)
 	if len(b.acked) > 0 {
 		c.session.Ack(b.acked...)
 	}
@@ -223,7 +249,7 @@ func (c *conn) close() {
 	c.out.lock() // no delivery may follow a DISCONNECT
 	defer c.out.unlock()
 	if pongs := c.out.appendPongs(nil); len(pongs) > 0 {
-		c.replies.After(ingress.Receipt{}, pongs)
+		c.reply(ingress.Receipt{}, pongs)
 	}
 	refusal, refused := errors.AsType[*mqtt.Error](cause)
 	if c.replies.Wait(ctx, 0) != nil && c.replies.Owed() > 0 || !refused {
@@ -237,7 +263,7 @@ func (c *conn) close() {
 		last = (&mqtt.Disconnect{Reason: refusal.Reason, Cause: c.explain(refusal.Cause)}).Append(nil, c.version)
 	}
 	if len(last) > 0 {
-		_, _ = c.replies.Write(last)
+		_ = c.write(last, 0)
 	}
 	if half, ok := c.net.(interface{ CloseWrite() error }); ok && half.CloseWrite() == nil {
 		_, _ = io.Copy(io.Discard, c.net)

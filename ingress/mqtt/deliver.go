@@ -36,6 +36,7 @@ type round struct {
 	deliveries []broker.Delivery
 	publish    mqtt.Publish
 	bytes      []byte
+	payloads   int // how many of those are payloads
 }
 
 var spareRounds = sync.Pool{New: func() any { return new(round) }}
@@ -100,8 +101,8 @@ func (c *conn) deliverSome(p *round) (more bool, err error) {
 
 func (c *conn) send(p *round) (err error) {
 	if len(p.bytes) > 0 {
-		_, err = c.replies.Write(p.bytes)
-		p.bytes = p.bytes[:0]
+		err = c.write(p.bytes, p.payloads)
+		p.bytes, p.payloads = p.bytes[:0], 0
 	}
 	return err
 }
@@ -124,11 +125,12 @@ func (c *conn) pack(p *round, d *broker.Delivery) {
 		out.Alias = uint16(len(c.out.aliases) + 1)
 	}
 	start := len(p.bytes)
+	p.payloads += len(m.Payload)
 	p.bytes = out.Append(p.bytes, c.version)
 	switch size := len(p.bytes) - start; {
 	case size > c.maxPacket:
 		// MQTT has the server go on as if the message had been delivered.
-		p.bytes = p.bytes[:start]
+		p.bytes, p.payloads = p.bytes[:start], p.payloads-len(m.Payload)
 		if d.QoS > 0 {
 			c.session.Ack(d.ID)
 		}
@@ -157,7 +159,7 @@ func (c *conn) acknowledged(b *batch, f mqtt.Frame) error {
 	}
 	if !known {
 		rel := mqtt.Ack{Type: mqtt.PUBREL, ID: ack.ID, Reason: mqtt.PacketIDNotFound}
-		c.replies.After(ingress.Receipt{}, rel.Append(nil, c.version))
+		c.reply(ingress.Receipt{}, rel.Append(nil, c.version))
 	}
 	return nil
 }

@@ -92,3 +92,16 @@ func TestDeliveriesResumeAfterAPowerCut(t *testing.T) {
 		s.connect(connect).wantQuiet(time.Minute)
 	})
 }
+
+func TestTrafficIsCountedUnderSYS(t *testing.T) {
+	simulate(t, Config{}, func(t *testing.T, s *site) {
+		c := s.connect(mqtt.Connect{Version: mqtt.V311, ClientID: "a"})
+		c.send(publish(1, 1, "a", "12345"), publish(2, 1, "a", "678"))
+		c.wantAck(mqtt.PUBACK, 1)
+		c.wantAck(mqtt.PUBACK, 2)
+		for _, v := range [][2]string{{"bytes/sent", "12"}, {"publish/bytes/received", "8"}, {"publish/messages/received", "2"}} {
+			c.subscribe(0, mqtt.Subscription{Filter: "$SYS/broker/" + v[0]})
+			c.wantMessage(v[1])
+		}
+	})
+}

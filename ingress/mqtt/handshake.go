@@ -42,7 +42,8 @@ func (c *conn) handshake() {
 		return
 	}
 	_ = c.net.SetWriteDeadline(time.Now().Add(flushTime))
-	if _, err := c.replies.Write(ack.Append(nil, c.version)); err != nil {
+	c.server.broker.Traffic().Connections.Add(1)
+	if err := c.write(ack.Append(nil, c.version), 0); err != nil {
 		c.end(err)
 	}
 	_ = c.net.SetWriteDeadline(time.Time{})
@@ -62,6 +63,7 @@ func (c *conn) readConnect() (*mqtt.Connect, error) {
 	case err != nil:
 		return nil, mqtt.Errorf(mqtt.ProtocolError, "no CONNECT could be read: %v", err)
 	}
+	c.server.broker.Traffic().Received.Add(broker.Tally{Packets: 1, Bytes: f.Size()})
 	p := new(mqtt.Connect)
 	err = p.Decode(f)
 	c.version, c.clientID, c.quiet, c.bridge = p.Version, strings.Clone(p.ClientID), p.NoProblemInfo, p.Bridge

@@ -32,10 +32,11 @@ func (c *conn) due(b *batch) bool { return b.size >= maxBatch || c.in.publisher.
 // A batch is the working memory for the packets of one read.
 type batch struct {
 	publish  mqtt.Publish
-	size     int      // about how many bytes are staged; never zero after a PUBLISH or a PUBREL
-	qos0     bool     // all that is staged is messages of QoS 0; otherwise none of it is
-	retained []byte   // the topics of the staged messages that are retained, each with a NUL
-	replies  []byte   // owed once those are on disk
+	size     int    // about how many bytes are staged; never zero after a PUBLISH or a PUBREL
+	qos0     bool   // all that is staged is messages of QoS 0; otherwise none of it is
+	retained []byte // the topics of the staged messages that are retained, each with a NUL
+	replies  []byte // owed once those are on disk
+	received broker.Tally
 	acked    []uint16 // deliveries that the client is done with
 }
 
@@ -53,7 +54,7 @@ func (b *batch) reset() {
 
 func (b *batch) free() {
 	b.reset()
-	b.acked = b.acked[:0]
+	b.acked, b.received = b.acked[:0], broker.Tally{}
 	spareBatches.Put(b)
 }
 
@@ -65,6 +66,8 @@ func (c *conn) publish(b *batch, f mqtt.Frame) (err error) {
 		if err := c.decode(p, f); err != nil {
 			return err
 		}
+		b.received.Publishes++
+		b.received.Payloads += len(p.Message.Payload)
 	}
 	// QoS 0 has batches of its own, which a full lane does not hold up.
 	if qos0 := p != nil && p.Message.QoS == 0; qos0 != b.qos0 {
@@ -180,7 +183,7 @@ func (c *conn) submit(b *batch) error {
 	receipt, err := c.in.publisher.TrySubmit(c.ctx)
 	switch {
 	case err == nil:
-		c.replies.After(receipt, b.replies)
+		c.reply(receipt, b.replies)
 	case errors.Is(err, ingress.ErrFull):
 		c.startStall(b)
 	default:

@@ -125,7 +125,7 @@ func (c *conn) submitStalled(s *stall, b *batch) error {
 	if err != nil {
 		return cannotStore(err)
 	}
-	c.replies.After(receipt, b.replies)
+	c.reply(receipt, b.replies)
 	b.reset()
 	return nil
 }

@@ -23,8 +23,7 @@ func (c *conn) changeSubscriptions(f mqtt.Frame) error {
 	if err := change(f, ack); err != nil {
 		return err
 	}
-	_, err := c.replies.Write(ack.Append(nil, c.version))
-	return err
+	return c.write(ack.Append(nil, c.version), 0)
 }
 
 func (c *conn) subscribe(f mqtt.Frame, ack *mqtt.Suback) error {

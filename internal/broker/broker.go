@@ -61,6 +61,7 @@ type Broker struct {
 	publish PublishWill
 
 	dispatcher dispatcher
+	system     system
 	serial     atomic.Uint64 // names sessions, subscriptions, groups and wills
 	revision   atomic.Uint64 // of the latest retained value
 	nextExpiry atomic.Int64  // no retained value expires before this

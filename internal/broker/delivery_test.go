@@ -339,6 +339,24 @@ func TestSystemTopics(t *testing.T) {
 	})
 }
 
+func TestSystemLoadsAreMovingAveragesForEachMinute(t *testing.T) {
+	run(t, Config{}, func(s *site) {
+		for range 6 {
+			s.Traffic().Received.Add(Tally{Packets: 100})
+			s.pass(systemInterval)
+		}
+		// A minute at 600 a minute, from nothing, gives 600 * (1 - e^(-1/minutes)).
+		same(s.t, s.attach(Client{}, at(0, "$SYS/broker/load/messages/received/+")).drain(), "379.27", "108.76", "38.70")
+	})
+}
+
+func TestABridgesStateTopicIsAMessageLikeAnyOther(t *testing.T) {
+	run(t, Config{}, func(s *site) {
+		s.publish(retained("$SYS/broker/connection/site.b/state", "1"), retained("$SYS/broker/connection/site.b/other", "x"))
+		same(s.t, s.attach(Client{}, at(0, "$SYS/broker/connection/#")).drain(), "1")
+	})
+}
+
 func TestAMessageThatNobodyWantsAllocatesNothing(t *testing.T) {
 	run(t, Config{}, func(s *site) {
 		s.attach(Client{}, at(1, "cmd/+/x"))

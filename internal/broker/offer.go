@@ -65,7 +65,7 @@ var scratches = sync.Pool{New: func() any { return &scratch{fanOuts: map[fanOutK
 // at a limit in the config.
 func (b *Broker) Offer(batch *buffer.Batch, m *message.Message) (taken bool, err error) {
 	if strings.HasPrefix(m.Topic, "$") {
-		if strings.HasPrefix(m.Topic, systemPrefix) {
+		if isSystem(m.Topic) {
 			return false, nil
 		}
 	} else if !m.Retain && b.listening.Load() == 0 {
@@ -264,7 +264,7 @@ func (b *Broker) stageQueued(batch *buffer.Batch, m *message.Message, o *offer, 
 // It needs Broker.mu.
 func (b *Broker) handTo(matches []*subscription, m *message.Message, origin uint64, retain bool) {
 	recipients(matches, m, origin, func(r recipient) {
-		if r.qos == 0 && r.box.pressure.Load()&backlogged != 0 && strings.HasPrefix(m.Topic, systemPrefix) {
+		if r.qos == 0 && r.box.pressure.Load()&backlogged != 0 && isSystem(m.Topic) {
 			return // the next report will do as well
 		}
 		p := &fanOut{terms: r.terms, m: m, size: sizeOf(m)}

@@ -293,6 +293,7 @@ func (b *Broker) leave(s *session, left time.Duration) {
 	var timer *time.Timer
 	timer = b.after(left, func() {
 		if s.timer == timer {
+			b.system.expired.Add(1)
 			b.end(s)
 		}
 	})

@@ -2,11 +2,8 @@ package broker
 
 import (
 	"slices"
-	"strconv"
 	"strings"
 	"time"
-
-	"sluice/internal/message"
 )
 
 type dropReason int
@@ -48,8 +45,10 @@ type Stats struct {
 	Sessions      int               `json:"sessions"`
 	Connected     int               `json:"connected"`
 	Subscriptions int               `json:"subscriptions"`
+	Shared        int               `json:"shared_subscriptions"`
 	Queues        int               `json:"queues"`
-	Queued        int               `json:"queued"` // messages that wait, counted once for each who waits for them
+	Queued        int               `json:"queued"`       // messages that wait, counted once for each who waits for them
+	QueuedBytes   int64             `json:"queued_bytes"` // of those and of the ones in flight
 	InFlight      int               `json:"in_flight"`
 	Retained      int               `json:"retained"`
 	RetainedBytes int64             `json:"retained_bytes"`
@@ -72,7 +71,7 @@ const largestShown = 5
 func (b *Broker) Stats() Stats {
 	b.mu.RLock()
 	st := Stats{
-		Sessions: len(b.sessions), Connected: b.connected, Subscriptions: int(b.listening.Load()), Queues: len(b.queues),
+		Sessions: len(b.sessions), Connected: b.connected, Subscriptions: int(b.listening.Load()), Shared: len(b.shares), Queues: len(b.queues),
 		Delivered: b.delivered.Load(), Dropped: map[string]uint64{}, Abandoned: b.abandoned.Load(),
 		Fill: min(b.buf.Fill()/fillBacklog, 1), AbandonAfterSeconds: b.cfg.AbandonAfter.Seconds(),
 	}
@@ -82,6 +81,7 @@ func (b *Broker) Stats() Stats {
 	for s := range b.Sessions {
 		st.Queued += s.Messages - s.InFlight
 		st.InFlight += s.InFlight
+		st.QueuedBytes += s.Bytes
 		if i, _ := slices.BinarySearchFunc(st.Largest, s, LargestFirst); s.Messages > 0 && i < largestShown {
 			st.Largest = slices.Insert(st.Largest[:min(len(st.Largest), largestShown-1)], i, s)
 		}
@@ -90,45 +90,4 @@ func (b *Broker) Stats() Stats {
 		st.Dropped[drops[why].name] = b.dropped[why].Load()
 	}
 	return st
-}
-
-const (
-	systemPrefix   = "$SYS/"
-	systemInterval = 10 * time.Second
-)
-
-// systemMessages gives the $SYS topics, under their customary names.
-func (b *Broker) systemMessages() []*message.Message {
-	st := b.Stats()
-	var dropped uint64
-	for _, n := range st.Dropped {
-		dropped += n
-	}
-	now := b.buf.Now()
-	var all []*message.Message
-	for _, v := range [][2]string{
-		{"version", "sluice " + b.version},
-		{"uptime", strconv.FormatInt((now-b.opened)/int64(time.Second), 10) + " seconds"},
-		{"clients/connected", strconv.Itoa(st.Connected)},
-		{"clients/disconnected", strconv.Itoa(st.Sessions - st.Connected)},
-		{"clients/total", strconv.Itoa(st.Sessions)},
-		{"subscriptions/count", strconv.Itoa(st.Subscriptions)},
-		{"retained messages/count", strconv.Itoa(st.Retained)},
-		{"store/messages/count", strconv.Itoa(st.Queued)},
-		{"publish/messages/sent", strconv.FormatUint(st.Delivered, 10)},
-		{"publish/messages/dropped", strconv.FormatUint(dropped, 10)},
-	} {
-		all = append(all, &message.Message{
-			Topic: systemPrefix + "broker/" + v[0], Payload: []byte(v[1]), Time: time.Now().UnixNano(), Received: now,
-		})
-	}
-	return all
-}
-
-func (b *Broker) publishSystem() {
-	for _, m := range b.systemMessages() {
-		b.mu.RLock()
-		b.handTo(b.index.Match(m.Topic, nil), m, 0, false)
-		b.mu.RUnlock()
-	}
 }

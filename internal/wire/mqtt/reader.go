@@ -43,6 +43,9 @@ func Cut(b []byte, limit int) (f Frame, size int, ok bool, err error) {
 	return f, 0, false, nil
 }
 
+// Size returns how many bytes the packet takes on the wire.
+func (f Frame) Size() int { return 1 + varintSize(len(f.Body)) + len(f.Body) }
+
 // Next returns the next packet, if all of it has arrived. A frame is good until
 // the next Fill or Read.
 func (r *Reader) Next() (f Frame, ok bool, err error) {
