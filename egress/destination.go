@@ -46,6 +46,10 @@ type Terms struct {
 	KeepsCursor bool
 	Cursor      message.Cursor
 
+	// Commands says that the receiver is another site's queue of commands, or subscribers. The
+	// time that a message lay in a broker then counts towards its expiry.
+	Commands bool
+
 	Messages int           // the most in a batch; 4,096 if zero
 	Bytes    int           // a batch is full once its messages reach this; 1 MiB if zero
 	InFlight int           // the most batches sent and not confirmed; 1 if zero
@@ -124,6 +128,7 @@ type Item struct {
 	Key     []byte           // the route's, or the message's own; nil if neither has one
 	Site    string           // the site that the route names, if it names one
 	TTL     time.Duration    // what is left, by the route or the message; zero is for ever
+	Age     time.Duration    // over all the sites that it has passed
 	Mark    message.Mark     // its place in what this sender sends; zero in Prepare
 	Variant string           // the same in each try; parts copies that rules or encryption made to differ
 

@@ -1,11 +1,9 @@
 package egress
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"sluice/buffer"
 	"sluice/internal/message"
@@ -91,11 +89,8 @@ func (d *delivery) judge(ctx context.Context, e *entry, now int64) error {
 		return nil
 	}
 	m := e.Message
-	ttl := min(cmp.Or(m.TTL, e.target.Expire), cmp.Or(e.target.Expire, m.TTL))
-	if ttl > 0 {
-		e.TTL = ttl - time.Duration(now-m.Received)
-		e.expired = e.TTL <= 0
-	}
+	left, expires := m.Left(e.target.Expire, now, d.terms.Commands)
+	e.Age, e.TTL, e.expired = m.AgeAt(now, d.terms.Commands), left, expires && left <= 0
 	if e.expired {
 		return nil
 	}

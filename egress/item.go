@@ -84,6 +84,9 @@ func (it *Item) Delay(usual time.Duration) time.Duration {
 	if delay <= 0 {
 		return 0
 	}
+	if it.Message.Clock == message.PayloadClock {
+		return max(delay-it.Age, 0)
+	}
 	return max(delay-max(time.Since(time.Unix(0, it.Message.Time)), 0), 0)
 }
 

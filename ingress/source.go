@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	"sluice/internal/message"
 	"sluice/routing"
@@ -34,8 +35,22 @@ func (p *Publisher) Admit(m *message.Message, template *routing.Template, source
 		m.Topic = rejectedTopic + message.Naming{Allowed: message.Plain, MaxBytes: 255}.Map(source)
 		m.Headers = append(m.Headers, message.Header{Name: headerRejected, Value: err.Error()})
 	}
+	if m.Time != 0 {
+		m.Clock, m.Queued = message.BrokerClock, p.timeSince(m.Time)
+	}
 	fate := p.Relay(m, message.Lanes)
 	if err = errors.Join(err, fate); err != nil && !errors.Is(fate, ErrLoop) {
 		p.input.Refused(err, slices.Concat(args, []any{"topic", strings.Clone(m.Topic)})...)
 	}
+}
+
+// timeSince returns how long a message has lain in its broker, at the least. A timestamp
+// in whole seconds may have been rounded down.
+func (p *Publisher) timeSince(timestamp int64) time.Duration {
+	p.begin()
+	since := time.Duration(p.wall - timestamp)
+	if timestamp%int64(time.Second) == 0 {
+		since -= time.Second
+	}
+	return max(since, 0)
 }

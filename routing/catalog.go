@@ -10,6 +10,7 @@ var catalog = []kind{
 	setRule,
 	replaceRule,
 	headersRule,
+	timeRule,
 	splitRule,
 	sampleRule,
 	limitRule,
@@ -17,4 +18,6 @@ var catalog = []kind{
 	changeRule,
 	aggregateRule,
 	delayRule,
+	alarmRule,
+	absentRule,
 }

@@ -15,5 +15,7 @@ type Dedupe struct {
 
 func compileDedupe(settings *Dedupe, c *compilation) *Step {
 	c.checkSpan("within", settings.Within, true)
-	return c.keyed(settings.Keyed)
+	s, keys := c.keyed(settings.Keyed)
+	s.Logic = &limiter{keys: keys, byPayload: !keys.given(), messages: 1, length: int64(settings.Within)}
+	return s
 }

@@ -123,7 +123,7 @@ func TestARuleThatCannotCompileHasItsPlace(t *testing.T) {
 		`validate: absent.json`:          `absent.json`,
 		`aggregate: {fields: [v]}`:       `window must be a length of time`,
 		`sample: {every: 2, key: "{x}"}`: `rules[0].sample.key: nothing is named "x"`,
-		`change: {max_keys: 100001}`:     `max_keys must be from 1 to 100000`,
+		`change: {max_keys: -1}`:         `max_keys must be 1 or more`,
 		"delay: {for: 1s}\nsync: true":   `would hold back the publisher's acks`,
 	} {
 		if _, err := withRules(t, "rules:\n- "+rule); !strings.Contains(fmt.Sprint(err), want) {

@@ -25,20 +25,50 @@ type Split struct {
 const MaxItems = 10_000
 
 func compileSplit(settings *Split, c *compilation) *Step {
-	s := &Step{keep: parsePaths(settings.Keep, c.faults.At("keep"))}
-	s.addField(cmp.Or(settings.Field, "payload"), c.faults.At("field"))
-	return s
+	return &Step{stateless: true, Logic: &splitter{
+		array: parsePayloadField(cmp.Or(settings.Field, "payload"), c.faults.At("field")),
+		keep:  parsePaths(settings.Keep, c.faults.At("keep")),
+	}}
 }
 
-// Items returns the payloads that a split makes of m, and the size of those messages
+type splitter struct {
+	forgetful
+	array field
+	keep  [][]string
+}
+
+func (s *splitter) Take(t Turn, m *message.Message) error {
+	items, size, err := s.items(m)
+	if err == nil {
+		err = t.Spend(size)
+	}
+	if err != nil {
+		return err
+	}
+	if len(items) == 0 {
+		t.Drop()
+	}
+	id := t.Derive(m.ID)
+	for i, payload := range items {
+		item := *m
+		item.ID, item.Payload = id, payload
+		item.ID.Seq += uint64(i)
+		t.Pass(&item)
+	}
+	return nil
+}
+
+func (*splitter) Decode(*message.Fields) State { return nil }
+
+// items returns the payloads that a split makes of m, and the size of those messages
 // in all: each has its own copy of the headers.
-func (s *Step) Items(m *message.Message) (items [][]byte, size int, err error) {
-	array, err := s.fields[0].json(m)
+func (s *splitter) items(m *message.Message) (items [][]byte, size int, err error) {
+	array, err := s.array.json(m)
 	if err != nil {
 		return nil, 0, err
 	}
 	if array[0] != '[' {
-		return nil, 0, fmt.Errorf("%s is not an array", s.fields[0].name)
+		return nil, 0, fmt.Errorf("%s is not an array", s.array.name)
 	}
 	kept := make([]*value, len(s.keep))
 	if len(kept) > 0 {
@@ -50,7 +80,7 @@ func (s *Step) Items(m *message.Message) (items [][]byte, size int, err error) {
 			kept[i] = parent.get(path)
 		}
 	}
-	envelope := len(m.Append(nil)) - len(m.Payload)
+	overhead := len(m.Append(nil)) - len(m.Payload)
 	gjson.Parse(array).ForEach(func(_, found gjson.Result) bool {
 		item := &value{raw: found.Raw}
 		for i, path := range s.keep {
@@ -59,8 +89,9 @@ func (s *Step) Items(m *message.Message) (items [][]byte, size int, err error) {
 			}
 		}
 		items = append(items, item.append(nil))
-		if size += envelope + len(items[len(items)-1]); len(items) > MaxItems || size > maxResult {
-			err = fmt.Errorf("%s makes more than %d messages, or more than %v", s.fields[0].name, MaxItems, config.Size(maxResult))
+		size += overhead + len(items[len(items)-1])
+		if len(items) > MaxItems || size > maxResult {
+			err = fmt.Errorf("%s makes more than %d messages, or more than %v", s.array.name, MaxItems, config.Size(maxResult))
 		}
 		return err == nil
 	})

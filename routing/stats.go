@@ -1,31 +1,24 @@
 package routing
 
-import "sync/atomic"
-
-// A Reason is why a route's message was left out on purpose.
-type Reason uint8
-
-// The reasons, each but the last named for its rule.
-const (
-	ByDrop Reason = iota
-	BySplit
-	BySample
-	ByLimit
-	ByDedupe
-	ByChange
-	ByExpiry
-	reasons
+import (
+	"sync"
+	"sync/atomic"
 )
 
-func (r Reason) String() string {
-	return [reasons]string{"drop", "split", "sample", "limit", "dedupe", "change", "expire"}[r]
-}
+// A Reason is why a route's message was left out on purpose: the Kind of a Step, or one of these.
+type Reason string
+
+// The reasons that are no Step.
+const (
+	ByDrop   Reason = "drop"
+	ByExpiry Reason = "expire"
+)
 
 type counters struct {
 	matched         atomic.Uint64
 	missing, failed atomic.Uint64
 	lastFailure     atomic.Pointer[error]
-	dropped         [reasons]atomic.Uint64
+	dropped         sync.Map // a *atomic.Uint64 for each Reason
 }
 
 // CountOn has each route go on with the counts that it had in an earlier table. Call
@@ -46,7 +39,13 @@ func (t *Table) CountOn(earlier *Table) {
 func (r *Route) CountMatches(n uint64) { r.matched.Add(n) }
 
 // CountDrop counts a message that was left out.
-func (r *Route) CountDrop(why Reason) { r.dropped[why].Add(1) }
+func (r *Route) CountDrop(why Reason) {
+	count, ok := r.dropped.Load(why)
+	if !ok {
+		count, _ = r.dropped.LoadOrStore(why, new(atomic.Uint64))
+	}
+	count.(*atomic.Uint64).Add(1)
+}
 
 // Stats counts the messages that a route took, and those that it did not deliver, since
 // it was first compiled.
@@ -67,13 +66,11 @@ func (r *Route) Stats() Stats {
 	if err := r.lastFailure.Load(); err != nil {
 		s.LastFailure = (*err).Error()
 	}
-	for why := range reasons {
-		if n := r.dropped[why].Load(); n > 0 {
-			if s.Dropped == nil {
-				s.Dropped = map[string]uint64{}
-			}
-			s.Dropped[why.String()] = n
+	for why, count := range r.dropped.Range {
+		if s.Dropped == nil {
+			s.Dropped = map[string]uint64{}
 		}
+		s.Dropped[string(why.(Reason))] = count.(*atomic.Uint64).Load()
 	}
 	return s
 }

@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
-	"sluice/internal/config"
 	"sluice/internal/message"
 )
 
@@ -15,19 +15,20 @@ import (
 type Keyed struct {
 	// Key is a template. The default is the site and the topic.
 	Key string `yaml:"key"`
-	// MaxKeys is how many are remembered; past it the oldest ends early. The default is 10,000.
+	// MaxKeys is how many are remembered; past it the least recent ends early. The default
+	// is as many as the disk has room for.
 	MaxKeys int `yaml:"max_keys"`
 }
 
 const (
-	defaultKeys = 10_000
-	mostKeys    = 100_000
-	longestTime = 366 * 24 * time.Hour
+	day         = 24 * time.Hour
+	longestTime = 366 * day
 )
 
 // A Step is a compiled rule that remembers, or that makes several messages of one.
-// This package reads messages for it, and routing/stage carries it out.
+// routing/stage runs its Logic, and stores what that remembers.
 type Step struct {
+	Logic    Logic
 	Settings any
 	Kind     string
 	Name     string // its kind, and a number after the first of that kind
@@ -37,13 +38,9 @@ type Step struct {
 	// Identity can share a Memory, whatever their other settings.
 	Identity string
 
-	Capacity int      // of its state, in keys or messages
-	Fields   []string // that Values reads, without "payload."
+	MaxKeys int // the most entries that count, or zero for no limit
 
-	holds  bool
-	key    *Template
-	fields []field
-	keep   [][]string
+	holds, stateless bool
 }
 
 // Stage names the buffer's consumer that carries out a route's steps. No egress
@@ -56,19 +53,41 @@ const StagePrefix = "rules/"
 // Holds reports whether the step keeps messages, or what it has read from them, for later.
 func (s *Step) Holds() bool { return s.holds }
 
-// keyed begins a step that remembers by key. The key and meaning make up its Identity.
-func (c *compilation) keyed(k Keyed, meaning ...any) *Step {
-	return &Step{
-		Identity: fmt.Sprintf("%q%q", k.Key, meaning), Capacity: c.capacity("max_keys", k.MaxKeys),
-		key: parseTemplate(k.Key, c.levels, c.faults.At("key")),
-	}
+// Remembers reports whether the route's messages may need room for state.
+func (r *Route) Remembers() bool {
+	return slices.ContainsFunc(r.Steps, func(s *Step) bool { return !s.stateless })
 }
 
-func (c *compilation) capacity(key string, n int) int {
-	if n < 0 || n > mostKeys {
-		c.faults.At(key).Addf("%s must be from 1 to %d", key, mostKeys)
+// A keyer finds the key that a rule remembers a message under.
+type keyer struct {
+	template *Template // nil for the default
+}
+
+// keyed begins a step that remembers by key. The key and meaning make up its Identity.
+func (c *compilation) keyed(k Keyed, meaning ...any) (*Step, keyer) {
+	c.checkCount("max_keys", k.MaxKeys)
+	s := &Step{Identity: fmt.Sprintf("%q%q", k.Key, meaning), MaxKeys: k.MaxKeys}
+	return s, keyer{parseTemplate(k.Key, c.levels, c.faults.At("key"))}
+}
+
+// of returns a message's key, which may point into m, and the id of the key's entry.
+// Tenants never share an entry, whatever the key.
+func (k keyer) of(m *message.Message) (key, id string, err error) {
+	if k.template == nil {
+		key = m.Site + "/" + m.Topic
+	} else if key, err = k.template.Render(m); err != nil {
+		return "", "", fmt.Errorf("key %q: %w", k.template.text, err)
 	}
-	return cmp.Or(n, defaultKeys)
+	return key, digest(message.Tenant(m.Topic), key), nil
+}
+
+// given reports whether the config gives the key. Only then can several sites share one.
+func (k keyer) given() bool { return k.template != nil }
+
+func (c *compilation) checkCount(key string, n int) {
+	if n < 0 {
+		c.faults.At(key).Addf("%s must be 1 or more; leave it out for as many as the disk has room for", key)
+	}
 }
 
 func (c *compilation) checkSpan(key string, d time.Duration, required bool) {
@@ -77,39 +96,34 @@ func (c *compilation) checkSpan(key string, d time.Duration, required bool) {
 	}
 }
 
-func (s *Step) addField(name string, f config.Faults) {
-	found := parsePayloadField(name, f)
-	s.fields, s.Fields = append(s.fields, found), append(s.Fields, strings.TrimPrefix(found.name, "payload."))
+// payloadFields are the fields that a rule lists under the key "fields".
+type payloadFields []field
+
+func (c *compilation) fields(names []string) (all payloadFields) {
+	for i, name := range names {
+		all = append(all, parsePayloadField(name, c.faults.At("fields", i)))
+	}
+	return all
 }
 
-// Key returns the key that the step remembers m under.
-func (s *Step) Key(m *message.Message) (string, error) {
-	if s.key == nil {
-		return m.Site + "/" + m.Topic, nil
-	}
-	key, err := s.key.Render(m)
-	if err != nil {
-		return "", fmt.Errorf("key %q: %w", s.key.text, err)
-	}
-	return key, nil
-}
+// label is a field's name without "payload.".
+func (f *field) label() string { return strings.TrimPrefix(f.name, "payload.") }
 
-// Values returns each of Fields as JSON, or "" where m lacks it. That m lacks them
+// read appends each field as JSON to values, or "" where m lacks it. That m lacks them
 // all is an error.
-func (s *Step) Values(m *message.Message) ([]string, error) {
-	values := make([]string, len(s.fields))
+func (all payloadFields) read(m *message.Message, values []string) ([]string, error) {
 	var absence error
 	absent := 0
-	for i := range s.fields {
-		var err error
-		switch values[i], err = s.fields[i].json(m); {
-		case errors.Is(err, errMissing):
+	for i := range all {
+		value, err := all[i].json(m)
+		if errors.Is(err, errMissing) {
 			absence, absent = cmp.Or(absence, err), absent+1
-		case err != nil:
+		} else if err != nil {
 			return nil, err
 		}
+		values = append(values, value)
 	}
-	if absent == len(values) {
+	if absent == len(all) {
 		return values, absence
 	}
 	return values, nil

@@ -54,7 +54,7 @@ type session struct {
 }
 
 func (s *session) Terms() egress.Terms {
-	return egress.Terms{KeepsCursor: true, Cursor: s.held, Messages: 1024}
+	return egress.Terms{KeepsCursor: true, Cursor: s.held, Commands: true, Messages: 1024}
 }
 
 func (s *session) Send(ctx context.Context, batch *egress.Batch) (func(context.Context) error, error) {

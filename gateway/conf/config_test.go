@@ -140,6 +140,12 @@ func TestEveryKeyIsDocumented(t *testing.T) {
 }
 
 func keysUnder(t reflect.Type) (keys []string) {
+	if cataloged, ok := reflect.New(t).Interface().(config.Cataloged); ok {
+		for name, key := range cataloged.Keys() {
+			keys = slices.Concat(keys, []string{name}, keysUnder(key.Type))
+		}
+		return keys
+	}
 	switch t.Kind() {
 	case reflect.Pointer, reflect.Slice, reflect.Map:
 		return keysUnder(t.Elem())

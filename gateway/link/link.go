@@ -30,7 +30,7 @@ func Relay(p *ingress.Publisher, m *message.Message, id message.Lane) error {
 // Addressed returns an item's message as its route wants the next site to see it.
 func Addressed(it *egress.Item) message.Message {
 	m := *it.Message
-	m.Topic, m.Key, m.TTL = it.Topic, it.Key, it.TTL
+	m.Topic, m.Key, m.TTL, m.Age = it.Topic, it.Key, it.TTL, it.Age
 	m.Hop = message.Hop{}
 	return m
 }

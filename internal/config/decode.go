@@ -22,6 +22,11 @@ type Typed interface {
 	Choose(typ string) any
 }
 
+// A Defaulted is a map from strings that can be written as one value, for its DefaultKey.
+type Defaulted interface {
+	DefaultKey() string
+}
+
 // A decoder fills Go values from nodes, and goes on past every fault.
 type decoder struct {
 	file, dir string
@@ -146,6 +151,12 @@ func (d *decoder) entries(n *node, path []any) []entry {
 
 func (d *decoder) decodeMap(n *node, v reflect.Value, path []any) {
 	v.Set(reflect.MakeMap(v.Type()))
+	if defaulted, ok := v.Interface().(Defaulted); ok && n.kind == scalar {
+		value := reflect.New(v.Type().Elem()).Elem()
+		d.decode(n, value, path)
+		v.SetMapIndex(reflect.ValueOf(defaulted.DefaultKey()), value)
+		return
+	}
 	for _, e := range d.entries(n, path) {
 		key, value := reflect.New(v.Type().Key()).Elem(), reflect.New(v.Type().Elem()).Elem()
 		if err := d.set(key, e.key); err != nil {

@@ -15,7 +15,7 @@ import (
 
 // A batch is laid out in columns, because like compresses best next to like:
 //
-//	section   run (8 bytes), end, count, then as fields: heads, and the six columns below
+//	section   run (8 bytes), end, count, then as fields: heads, and the columns below
 //	section   the payloads, end to end
 //
 // A section is a byte (0: plain, 1: zstd) and a field. A head is a message's stored
@@ -28,8 +28,22 @@ const (
 	columnSeq
 	columnTime
 	columnTTL // in milliseconds
+	columnAge // in ageUnits; version 1 lacks it, and it is empty if all are zero
 	columns
 )
+
+// ageUnit is coarse, so that live messages have no age and a backlog's compress to nothing.
+const ageUnit = 100 * time.Millisecond
+
+// maxAge leaves room to add to an age.
+const maxAge = 100 * 365 * 24 * time.Hour
+
+func columnsOf(version int) int {
+	if version < 2 {
+		return columnAge
+	}
+	return columns
+}
 
 // The limits of a batch. MaxBytes counts each message's head and payload.
 const (
@@ -79,7 +93,7 @@ type Batch struct {
 }
 
 // An Item is a message and its place in the sender's run. The message's TTL is
-// what was left of it when it was sent. Its Ingress and Received do not cross,
+// what was left of it when it was sent, and its Age is as of then. Its Ingress and Received do not cross,
 // and of its Hop, Only alone does.
 type Item struct {
 	Place   uint64
@@ -111,21 +125,23 @@ func (b *Batch) pack(version int) ([]byte, error) {
 	p := packers.Get().(*packer)
 	defer p.release()
 	var before [columns]int64
-	total := 0
+	total, aged := 0, false
 	for i := range b.Items {
 		m := b.Items[i].Message
 		now := [columns]int64{
 			columnPlace: int64(b.Items[i].Place), columnSeq: int64(m.ID.Seq), columnTime: m.Time, columnTTL: m.TTL.Milliseconds(),
+			columnAge: int64(min(m.Age, maxAge) / ageUnit),
 		}
+		aged = aged || now[columnAge] != 0
 		if m.TTL > 0 {
 			now[columnTTL] = max(now[columnTTL], 1)
 		}
 		payload := m.Payload
 		m.ID.Seq, m.Time, m.Received, m.TTL, m.Ingress, m.Payload = 0, 0, 0, 0, "", nil
-		m.Offer = message.OfferUnknown
+		m.Offer, m.Age, m.Queued = message.OfferUnknown, 0, m.Queued.Truncate(time.Second)
 		m.Hop = message.Hop{Only: m.Hop.Only}
 		if version < 2 { // A head must have no field that version 1 does not know.
-			m.Hop.Only = nil
+			m.Hop.Only, m.Clock, m.Queued = nil, message.SiteClock, 0
 		}
 		p.head = m.Append(p.head[:0])
 		total += len(p.head) + len(payload)
@@ -147,7 +163,10 @@ func (b *Batch) pack(version int) ([]byte, error) {
 	p.meta = binary.AppendUvarint(binary.LittleEndian.AppendUint64(p.meta[:0], b.Run), b.End)
 	p.meta = binary.AppendUvarint(p.meta, uint64(len(b.Items)))
 	p.meta = message.AppendField(p.meta, p.heads)
-	for _, column := range p.column {
+	if !aged {
+		p.column[columnAge] = p.column[columnAge][:0]
+	}
+	for _, column := range p.column[:columnsOf(version)] {
 		p.meta = message.AppendField(p.meta, column)
 	}
 	return p.appendSection(p.appendSection(nil, p.meta), p.payload), nil
@@ -191,8 +210,12 @@ func unpack(body []byte, version int) (*Batch, error) {
 	f := message.Fields{Rest: meta}
 	run, end, count, heads := f.Uint64(), f.Uvarint(), f.Count(), message.Fields{Rest: f.Bytes()}
 	var column [columns]message.Fields
-	for c := range column {
+	for c := range columnsOf(version) {
 		column[c].Rest = f.Bytes()
+	}
+	filled := columns
+	if len(column[columnAge].Rest) == 0 {
+		filled = columnAge
 	}
 	if f.Short || count > MaxMessages || len(f.Rest)+len(sections.Rest) > 0 {
 		return nil, errBatch
@@ -216,16 +239,17 @@ func unpack(body []byte, version int) (*Batch, error) {
 			m.Hop = message.Hop{Only: m.Hop.Only}
 			known = append(known, head{i, len(stored)})
 		}
-		for c := columnPlace; c < columns; c++ {
+		for c := columnPlace; c < filled; c++ {
 			now[c] += column[c].Varint()
 		}
 		overflow, ttl := bits.Mul64(uint64(now[columnTTL]), uint64(time.Millisecond))
 		total += known[index].size
-		if total > MaxBytes || overflow != 0 || int64(ttl) < 0 {
+		if total > MaxBytes || overflow != 0 || int64(ttl) < 0 || uint64(now[columnAge]) > uint64(maxAge/ageUnit) {
 			return nil, errBatch
 		}
 		*m = b.Items[known[index].first].Message
 		b.Items[i].Place, m.ID.Seq, m.Time, m.TTL = uint64(now[columnPlace]), uint64(now[columnSeq]), now[columnTime], time.Duration(ttl)
+		m.Age = time.Duration(now[columnAge]) * ageUnit
 		m.Payload, payloads = payloads[:size:size], payloads[size:]
 	}
 	for _, c := range column {

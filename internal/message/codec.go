@@ -35,7 +35,9 @@ const (
 	flagHop        = 1 << 15 // sender, run (8 bytes), place, and a count of names
 	flagVersion    = 1 << 16 // uvarint
 	flagRetry      = 1 << 17 // uvarint
-	flagsKnown     = 1<<18 - 1
+	flagClock      = 1 << 18 // uvarint, then the time in a broker as a varint
+	flagAge        = 1 << 19 // varint
+	flagsKnown     = 1<<20 - 1
 )
 
 var errMalformed = errors.New("malformed stored message")
@@ -54,7 +56,7 @@ func (m *Message) flags() uint64 {
 		when(m.Text, flagText) | when(m.Tombstone, flagTombstone) | when(m.Step != 0 || m.Fault != "", flagStep) |
 		when(m.Offer == Offered, flagOffered) | when(m.Offer == NotOffered, flagNotOffered) |
 		when(m.Hop.Sender != "" || len(m.Hop.Only) > 0, flagHop) | when(m.Version != 0, flagVersion) |
-		when(m.Retry != 0, flagRetry)
+		when(m.Retry != 0, flagRetry) | when(m.Clock != SiteClock || m.Queued != 0, flagClock) | when(m.Age != 0, flagAge)
 }
 
 // Append appends the message's stored form to b.
@@ -104,6 +106,12 @@ func (m *Message) Append(b []byte) []byte {
 	}
 	if flags&flagRetry != 0 {
 		b = binary.AppendUvarint(b, m.Retry)
+	}
+	if flags&flagClock != 0 {
+		b = binary.AppendVarint(append(b, byte(m.Clock)), int64(m.Queued))
+	}
+	if flags&flagAge != 0 {
+		b = binary.AppendVarint(b, int64(m.Age))
 	}
 	return append(b, m.Payload...)
 }
@@ -169,8 +177,14 @@ func (m *Message) Decode(data []byte) error {
 	if flags&flagRetry != 0 {
 		m.Retry = f.Uvarint()
 	}
+	if flags&flagClock != 0 {
+		m.Clock, m.Queued = Clock(min(f.Uvarint(), uint64(Clocks))), time.Duration(f.Varint())
+	}
+	if flags&flagAge != 0 {
+		m.Age = time.Duration(f.Varint())
+	}
 	m.Payload = f.Rest
-	if f.Short || flags&^flagsKnown != 0 || m.QoS > 2 {
+	if f.Short || flags&^flagsKnown != 0 || m.QoS > 2 || m.Clock == Clocks || m.Queued < 0 || m.Age < 0 {
 		return errMalformed
 	}
 	return nil

@@ -49,7 +49,9 @@ func TestAMessageSurvivesStorage(t *testing.T) {
 			QoS: rapid.ByteMax(2).Draw(t, "qos"), Retain: rapid.Bool().Draw(t, "retain"),
 			Text: rapid.Bool().Draw(t, "text"), Tombstone: rapid.Bool().Draw(t, "tombstone"),
 			Version: rapid.Uint64().Draw(t, "version"), Retry: rapid.Uint64().Draw(t, "retry"),
-			Offer: Offer(rapid.ByteMax(2).Draw(t, "offer")),
+			Clock: Clock(rapid.ByteMax(byte(Clocks-1)).Draw(t, "clock")), Age: time.Duration(rapid.Int64Min(0).Draw(t, "age")),
+			Queued: time.Duration(rapid.Int64Min(0).Draw(t, "queued")),
+			Offer:  Offer(rapid.ByteMax(2).Draw(t, "offer")),
 		}
 		if rapid.Bool().Draw(t, "has hop") {
 			m.Hop = Hop{"plant/up", Mark{rapid.Uint64().Draw(t, "run"), rapid.Uint64().Draw(t, "place")}, []string{"core"}}

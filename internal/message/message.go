@@ -60,7 +60,10 @@ type Message struct {
 	ID   ID
 	Site string   // where it first came in
 	Via  []string // the later sites that have stored it, oldest first
-	Time int64    // when it first came in, in Unix nanoseconds by that site's wall clock
+
+	// Time is its own time, in Unix nanoseconds: when it first came in, unless Clock says otherwise.
+	Time  int64
+	Clock Clock
 
 	Ingress string // the listener that took it at this site
 	Client  string // the name its publisher gave itself, if any
@@ -72,6 +75,9 @@ type Message struct {
 	// is how long after that it expires. A TTL of zero is for ever.
 	Received int64
 	TTL      time.Duration
+
+	// Age is how long earlier sites had it, and Queued how long it lay in a broker before that.
+	Age, Queued time.Duration
 
 	// Step is how many of its route's steps it has been through at this site, and
 	// Fault is why it could not take the next. Neither reaches a destination.

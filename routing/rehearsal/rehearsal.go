@@ -78,7 +78,7 @@ func (s *Site) Run(start time.Time, inputs []Input) []Outcome {
 	r := &run{Site: s, start: start.UnixNano(), now: start.UnixNano(), engines: make([]*stage.Engine, len(s.Routes.Routes()))}
 	for _, route := range s.Routes.Routes() {
 		if len(route.Steps) > 0 {
-			r.engines[route.Index] = stage.NewEngine(route, host{r, route})
+			r.engines[route.Index] = stage.NewEngine(s.Routes.History(route.Lineage), host{r})
 		}
 	}
 	for i, in := range inputs {
@@ -94,6 +94,7 @@ func (s *Site) Run(start time.Time, inputs []Input) []Outcome {
 		known := map[string][]routing.Target{}
 		for _, route := range routes {
 			if engine := r.engines[route.Index]; engine != nil {
+				m.Version = route.Version
 				engine.Feed(m, lane)
 			} else {
 				r.deliver(route, m, lane, known)
@@ -152,13 +153,10 @@ func (r *run) deliver(route *routing.Route, m *message.Message, lane message.Lan
 	}
 }
 
-type host struct {
-	run   *run
-	route *routing.Route
-}
+type host struct{ run *run }
 
-func (h host) Emit(m *message.Message, lane message.Lane) {
-	h.run.deliver(h.route, m, lane, map[string][]routing.Target{})
+func (h host) Emit(route *routing.Route, m *message.Message, lane message.Lane) {
+	h.run.deliver(route, m, lane, map[string][]routing.Target{})
 }
-func (host) Room() bool          { return true }
+func (host) Full() bool          { return false }
 func (host) Skew() time.Duration { return 0 }

@@ -4,17 +4,21 @@
 //
 // It guarantees that its output, its state and its cursors change in one commit, so a
 // crash neither loses a message nor counts it twice; that time is taken from the
-// messages, so a late replay gives what an unbroken run gives; and that it never waits
-// for room in the lanes, which its own input holds. A message that a rule fails on is
-// passed to the route's first egress with a Fault, to become a dead letter there.
+// messages, so a late replay gives what an unbroken run gives; and that its state is on
+// disk, with a bounded cache in memory. A message that a rule fails on is passed to the
+// route's first egress with a Fault, to become a dead letter there.
 //
-// It asks that only one Stage at a time works for a route.
+// A stage never waits for room. Its own input holds the room in the lanes, and only reading
+// on moves its time, which is what frees its state. So it asks that publishers are pushed
+// back in its place, and that only one Stage at a time works for a route.
 package stage
 
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -24,32 +28,40 @@ import (
 )
 
 const (
-	// grace is how long after it is due that something happens, if no later message
-	// shows that it is. A message is stamped a moment before it is submitted.
-	grace = 250 * time.Millisecond
-
 	batchMessages = 4096
 	batchBytes    = 1 << 20
+	journalBytes  = 8 << 20 // that may wait for a sync
 	retryInterval = time.Second
+
+	// crowded is the part of state's room from which Spare entries are given up.
+	crowded = 0.5
 )
 
 // Options are the parts that stages join.
 type Options struct {
 	Buffer *buffer.Buffer
 	Routes *routing.Table
+	Sites  Sites        // if nil, no other site can tell its time
 	Log    *slog.Logger // silent if nil
 }
 
-// A Stage works for one route. Run's goroutine owns it, but for what mu guards.
+// A Stage works for one route, in all its versions. Run's goroutine owns it, but for what mu guards.
 type Stage struct {
-	buffer *buffer.Buffer
-	route  *routing.Route
-	log    *slog.Logger
+	buffer   *buffer.Buffer
+	history  *routing.History
+	egresses []string // of all the versions
+	sites    Sites
+	log      *slog.Logger
+
 	engine *Engine
 	inputs [message.Lanes]input
 	output output
+	asker  *asker
+	fence  *fence
 
-	committed chan struct{} // wakes settle
+	submitted buffer.Receipt // of the last commit
+
+	committed chan struct{} // wakes moveHolds
 
 	mu      sync.Mutex // is taken before the buffer's
 	status  Status
@@ -62,65 +74,106 @@ type Stage struct {
 
 // An input is the stage's place in one lane.
 type input struct {
-	cursor *buffer.Cursor
-	reader *buffer.Reader
-	head   *message.Message // read, and not yet fed
-	done   buffer.Position  // before head
+	cursor  *buffer.Cursor
+	reader  *buffer.Reader
+	head    message.Message
+	hasHead bool            // head has been read, and not yet fed
+	done    buffer.Position // before head
 }
 
 // An output is the engine's host.
 type output struct {
 	buffer  *buffer.Buffer
-	to      []*buffer.Address
+	to      map[*routing.Route][]*buffer.Address
 	batch   buffer.Batch
 	emitted bool
+	skew    time.Duration // as of this turn
 }
 
-func (o *output) Emit(m *message.Message, lane message.Lane) {
-	to := o.to
+func (o *output) Emit(route *routing.Route, m *message.Message, lane message.Lane) {
+	to := o.to[route]
 	if m.Fault != "" {
 		to = to[:1] // one dead letter, so that a retry feeds it in once
 	}
-	o.batch.Append(lane, to, m)
+	out := *m
+	out.Version = 0 // from here on its address names the version
+	o.batch.Append(lane, to, &out)
 	o.emitted = true
 }
 
-func (o *output) Room() bool { return o.buffer.Room() }
+func (o *output) Full() bool          { return o.batch.Size() >= batchBytes }
+func (o *output) Skew() time.Duration { return o.skew }
 
-func (o *output) Skew() time.Duration {
-	return time.Duration(o.buffer.Wall().UnixNano() - o.buffer.Now()).Round(time.Second)
-}
+func (o *output) readSkew() { o.skew = time.Duration(o.buffer.Date().UnixNano() - o.buffer.Now()) }
 
-// Open loads the stages of the routes that have steps, by route. Each is to be Run once.
+// Open loads the stages of the routes that have steps, by lineage. Each is to be Run once.
 func Open(opts Options) (map[string]*Stage, error) {
 	b, stages := opts.Buffer, map[string]*Stage{}
-	for _, route := range opts.Routes.Routes() {
-		if len(route.Steps) == 0 {
-			continue
-		}
-		s := &Stage{
-			buffer: b, route: route, log: cmp.Or(opts.Log, slog.New(slog.DiscardHandler)).With("route", route.Name),
-			output: output{buffer: b}, committed: make(chan struct{}, 1),
-		}
-		s.engine = NewEngine(route, &s.output)
-		for _, egress := range route.Egresses {
-			s.output.to = append(s.output.to, b.Address(egress, route.Name))
-		}
-		for lane := range message.Lanes {
-			s.inputs[lane].cursor = b.Cursor(routing.Stage(route.Name), lane)
-		}
-		stages[route.Name] = s
-	}
-	if err := loadAll(b, stages); err != nil {
+	if err := b.Latest().Wait(context.Background()); err != nil { // the last commits of the stages before a reload
 		return nil, err
 	}
-	for _, s := range stages {
-		if s.engine.clock != unstarted {
-			s.hold(unknownPlaces) // an earlier run's output may still be on its way
+	for _, history := range opts.Routes.Histories() {
+		if !history.Staged() {
+			continue
 		}
-		s.record(s.cursors(), buffer.Receipt{})
+		s := newStage(opts, history)
+		if err := s.load(); err != nil {
+			return nil, fmt.Errorf("route %q: %w", history.Last().Name, err)
+		}
+		stages[history.Lineage] = s
 	}
-	return stages, nil
+	if err := forgetUnused(b, opts.Routes); err != nil {
+		return nil, err
+	}
+	return stages, b.Latest().Wait(context.Background())
+}
+
+func newStage(opts Options, history *routing.History) *Stage {
+	b := opts.Buffer
+	s := &Stage{
+		buffer: b, history: history, sites: opts.Sites, committed: make(chan struct{}, 1),
+		log:    cmp.Or(opts.Log, slog.New(slog.DiscardHandler)).With("route", history.Last().Name),
+		output: output{buffer: b, to: map[*routing.Route][]*buffer.Address{}},
+	}
+	for _, route := range history.Versions {
+		for _, egress := range route.Egresses {
+			s.output.to[route] = append(s.output.to[route], b.Address(egress, route.Ref()))
+			if !slices.Contains(s.egresses, egress) {
+				s.egresses = append(s.egresses, egress)
+			}
+		}
+	}
+	for lane := range message.Lanes {
+		s.inputs[lane].cursor = b.Cursor(routing.Stage(history.Lineage), lane)
+	}
+	return s
+}
+
+// load gives the stage a new engine, with the state that is on disk.
+func (s *Stage) load() error {
+	e := newEngine(s.history, &s.output, newJournal(s.buffer), Grace)
+	s.engine, s.fence = e, nil
+	s.output.batch.Reset()
+	s.output.readSkew()
+	found, err := e.load(s.buffer)
+	if err != nil {
+		return err
+	}
+	if !found {
+		e.byArrival, e.skew = s.buffer.Now(), int64(s.output.skew)
+	}
+	if err := s.upgrade(); err != nil {
+		return err
+	}
+	if !found || len(e.dirty) > 0 {
+		s.output.emitted = true // so that the commit is not lazy
+		if err := s.submit(context.Background()); err != nil {
+			return err
+		}
+	}
+	s.hold(unknownPlaces) // an earlier run's output may still be on its way
+	s.record(s.cursors(), buffer.Receipt{})
+	return nil
 }
 
 // Status is a snapshot of a stage.
@@ -128,7 +181,7 @@ type Status struct {
 	Backlog uint64 `json:"backlog,omitempty"` // messages that it has yet to read
 	Held    uint64 `json:"held,omitempty"`    // delayed messages and open windows
 	Keys    uint64 `json:"keys,omitempty"`    // that the other rules remember
-	Evicted uint64 `json:"evicted,omitempty"` // keys and windows ended early for want of room, in this run
+	Evicted uint64 `json:"evicted,omitempty"` // keys and windows ended early by max_keys, in this run
 	Cause   string `json:"cause,omitempty"`   // why it has stopped
 }
 
@@ -149,122 +202,51 @@ func (s *Stage) Status() Status {
 // Run works until ctx ends or the buffer fails.
 func (s *Stage) Run(ctx context.Context) {
 	ctx, cancel := context.WithCancel(ctx)
-	var settling sync.WaitGroup
-	settling.Go(func() { s.settle(ctx) })
-	defer settling.Wait()
+	var holder sync.WaitGroup
+	holder.Go(func() { s.moveHolds(ctx) })
+	defer holder.Wait()
+	defer cancel()
+	for i := range s.inputs {
+		defer s.inputs[i].cursor.Pace()()
+	}
+	for err := s.work(ctx); ctx.Err() == nil; {
+		// The engine may be ahead of the disk, so it starts again from there.
+		s.report(err)
+		if !sleep(ctx, retryInterval) || s.buffer.Latest().Wait(ctx) != nil {
+			return
+		}
+		err = s.load()
+		if err == nil {
+			err = s.work(ctx)
+		}
+	}
+}
+
+// work runs one engine, until ctx ends or its state cannot be read or written.
+func (s *Stage) work(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	s.asker = newAsker(s.sites, s.buffer.Now)
+	defer s.asker.tasks.Wait()
 	defer cancel()
 	for i := range s.inputs {
 		in := &s.inputs[i]
-		in.reader, in.done = in.cursor.Reader(), in.cursor.Position()
+		in.reader, in.done, in.hasHead = in.cursor.Reader(), in.cursor.Position(), false
 		defer in.reader.Close()
-		defer in.cursor.Pace()()
 	}
 	for ctx.Err() == nil {
 		idle, readErr, err := s.turn(ctx)
-		if ctx.Err() != nil {
-			return
+		if err != nil {
+			return err
 		}
-		s.report(cmp.Or(err, readErr))
-		switch {
-		case err != nil:
-			return // the engine is ahead of the disk, and only a restart can mend either
-		case readErr != nil:
-			select {
-			case <-time.After(retryInterval):
-			case <-ctx.Done():
-			}
-		case idle:
-			s.sleep(ctx)
+		s.report(readErr)
+		s.asker.follow(ctx, s.engine)
+		if readErr != nil {
+			sleep(ctx, retryInterval)
+		} else if idle {
+			s.await(ctx)
 		}
 	}
-}
-
-// turn feeds the engine a batch and commits what came of it.
-func (s *Stage) turn(ctx context.Context) (idle bool, readErr, err error) {
-	// Before a window closes for want of messages, all that belong in it must be readable.
-	now := s.buffer.Now() - int64(grace)
-	overdue := s.engine.Due() <= now
-	if overdue {
-		if err := s.buffer.Latest().Wait(ctx); err != nil {
-			return false, nil, err
-		}
-	}
-	start, fed := s.cursors(), 0
-	for bytes := 0; fed < batchMessages && bytes+s.output.batch.Size() < batchBytes; fed++ {
-		var lane message.Lane
-		if lane, readErr = s.earliest(); lane == message.Lanes {
-			idle = readErr == nil
-			break
-		}
-		in := &s.inputs[lane]
-		s.engine.from, bytes = s.places(), bytes+len(in.head.Payload)
-		s.engine.Feed(in.head, lane)
-		in.head, in.done = nil, in.reader.Position()
-	}
-	if idle && overdue {
-		s.engine.Advance(now)
-	}
-	if fed > 0 || idle && overdue {
-		return idle, readErr, s.commit(ctx, start)
-	}
-	for i := range s.inputs {
-		s.inputs[i].cursor.Advance(s.inputs[i].done) // past others' records alone
-	}
-	return idle, readErr, nil
-}
-
-// earliest returns the lane whose next message came in first, or message.Lanes if none has one.
-func (s *Stage) earliest() (message.Lane, error) {
-	first := message.Lanes
-	for lane := range message.Lanes {
-		in := &s.inputs[lane]
-		if in.head == nil {
-			var m message.Message
-			_, found, err := in.reader.Next(&m)
-			if err != nil {
-				return message.Lanes, err
-			}
-			if !found {
-				in.done = in.reader.Position()
-				continue
-			}
-			in.head = new(m)
-		}
-		if first == message.Lanes || in.head.Received < s.inputs[first].head.Received {
-			first = lane
-		}
-	}
-	return first, nil
-}
-
-func (s *Stage) commit(ctx context.Context, start places) error {
-	batch := &s.output.batch
-	s.engine.save(batch)
-	for i := range s.inputs {
-		batch.Advance(s.inputs[i].cursor, s.inputs[i].done)
-	}
-	batch.Derived, batch.Lazy, s.output.emitted = true, !s.output.emitted && !s.route.Sync, false
-	s.hold(start)
-	receipt, err := s.buffer.Submit(ctx, batch)
-	if err != nil {
-		return err
-	}
-	s.record(s.places(), receipt)
-	return nil
-}
-
-func (s *Stage) sleep(ctx context.Context) {
-	var alarm <-chan time.Time
-	if due := s.engine.Due(); due != Never {
-		alarm = time.After(time.Duration(due-s.buffer.Now()) + grace)
-	}
-	select {
-	case <-s.inputs[message.Urgent].reader.Grown():
-	case <-s.inputs[message.Normal].reader.Grown():
-	case <-s.inputs[message.Bulk].reader.Grown():
-	case <-alarm:
-	case <-ctx.Done():
-	}
+	return ctx.Err()
 }
 
 func (s *Stage) report(err error) {
@@ -278,20 +260,4 @@ func (s *Stage) report(err error) {
 		s.log.Error("cannot apply the route's rules; its messages wait on disk", "cause", err)
 	}
 	s.status.Cause = cause
-}
-
-// places is how far the engine has been fed.
-func (s *Stage) places() (p places) {
-	for i := range s.inputs {
-		p[i] = s.inputs[i].done.Seq()
-	}
-	return p
-}
-
-// cursors is how far that has been submitted.
-func (s *Stage) cursors() (p places) {
-	for i := range s.inputs {
-		p[i] = s.inputs[i].cursor.Position().Seq()
-	}
-	return p
 }

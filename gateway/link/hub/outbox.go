@@ -104,6 +104,7 @@ func (o *Outbox) commands(queue string) *egress.Queue {
 			if m.TTL > 0 {
 				m.TTL = m.Remaining(now)
 			}
+			m.Age = m.AgeAt(now, true)
 			items = append(items, egress.Item{Message: m, Mark: queued.Mark})
 		}
 		expired := len(page) - len(items)
@@ -166,11 +167,13 @@ type queueSession struct {
 	scratch []byte
 }
 
-func (s *queueSession) Terms() egress.Terms { return egress.Terms{KeepsCursor: true, Cursor: s.cursor} }
+func (s *queueSession) Terms() egress.Terms {
+	return egress.Terms{KeepsCursor: true, Cursor: s.cursor, Commands: true}
+}
 
 func (s *queueSession) encode(it *egress.Item) []byte {
 	m := shared.Addressed(it)
-	m.Received = s.buffer.Now()
+	m.Received, m.Queued = s.buffer.Now(), 0 // its Age has that now
 	s.scratch = m.Append(append(s.scratch[:0], queuedVersion))
 	return s.scratch
 }

@@ -101,7 +101,11 @@ func (g *generator) value(t reflect.Type) object {
 	case v.CanFloat():
 		return ref("number")
 	case t.Kind() == reflect.Map:
-		return object{"type": []string{"object", "null"}, "additionalProperties": g.value(t.Elem())}
+		section := object{"type": []string{"object", "null"}, "additionalProperties": g.value(t.Elem())}
+		if t.Implements(reflect.TypeFor[config.Defaulted]()) {
+			return object{"anyOf": []object{section, g.value(t.Elem())}}
+		}
+		return section
 	case t.Kind() == reflect.Slice: // a list of one can be just the value
 		item := g.value(t.Elem())
 		return object{"anyOf": []object{{"type": "array", "items": item}, item}}
