@@ -107,9 +107,13 @@ func open(opts Options, freeAdmin func()) (*Gateway, error) {
 		g.abandon()
 		return nil, err
 	}
+	listen := func(address string) (net.Listener, error) { return net.Listen("tcp", address) }
+	if opts.Transport != nil {
+		listen = opts.Transport.Listen
+	}
 	freeAdmin()
 	var err error
-	if g.admin, err = admin.Listen(opts.Config.Admin, g, g.listen, g.log, g.audit); err != nil {
+	if g.admin, err = admin.Listen(opts.Config.Admin, g, listen, g.log, g.audit); err != nil {
 		g.abandon()
 		return nil, fmt.Errorf("admin: %w", adapter.ExplainBind(err))
 	}
@@ -151,9 +155,13 @@ func (g *Gateway) openParts() (err error) {
 		return err
 	}
 	g.audit = cfg.AuditLog(g.log)
+	var listen func(string) (net.Listener, error)
+	if g.opts.Transport != nil {
+		listen = g.opts.Transport.Listen
+	}
 	g.gate = ingress.NewGate(ingress.Options{
 		Site: g.site, Buffer: g.buffer, Routes: cfg.Table(), Subscribers: g.broker,
-		Memory: ingress.NewMemory(cfg.Limits), Log: g.log, Audit: g.audit, Listen: g.listen,
+		Memory: ingress.NewMemory(cfg.Limits), Log: g.log, Audit: g.audit, Listen: listen,
 	})
 	g.applyTenants(w)
 	for _, s := range cfg.Sections() {
@@ -165,13 +173,6 @@ func (g *Gateway) openParts() (err error) {
 		w.parts = append(w.parts, p)
 	}
 	return nil
-}
-
-func (g *Gateway) listen(address string) (net.Listener, error) {
-	if g.opts.Transport != nil {
-		return g.opts.Transport.Listen(address)
-	}
-	return net.Listen("tcp", address)
 }
 
 // abandon undoes an open that failed.

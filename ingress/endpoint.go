@@ -93,11 +93,10 @@ func (e *Endpoint) BindMetered(input *Input, protocols ...string) (net.Listener,
 }
 
 func (d *Input) listen(address string) (net.Listener, error) {
-	listen := d.gate.opts.Listen
-	if listen == nil {
-		listen = func(address string) (net.Listener, error) { return net.Listen("tcp", address) }
+	if standIn := d.gate.opts.Listen; standIn != nil {
+		return standIn(address)
 	}
-	l, err := listen(address)
+	l, err := net.Listen("tcp", address)
 	if err != nil {
 		return nil, err
 	}

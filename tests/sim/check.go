@@ -58,7 +58,7 @@ func (a *audit) due(m *sent) bool {
 	if a.atCore() {
 		return !m.command
 	}
-	return m.edge == a.edge && !strings.HasPrefix(m.topic, bulkTopics)
+	return m.edge == a.edge && m.tenant == a.tenant && !strings.HasPrefix(m.topic, bulkTopics)
 }
 
 func (a *audit) checkLoss() {
@@ -98,13 +98,10 @@ func (a *audit) mayBeLost(m *sent) bool {
 			return true
 		}
 	}
-	// Nobody can tell when a command reached its edge, only that it was after it was sent.
-	during := func(where string) func(spell) bool {
-		return func(s spell) bool {
-			return s.where == where && m.at <= s.to && (m.command || !m.acked || m.ackedAt >= s.from)
-		}
-	}
-	return slices.ContainsFunc(a.unstored, during(a.edge)) || slices.ContainsFunc(a.unsubscribed, during(a.name))
+	// Nobody can tell when a command reached its edge or a will was published, only that it was after it was sent.
+	return slices.ContainsFunc(a.unsubscribed, func(s spell) bool {
+		return s.where == a.name && m.at <= s.to && (m.command || m.will || !m.acked || m.ackedAt >= s.from)
+	})
 }
 
 func (a *audit) lostADisk(site string) bool {
@@ -117,11 +114,11 @@ func (a *audit) wentWith(d lostDisk, m *sent) bool {
 	case m.at > d.at:
 		return false
 	case d.hub: // its edges confirm by the core, so it takes only what it had set aside
-		return a.atCore() && (m.poison || d.snapshot && strings.HasPrefix(m.topic, lateTopics))
+		return a.atCore() && m.poison
 	case d.site != m.edge:
 		return false
 	}
-	return m.command || !m.acked || m.ackedBy <= d.disk && m.ackedAt >= d.since
+	return m.command || m.will || !m.acked || m.ackedBy <= d.disk && m.ackedAt >= d.since
 }
 
 func (a *audit) checkRepeats() {

@@ -84,9 +84,6 @@ func TestTheCheckerFailsUnlessAFaultExcusesIt(t *testing.T) {
 		{what: "a loss after a restoring", core: []int{1}, want: "d#3", then: loseDisk(lostDisk{site: "edge0", since: 1500e6, at: 2500e6})},
 		{what: "another edge's disk", core: []int{1, 3}, want: "d#2", then: loseDisk(lostDisk{site: "edge1", at: time.Hour})},
 		{what: "a hub's disk", core: []int{1, 3}, want: "d#2", then: loseDisk(lostDisk{site: "hub0", hub: true, at: time.Hour})},
-		{what: "a full disk and a crash", subscriber: []int{1, 3}, then: fillDisk},
-		{what: "a loss before a full disk", subscriber: []int{3}, want: "d#1", then: fillDisk},
-		{what: "a full disk, at the core", core: []int{1, 3}, want: "d#2", then: fillDisk},
 	} {
 		s, all := newStory(), []int{1, 2, 3}
 		if c.core == nil {
@@ -109,5 +106,3 @@ func TestTheCheckerFailsUnlessAFaultExcusesIt(t *testing.T) {
 func loseDisk(d lostDisk) func(story) {
 	return func(s story) { s.lostDisks = append(s.lostDisks, d) }
 }
-
-func fillDisk(s story) { s.unstored = []spell{{"edge0", 1500e6, 2500e6}} }

@@ -30,6 +30,7 @@ type client struct {
 	*world
 	edge    *site
 	name    string
+	tenant  string
 	rng     *rand.Rand
 	version mqtt.Version
 
@@ -42,9 +43,16 @@ func (w *world) newClient(edge *site, name string) client {
 	return client{world: w, edge: edge, name: edge.name + "-" + name, rng: w.fork(), version: pick(w.rng, mqtt.V311, mqtt.V5)}
 }
 
+func (c *client) address() string {
+	if c.tenant != "" {
+		return c.edge.tenantAddress()
+	}
+	return c.edge.address()
+}
+
 func (c *client) run(r role) {
 	for {
-		conn, err := c.network.dial(c.ctx, nil, route{"devices", c.edge.address()})
+		conn, err := c.network.dial(c.ctx, nil, route{"devices", c.address()})
 		if err == nil {
 			stop := context.AfterFunc(c.ctx, func() { _ = conn.Close() })
 			err = c.converse(conn, r)

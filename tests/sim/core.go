@@ -69,7 +69,7 @@ func (e coreEgress) Open(_ context.Context, lane message.Lane) (egress.Session, 
 	if e.fault == coreDown || e.hub.dead() {
 		return nil, errCoreDown
 	}
-	s := &coreSession{coreEgress: e, key: e.hub.buffer.ID() + "/" + lane.String()}
+	s := &coreSession{coreEgress: e, key: e.hub.buffer.Load().ID() + "/" + lane.String()}
 	s.terms = egress.Terms{KeepsCursor: true, Cursor: e.cursors[s.key], Messages: pick(e.rng, 0, 3), InFlight: pick(e.rng, 1, 4)}
 	e.writers[s.key] = s
 	return s, nil

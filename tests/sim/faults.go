@@ -21,7 +21,7 @@ const day = 24 * time.Hour
 // faults are all that the director can do to a site. One that is listed twice is
 // twice as likely.
 var faults = []func(*world, *site){
-	(*world).cutPower, (*world).cutPower, (*world).cutPower, (*world).kill, (*world).failDisk, (*world).reconfigure,
+	(*world).cutPower, (*world).cutPower, (*world).cutPower, (*world).kill, (*world).failDisk, (*world).restart, (*world).reload,
 	(*world).fillDisk, (*world).flipBit, (*world).loseDisk, (*world).stepClock,
 	(*world).breakLine, (*world).breakLine, (*world).breakCore, (*world).breakCore,
 	func(w *world, s *site) { w.mending.Go(s.retryDeadLetters) },
@@ -54,14 +54,13 @@ func (w *world) storm() {
 	w.notef("the faults have stopped")
 }
 
-// mendLater ends a fault within seconds, and returns when it will.
-func (w *world) mendLater(mend func()) time.Duration {
+// mendLater ends a fault within seconds.
+func (w *world) mendLater(mend func()) {
 	after := upTo(w.rng, 6*time.Second)
 	w.mending.Go(func() {
 		time.Sleep(after)
 		mend()
 	})
-	return w.now() + after
 }
 
 // A trap is a fault that waits for a number of calls to a disk. Traps spring in
@@ -100,12 +99,7 @@ func (p *process) spring(op, path string) (fault simdisk.Fault) {
 	}
 	w.struck(what, s.name+", at "+op+" of "+path)
 	if fault == simdisk.IOError {
-		// It is restarted, which leaves the page cache as it is.
-		w.running.Go(func() {
-			sleep(p.alive, time.Second)
-			p.terminate()
-		})
-		return fault
+		return fault // the gateway opens its buffer again, with the page cache as it is
 	}
 	p.unpowered.Store(fault == simdisk.PowerCut)
 	p.die()
@@ -136,19 +130,35 @@ func (w *world) kill(s *site) { w.lay(s, simdisk.Kill, "") }
 
 func (w *world) failDisk(s *site) { w.lay(s, simdisk.IOError, pick(w.rng, "", "sync", "sync")) }
 
-func (w *world) reconfigure(s *site) {
-	settings := s.drawSettings(w.rng)
-	s.set(func() { s.settings = settings })
+// restart stops a site cleanly, and its supervisor starts it on another config.
+func (w *world) restart(s *site) {
+	next := settings{s.drawFixed(w.rng), s.drawReloadable(w.rng)}
+	s.set(func() { s.settings = next })
 	w.struck("changed config", s.name)
 	s.process().terminate()
+}
+
+func (w *world) reload(s *site) {
+	next := s.drawReloadable(w.rng)
+	s.set(func() { s.settings.reloadable = next })
+	p := s.serving.Load()
+	if p == nil {
+		return
+	}
+	w.struck("reload", s.name)
+	w.mending.Go(func() {
+		g := p.gateway.Load()
+		if _, err := g.Reload(); err != nil && p.wanted.Err() == nil && g.NotReady() == "" {
+			w.violatef("%s refused a reload: %v", s.name, err)
+		}
+	})
 }
 
 func (w *world) fillDisk(s *site) {
 	disk := s.process().storage
 	disk.SetCapacity(disk.Used() + w.rng.Int64N(8<<10))
 	w.struck("full disk", s.name)
-	until := w.mendLater(func() { disk.SetCapacity(1 << 30) })
-	s.set(func() { s.full = append(s.full, spell{s.name, w.now(), until + 2*time.Second}) }) // the buffer looks once a second
+	w.mendLater(func() { disk.SetCapacity(1 << 30) })
 }
 
 func (w *world) stepClock(s *site) {
@@ -194,7 +204,14 @@ func (w *world) loseDisk(s *site) {
 	}
 	w.struck(what, s.name)
 	s.set(func() { lost.disk, s.disk, s.disks, s.snapshot = s.disks, next, s.disks+1, nil })
-	w.record(fmt.Sprint(s.name, " has lost what it stored since ", lost.since), func() { w.lostDisks = append(w.lostDisks, lost) })
+	w.record(fmt.Sprint(s.name, " has lost what it stored since ", lost.since), func() {
+		w.lostDisks = append(w.lostDisks, lost)
+		for _, m := range w.sent {
+			if m.will && m.edge == s.name && lost.snapshot && m.at <= lost.since {
+				m.copies++ // the snapshot may have it as still to be published
+			}
+		}
+	})
 	p.cutPower()
 }
 
@@ -234,7 +251,7 @@ func (w *world) flipBit(s *site) {
 	later.Put("sim/later", nil)
 	ctx, cancel := context.WithTimeout(p.alive, time.Second)
 	defer cancel()
-	err = p.buffer.Write(ctx, &later)
+	err = p.buffer.Load().Write(ctx, &later)
 	synctest.Wait()
 	if sizes, _ = fs.List(bufferDir); err != nil || sizes[segment] <= int64(at) {
 		return

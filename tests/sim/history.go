@@ -22,10 +22,12 @@ type sent struct {
 	name
 	edge    string // where it was published or, for a command, where it is going
 	topic   string
-	size    int  // of its padding
-	command bool // it starts at the core
-	poison  bool // the core refuses it until the faults stop
-	batch   int  // if not zero, its source's messages with the same are all or nothing
+	size    int    // of its padding
+	tenant  string // of its publisher
+	will    bool   // it is published some time after its ack, when its client has gone
+	command bool   // it starts at the core
+	poison  bool   // the core refuses it until the faults stop
+	batch   int    // if not zero, its source's messages with the same are all or nothing
 
 	at      time.Duration // when it was first sent
 	copies  int           // how many messages its sendings may make
@@ -61,6 +63,7 @@ type arrival struct {
 type sink struct {
 	name     string
 	edge     string // of a subscriber; empty for the core
+	tenant   string // of a subscriber
 	arrivals []arrival
 }
 
@@ -95,7 +98,6 @@ type history struct {
 	flipped      map[name][]string // the sites at which its record was damaged
 	reported     map[string]bool   // the sites that logged damage
 	retried      map[name]bool     // as dead letters
-	unstored     []spell           // a full disk had subscribers' messages kept in memory, and the site then stopped
 	unsubscribed []spell           // from a lost disk until the subscriber had subscribed again
 
 	tally map[string]int // how often each fault struck

@@ -77,13 +77,16 @@ type listener struct {
 	close    context.CancelFunc
 }
 
-func (n *network) listen(p *process, at string) net.Listener {
-	l := &listener{address: address(at), owner: p, arrivals: make(chan *conn)}
-	l.open, l.close = context.WithCancel(p.alive)
+func (n *network) listen(p *process, at string) (net.Listener, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	if last := n.listeners[at]; p.dead() || last != nil && last.open.Err() == nil {
+		return nil, &net.OpError{Op: "listen", Addr: address(at), Err: syscall.EADDRINUSE}
+	}
+	l := &listener{address: address(at), owner: p, arrivals: make(chan *conn)}
+	l.open, l.close = context.WithCancel(p.alive)
 	n.listeners[at] = l
-	return l
+	return l, nil
 }
 
 func (l *listener) Accept() (net.Conn, error) {

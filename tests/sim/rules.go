@@ -12,7 +12,6 @@ import (
 
 	"sluice/egress"
 	"sluice/internal/message"
-	"sluice/routing"
 )
 
 const (
@@ -23,14 +22,14 @@ const (
 )
 
 // meterRoutes send an edge's readings to its ledger as they are, added up, and late.
-func meterRoutes() []routing.Config {
-	route := func(name string, rules ...routing.Rule) routing.Config {
-		return routing.Config{Name: name, Match: meterTopic, Rules: rules, To: []routing.Destination{{Egress: meterEgress, Topic: name}}}
+func meterRoutes() []string {
+	route := func(name, rules string) string {
+		return fmt.Sprintf("{name: %s, match: %s, rules: [%s], to: [{egress: %s, topic: %[1]s}]}", name, meterTopic, rules, meterEgress)
 	}
-	return []routing.Config{
-		route("readings"),
-		route("sums", routing.Rule{"aggregate": &routing.Aggregate{Window: meterWindow, Fields: []string{"payload"}}}),
-		route("delayed", routing.Rule{"delay": &routing.Delay{For: meterDelay}}),
+	return []string{
+		route("readings", ""),
+		route("sums", fmt.Sprintf("{aggregate: {window: %v, fields: [payload]}}", meterWindow)),
+		route("delayed", fmt.Sprintf("{delay: {for: %v}}", meterDelay)),
 	}
 }
 
@@ -77,7 +76,7 @@ func (s ledgerSession) Send(_ context.Context, batch *egress.Batch) (func(contex
 		case "sums":
 			s.sums = append(s.sums, m.Payload)
 		default:
-			if s.delayed = append(s.delayed, string(m.Payload)); s.edge.buffer.Now() < m.Received+int64(meterDelay) {
+			if s.delayed = append(s.delayed, string(m.Payload)); s.edge.buffer.Load().Now() < m.Received+int64(meterDelay) {
 				s.early = append(s.early, string(m.Payload))
 			}
 		}
@@ -89,10 +88,10 @@ func (s ledgerSession) Send(_ context.Context, batch *egress.Batch) (func(contex
 func (w *world) sendReadings(edge *site, rng *rand.Rand) {
 	for reading := 1; sleep(w.ctx, w.pause(rng)/2) && time.Now().Before(w.calmAt); reading++ {
 		p, began := edge.serving.Load(), time.Now()
-		if p == nil {
+		if p == nil || p.devices.Load() == nil {
 			continue
 		}
-		publisher := p.devices.Publisher("meter")
+		publisher := p.devices.Load().Publisher("meter")
 		if err := publisher.Add(&message.Message{Topic: meterTopic, Payload: fmt.Append(nil, reading), QoS: 1}); err != nil {
 			w.violatef("a reading was refused: %v", err)
 		}

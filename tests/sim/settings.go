@@ -3,14 +3,9 @@ package sim
 import (
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"slices"
-	"time"
-
-	"sluice/buffer"
-	"sluice/egress/subscribers"
-	linkedge "sluice/gateway/link/edge"
-	"sluice/internal/config"
-	"sluice/routing"
+	"strings"
 )
 
 // Topics begin with one of these, and end with a publisher's or an edge's name.
@@ -22,57 +17,90 @@ const (
 	commandTopics = "cmd/"
 )
 
+// tenant has a listener of its own at an edge, and the same topics as everyone else.
+const tenant = "acme"
+
 // expiry is more than all of a run's small clock steps, and less than a large one.
 const expiry = 1000 * day
 
-// settings are what a site's config file would say.
+// settings are a site's config file. Sections of the type log or kafka stand for the
+// simulation's own, which take their place once the file has been checked.
 type settings struct {
-	buffer buffer.Config
-	uplink linkedge.Config
-	routes []routing.Config
+	fixed      string // what only a restart can change
+	reloadable string
 }
 
-// drawSettings returns a config for a site. Any two have the same routes by name, so
-// that neither orphans the other's backlog.
-func (s *site) drawSettings(rng *rand.Rand) settings {
-	c := settings{buffer: buffer.Config{
-		MaxSize:      pick[config.Size](rng, buffer.MinSize, buffer.MinSize, 2<<20),
-		SyncInterval: pick(rng, 0, 0, 50*time.Millisecond),
-	}}
-	if s.hub {
-		c.routes = []routing.Config{
-			{Name: "up", From: []string{"sites"}, Match: "#", To: []routing.Destination{
-				{Egress: "core", Topic: fmt.Sprint("v", rng.IntN(2), "/{topic}"), Expire: expiry},
-			}},
-			{Name: "commands", From: []string{"orders"}, Match: commandTopics + "{target}", To: []routing.Destination{
-				{Egress: "sites", Site: "{target}", Expire: expiry},
-			}},
-		}
-		if s.world.hubStage { // a rule that passes everything must keep every promise
-			c.routes[0].Rules = []routing.Rule{{"sample": &routing.Sample{Every: 1}}}
-		}
-		return c
-	}
+func (s *site) drawFixed(rng *rand.Rand) string {
+	return fmt.Sprintf(`
+site: %s
+data: %s
+admin: {listen: "%[1]s:9600", anonymous: true}
+audit: {file: %[3]s}
+buffer: {max_size: %s, sync_interval: %s}
+`, s.name, dataDir, os.DevNull, pick(rng, "1MiB", "1MiB", "2MiB"), pick(rng, "0", "0", "50ms"))
+}
 
-	c.uplink = linkedge.Config{TLS: s.world.certificates[s.name], Timeout: pick(rng, 4*time.Second, 10*time.Second)}
-	if s.world.confirmCore {
-		c.uplink.Confirm = linkedge.ConfirmCore
+func (s *site) drawReloadable(rng *rand.Rand) string {
+	if s.hub {
+		return s.drawHub(rng)
 	}
+	return s.drawEdge(rng)
+}
+
+func (s *site) tls() string {
+	files := s.world.certificates[s.name]
+	return fmt.Sprintf("{cert: %q, key: %q, ca: %q}", files.Cert, files.Key, files.CA)
+}
+
+func (s *site) drawHub(rng *rand.Rand) string {
+	rules := ""
+	if s.world.hubStage { // a rule that passes everything must keep every promise
+		rules = "{sample: {every: 1}}"
+	}
+	return fmt.Sprintf(`
+ingress:
+  sites: {type: link, listen: %q, tls: %s}
+  orders: {type: kafka, brokers: ["core:1"], topics: [orders]}
+egress:
+  core: {type: log}
+routes:
+  - {name: up, from: [sites], match: "#", rules: [%s], to: [{egress: core, topic: "v%d/{topic}", expire: %v}]}
+  - {name: commands, from: [orders], match: "%s{target}", to: [{egress: sites, site: "{target}", expire: %[5]v}]}
+`, s.address(), s.tls(), rules, rng.IntN(2), expiry, commandTopics)
+}
+
+func (s *site) drawEdge(rng *rand.Rand) string {
+	var hubs []string
 	for _, hub := range s.world.hubs {
-		c.uplink.Address = append(c.uplink.Address, hub.address())
+		hubs = append(hubs, fmt.Sprintf("%q", hub.address()))
 	}
 	if rng.IntN(4) == 0 {
-		slices.Reverse(c.uplink.Address)
+		slices.Reverse(hubs)
 	}
-	up := []routing.Destination{{Egress: "central", Expire: expiry}}
-	c.routes = []routing.Config{
-		{Name: "alarms", Match: alarmTopics + "#", Lane: "urgent", Sync: rng.IntN(6) == 0, To: up},
-		{Name: "data", Match: dataTopics + "#", Lane: pick(rng, "urgent", "normal", "normal", "normal"), To: up},
-		{Name: "rest", Match: "up/#", To: up}, // with those above, it must still make one copy
-		{Name: "bulk", Match: bulkTopics + "#", Lane: "bulk", To: up},
-		{Name: "commands", From: []string{"central"}, Match: "#", To: []routing.Destination{{Egress: subscribers.Name}}},
+	confirm := "hub"
+	if s.world.confirmCore {
+		confirm = "core"
 	}
-	c.routes = append(c.routes, meterRoutes()...)
-	rng.Shuffle(len(c.routes), func(i, j int) { c.routes[i], c.routes[j] = c.routes[j], c.routes[i] })
-	return c
+	up := fmt.Sprintf("to: [{egress: central, expire: %v}]", expiry)
+	routes := append(meterRoutes(),
+		fmt.Sprintf(`{name: alarms, match: "%s#", lane: urgent, sync: %v, %s}`, alarmTopics, rng.IntN(6) == 0, up),
+		fmt.Sprintf(`{name: data, match: "%s#", lane: %s, %s}`, dataTopics, pick(rng, "urgent", "normal", "normal", "normal"), up),
+		fmt.Sprintf(`{name: rest, match: "up/#", %s}`, up), // with those above, it must still make one copy
+		fmt.Sprintf(`{name: bulk, match: "%s#", lane: bulk, %s}`, bulkTopics, up),
+		fmt.Sprintf(`{name: tenant, match: "tenants/%s/#", %s}`, tenant, up),
+		`{name: commands, from: [central], match: "#", to: [{egress: subscribers}]}`,
+	)
+	rng.Shuffle(len(routes), func(i, j int) { routes[i], routes[j] = routes[j], routes[i] })
+	return fmt.Sprintf(`
+tenants: {%s: {}}
+ingress:
+  devices: {type: mqtt, listen: %q, anonymous: true, max_packet: %s}
+  tenant: {type: mqtt, listen: %q, anonymous: true, auth: {tenant: %[1]s}}
+  batches: {type: kafka, brokers: ["core:1"], topics: [batches]}
+egress:
+  central: {type: link, address: [%[5]s], tls: %s, timeout: %s, confirm: %s}
+  %s: {type: log}
+routes: [%s]
+`, tenant, s.address(), pick(rng, "1MiB", "1MiB", "2MiB"), s.tenantAddress(),
+		strings.Join(hubs, ", "), s.tls(), pick(rng, "4s", "10s"), confirm, meterEgress, strings.Join(routes, ", "))
 }

@@ -63,7 +63,7 @@ func TestWhatIsAcknowledgedArrives(t *testing.T) {
 	if *seeds >= 300 && !t.Failed() {
 		for _, fault := range []string{
 			"power cut", "power cut during recovery", "kill", "failed write or sync", "full disk", "flipped bit", "clock step",
-			"changed config", "blank disk", "restored snapshot", "blank disk at a hub", "restored snapshot at a hub",
+			"changed config", "reload", "reopened buffer", "blank disk", "restored snapshot", "blank disk at a hub", "restored snapshot at a hub",
 			string(lineCut), string(lineSilent), string(lineOneWay), string(lineSlow), string(coreDown), string(coreFlaky), string(coreMissing),
 		} {
 			if tally[fault] == 0 {

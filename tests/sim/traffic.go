@@ -17,10 +17,13 @@ func (w *world) startSubscribers() {
 	var subscribing sync.WaitGroup
 	defer subscribing.Wait()
 	for _, edge := range w.edges {
-		s := &subscriber{client: w.newClient(edge, "sub"), qos: pick[byte](w.rng, 1, 2, 2), subscribedOn: -1}
-		subscribing.Add(1)
-		s.sink, s.ready = w.newSink(s.name, edge.name), sync.OnceFunc(subscribing.Done)
-		w.running.Go(func() { s.run(s) })
+		for _, tenant := range []string{"", tenant} {
+			s := &subscriber{client: w.newClient(edge, tenant+"sub"), qos: pick[byte](w.rng, 1, 2, 2), subscribedOn: -1}
+			subscribing.Add(1)
+			s.sink, s.ready = w.newSink(s.name, edge.name), sync.OnceFunc(subscribing.Done)
+			s.tenant, s.sink.tenant = tenant, tenant
+			w.running.Go(func() { s.run(s) })
+		}
 	}
 }
 
@@ -35,12 +38,14 @@ func (w *world) startPublishers() {
 	for _, edge := range w.edges {
 		for qos := byte(1); qos <= 2; qos++ {
 			d := &device{client: w.newClient(edge, fmt.Sprint("qos", qos)), qos: qos, window: pick(w.rng, 1, 4, 8)}
+			d.tenant = pick(w.rng, "", "", "", tenant)
 			publish(func() { d.run(d) })
 		}
 		batches, commands := w.fork(), w.fork()
 		publish(func() { w.sendBatches(edge, batches) })
 		publish(func() { w.sendCommands(edge, commands) })
-		readings := w.fork()
+		readings, wills := w.fork(), w.fork()
+		publish(func() { w.leaveWills(edge, wills) })
 		publish(func() { w.sendReadings(edge, readings) })
 	}
 }
@@ -116,6 +121,7 @@ func (d *device) act() (time.Time, bool) {
 		d.count++
 		topics := pick(d.rng, alarmTopics, dataTopics, dataTopics, lateTopics, bulkTopics)
 		x := &exchange{sent: d.compose(d.rng, d.edge, name{d.name, d.count}, topics), id: 1}
+		x.tenant = d.tenant
 		for d.find(x.id) >= 0 {
 			x.id++
 		}
@@ -221,10 +227,10 @@ func (w *world) sendBatches(edge *site, rng *rand.Rand) {
 	source, count := edge.name+"-batch", 0
 	for batch := 1; sleep(w.ctx, w.pause(rng)) && time.Now().Before(w.calmAt); batch++ {
 		p := edge.serving.Load()
-		if p == nil {
+		if p == nil || p.devices.Load() == nil {
 			continue
 		}
-		publisher := p.devices.Publisher(source)
+		publisher := p.devices.Load().Publisher(source)
 		var all []*sent
 		for _, topics := range []string{alarmTopics, pick(rng, dataTopics, lateTopics), bulkTopics} {
 			count++
@@ -240,6 +246,32 @@ func (w *world) sendBatches(edge *site, rng *rand.Rand) {
 				w.ack(m, p.disk)
 			}
 		}
+	}
+}
+
+// leaveWills has clients connect with a will, and vanish. The CONNACK acknowledges the will.
+func (w *world) leaveWills(edge *site, rng *rand.Rand) {
+	for count := 1; sleep(w.ctx, 2*w.pause(rng)) && time.Now().Before(w.calmAt); count++ {
+		conn, err := w.network.dial(w.ctx, nil, route{"devices", edge.address()})
+		if err != nil {
+			continue
+		}
+		m := w.compose(rng, edge, name{fmt.Sprint(edge.name, "-will", count), 1}, dataTopics)
+		m.will = true
+		w.send(m, true)
+		connect := mqtt.Connect{
+			Version: mqtt.V311, ClientID: m.source, CleanStart: true, KeepAlive: uint16(keepAlive.Seconds()),
+			Will: &message.Message{Topic: m.topic, Payload: m.payload(), QoS: 2},
+		}
+		_, _ = conn.Write(connect.Append(nil)) // the read tells of any failure
+		_ = conn.SetReadDeadline(time.Now().Add(giveUp))
+		var answer mqtt.Connack
+		f, err := mqtt.NewReader(conn, mqtt.MaxPacket).Read()
+		if err == nil && answer.Decode(f, connect.Version) == nil && !answer.Reason.Failed() {
+			w.ack(m, conn.peer.owner.disk)
+			sleep(w.ctx, upTo(rng, 2*time.Second))
+		}
+		_ = conn.Close()
 	}
 }
 

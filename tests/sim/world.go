@@ -1,19 +1,20 @@
 // Package sim runs edges and hubs on disks, lines and clocks that fail, and checks
 // that what was acknowledged arrived as docs/guarantees.md says.
 //
-// The buffer, gate, broker, MQTT server, delivery loop and link are the real ones.
+// Each site is the real gateway, started from a config file.
 // Time is testing/synctest's, so a run must be made in a bubble. A seed fixes the
 // topology, the traffic and the faults, but not the order in which goroutines run.
 //
 //	traffic.go, client.go   devices, batches, commands and subscribers
 //	rules.go                a meter whose readings are added up and delayed
 //	faults.go               what goes wrong, and when
-//	site.go, settings.go    one gateway, and what its config says
+//	site.go, process.go     one machine, and one run of Sluice on it
+//	settings.go             what its config says
 //	network.go, core.go     the lines, and the log that hubs deliver to
 //	history.go, check.go    what happened, and the verdict on it
 //
-// To try a new kind of rule, add its route in settings.go, start its part in
-// site.go, and give check.go a sink that says which messages are due there.
+// To try a new kind of rule, add its route in settings.go, and give check.go a sink
+// that says which messages are due there.
 package sim
 
 import (
@@ -68,6 +69,7 @@ func simulate(seed uint64, certificates map[string]*tls.Config) (*history, []str
 	}
 	w.notef("%d edges, %d hubs, confirm core: %v, heavy: %v", len(w.edges), len(w.hubs), w.confirmCore, w.heavy)
 	for _, s := range w.sites() {
+		s.settings.reloadable = s.drawReloadable(w.rng)
 		w.running.Go(s.supervise)
 	}
 	w.startSubscribers()
