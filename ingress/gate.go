@@ -167,13 +167,15 @@ func (d *Input) report(cause error, args []any) {
 
 // PublishWill submits a message that Principal.Will has let through, in one batch with
 // what erase stages. It waits for the quotas of the tenant in whose space the message is.
+// A will that subscribers have been offered already goes to the routes only.
 func (d *Input) PublishWill(ctx context.Context, m *message.Message, erase func(*buffer.Batch)) error {
 	p := d.Publisher(m.Client)
+	p.offered = m.Offer == message.Offered
 	if err := p.add(m); err != nil {
 		return err
 	}
 	p.Stage(erase)
-	p.batch.Lazy = false
+	p.batch.Lazy, p.acknowledged = false, true // it is on disk, so it need never be shed
 	if t := d.gate.tenants.Load().named(message.Tenant(m.Topic)); t != nil {
 		p.principal, p.weight = &Principal{input: d, tenant: t}, weigh(m)
 	}

@@ -18,6 +18,7 @@ type Publisher struct {
 	input     *Input
 	client    string
 	principal *Principal // nil for a source that is not a device
+	offered   bool       // subscribers have had its message already
 	level     string     // the first of all its topics, if that is known
 	mounted   []byte     // the topics of the message in hand, in its tenant's space
 
@@ -126,10 +127,12 @@ func (p *Publisher) stage(m *message.Message, lane message.Lane) (err error) {
 	if slices.ContainsFunc(m.Headers, reserved) {
 		m.Headers = slices.DeleteFunc(slices.Clone(m.Headers), reserved) // other messages may share them
 	}
-	taken := false
+	taken := p.offered
 	m.Offer = message.NotOffered
 	if d.subscribers != nil {
 		m.Offer = message.Offered
+	}
+	if d.subscribers != nil && !p.offered {
 		if taken, err = d.subscribers.Offer(&p.batch, m); err != nil {
 			return err
 		}

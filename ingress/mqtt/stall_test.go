@@ -213,3 +213,19 @@ func TestAClientThatIsPushedBackDoesNotWaitForItself(t *testing.T) {
 		})
 	}
 }
+
+func TestAWillReachesSubscribersPastAFullLaneAndTheRoutesLater(t *testing.T) {
+	for qos := range byte(2) {
+		simulate(t, Config{}, func(t *testing.T, s *site) {
+			screen := s.connect(mqtt.Connect{Version: mqtt.V5})
+			screen.subscribe(0, mqtt.Subscription{Filter: "up/state"})
+			c := s.connect(mqtt.Connect{Version: mqtt.V5, Will: &message.Message{Topic: "up/state", Payload: []byte("gone"), QoS: qos}})
+			id := c.fill()
+			must(t, c.Close())
+			screen.wantMessage("gone")
+			want(t, "stored while full", len(s.DrainPayloads()), int(id-1))
+			screen.wantQuiet(time.Minute)
+			want(t, "stored once there is room", s.DrainPayloads(), []string{"gone"})
+		})
+	}
+}

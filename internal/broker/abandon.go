@@ -72,7 +72,8 @@ func (s *session) checkQuiet(now int64) {
 func (b *Broker) watchRoom() {
 	tick := time.NewTicker(roomInterval)
 	defer tick.Stop()
-	var outSince int64 // when room ran out; zero while there is some
+	var outSince int64     // when room ran out; zero while there is some
+	var stalledSince int64 // the same for the buffer's own reasons, such as a full disk
 	for n := 1; ; n++ {
 		select {
 		case <-b.ctx.Done():
@@ -82,19 +83,32 @@ func (b *Broker) watchRoom() {
 		if b.buf.Fill() >= fillShared/2 {
 			b.measureSpaces()
 		}
-		now, out := b.buf.Now(), b.outOfRoom()
+		now, stalled := b.buf.Now(), !b.buf.Room()
+		out := stalled || b.outOfRoom()
+		outSince, stalledSince = since(out, outSince, now), since(stalled, stalledSince, now)
 		if out || n%10 == 0 {
 			for _, s := range b.allSessions() {
 				s.checkQuiet(now)
 			}
 		}
-		if !out {
-			outSince = 0
-			continue
+		// The disk gets its room back only some time after a session has ended, so for
+		// that cause one goes at a time.
+		anyOne := stalled && time.Duration(now-stalledSince) >= stuckAfter
+		if anyOne {
+			stalledSince = now
 		}
-		outSince = cmp.Or(outSince, now)
-		b.abandon(time.Duration(now - outSince))
+		if out {
+			b.abandon(time.Duration(now-outSince), anyOne)
+		}
 	}
+}
+
+// since returns when a condition began to hold, or zero if it does not.
+func since(holds bool, began, now int64) int64 {
+	if !holds {
+		return 0
+	}
+	return cmp.Or(began, now)
 }
 
 func (b *Broker) allSessions() []*session {
@@ -103,17 +117,16 @@ func (b *Broker) allSessions() []*session {
 	return slices.Collect(maps.Values(b.sessions))
 }
 
-func (b *Broker) lacksRoom(sp *space) bool { return !b.hasRoomFor(sp) || !b.buf.Room() }
-
 // outOfRoom reports whether the site, or any tenant, can add to no backlog.
 func (b *Broker) outOfRoom() bool {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
-	return slices.ContainsFunc(slices.Collect(maps.Values(b.spaces)), b.lacksRoom)
+	return slices.ContainsFunc(slices.Collect(maps.Values(b.spaces)), func(sp *space) bool { return !b.hasRoomFor(sp) })
 }
 
 // abandon ends quiet sessions until there is room, which there has not been for outFor.
-func (b *Broker) abandon(outFor time.Duration) {
+// With anyOne it ends the largest even if its space is within its part.
+func (b *Broker) abandon(outFor time.Duration, anyOne bool) {
 	sessions, sizes := b.allSessions(), map[*session]int64{}
 	for _, s := range sessions {
 		if size := s.abandonable(outFor); size > 0 {
@@ -124,9 +137,10 @@ func (b *Broker) abandon(outFor time.Duration) {
 		return cmp.Or(cmp.Compare(sizes[y], sizes[x]), cmp.Compare(x.serial, y.serial))
 	}
 	for _, s := range slices.SortedFunc(maps.Keys(sizes), largestFirst) {
-		if !b.lacksRoom(s.space.Load()) || s.abandonable(outFor) == 0 {
+		if !anyOne && b.hasRoomFor(s.space.Load()) || s.abandonable(outFor) == 0 {
 			continue
 		}
+		anyOne = false
 		was := s.describe()
 		quiet := time.Duration(was.QuietSeconds * float64(time.Second)).Round(time.Second)
 		cause := fmt.Errorf("%w: it acknowledged nothing for %v, and the buffer ran out of room", ErrEnded, quiet)

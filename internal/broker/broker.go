@@ -106,7 +106,8 @@ func Open(o Options) (*Broker, error) {
 }
 
 // A PublishWill admits a will as its ingress would, in one batch with what erase
-// stages, and returns once that is submitted.
+// stages, and returns once that is submitted. A will that is marked as Offered goes to
+// the routes only.
 type PublishWill func(ctx context.Context, m *message.Message, erase func(*buffer.Batch)) error
 
 // Start begins to publish wills, those that a crash left behind first, and to look

@@ -78,7 +78,6 @@ func (b *Broker) load() error {
 		l.parseSerial(strings.TrimPrefix(queue, queuePrefix))
 	}
 	l.restoreSubscriptions()
-	l.restoreSnapshots()
 	if _, err := b.write(func(batch *buffer.Batch) {
 		for _, key := range l.orphans {
 			batch.Delete(key)
@@ -87,6 +86,7 @@ func (b *Broker) load() error {
 	}); err != nil {
 		return err
 	}
+	l.restoreSnapshots()
 	l.restartClocks()
 	return nil
 }
@@ -145,8 +145,8 @@ func (l *loader) restoreSubscriptions() {
 	}
 }
 
-// restoreSnapshots puts each ahead of its session's queue, in which are the messages that
-// have changed a value since.
+// restoreSnapshots puts each behind its session's queue, so that no older message of a
+// topic follows its retained value.
 func (l *loader) restoreSnapshots() {
 	slices.SortFunc(l.snapshots, func(x, y *snapshot) int { return cmp.Compare(x.sub.serial, y.sub.serial) })
 	for _, snap := range l.snapshots {
@@ -179,11 +179,11 @@ func (l *loader) readPart(s *session, p storedPart) error {
 		}
 		l.snapshots = append(l.snapshots, &snapshot{sub: sub, revision: revision, stored: true, from: string(f.Rest), interrupted: true})
 	} else if p.part == quietPart {
-		since := f.Varint()
+		quietSince := f.Varint()
 		if f.Short {
 			return errFormat
 		}
-		s.quietSince, s.quietSaved = min(since, s.quietSince), true
+		s.quietSince, s.quietSaved = min(quietSince, s.quietSince), true
 	} else if id, ok := strings.CutPrefix(p.part, flightPart); ok {
 		out := flight{id: uint16(l.parseSerial(id)), order: l.seen(f.Uvarint()), received: len(f.Rest) == 0}
 		if out.qos = 2; f.Short || out.order == 0 {
@@ -237,9 +237,10 @@ func (l *loader) restartClocks() {
 	now := l.buf.Now()
 	slices.SortFunc(l.waiting, func(x, y *will) int { return cmp.Compare(x.serial, y.serial) })
 	for _, w := range l.waiting {
-		switch s := l.named[w.name]; {
-		case s == nil || s.serial > w.serial:
-			l.scheduleWill(w, 0) // its session has ended
+		s := l.named[w.name]
+		switch {
+		case s == nil || s.serial > w.serial || w.m.Offer == message.Offered:
+			l.scheduleWill(w, 0) // its session has ended, or only its routed copy is left
 		case w.due != 0:
 			l.scheduleWill(w, time.Duration(w.due-now))
 		default:

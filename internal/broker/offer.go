@@ -100,7 +100,6 @@ func (b *Broker) Offer(batch *buffer.Batch, m *message.Message) (taken bool, err
 		batch.Lazy = false
 	}
 	if o.needsRoom {
-		batch.Grows = true
 		batch.When(func() bool { return b.hasRoom(o) })
 	}
 	o.durable = o.wrote || m.QoS > 0
@@ -192,7 +191,7 @@ func (b *Broker) stageCopies(batch *buffer.Batch, m *message.Message, o *offer, 
 			w.add(o, fanOutKey{r.terms, true}, r.box)
 		case b.buf.Fill() < fillQoS0 && !b.lacksRoom(r.box.space.Load()):
 			w.add(o, fanOutKey{r.terms, true}, r.box)
-		case pressure&backlogged == 0:
+		case pressure&backlogged == 0 && used < 2*int64(b.cfg.Memory):
 			// Others have taken the memory and the disk, and must not blind one that keeps up.
 			w.add(o, fanOutKey{r.terms, false}, r.box).m = o.keep(m)
 		default:

@@ -136,7 +136,7 @@ func (b *Broker) sweepRetained() error {
 	now := b.buf.Now()
 	err := b.buf.Scan(retainedPrefix, func(key string, value []byte) error {
 		var m message.Message
-		if _, err := decodeRetained(value, &m); err == nil && !m.Expired(now) {
+		if _, err := decodeRetained(value, &m); err != nil || !m.Expired(now) {
 			b.noteExpiry(&m)
 			return b.ctx.Err()
 		}
@@ -169,7 +169,7 @@ func (b *Broker) deleteExpired(topics []string, now int64) error {
 			return err
 		}
 		var m message.Message
-		if _, err := decodeRetained(value, &m); !found || err == nil && !m.Expired(now) {
+		if _, err := decodeRetained(value, &m); !found || err != nil || !m.Expired(now) {
 			continue
 		}
 		batch := buffer.Batch{Lazy: true}

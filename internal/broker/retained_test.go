@@ -130,7 +130,7 @@ func TestAPersistentSessionGetsTheRestOfItsRetainedMessagesAfterAPowerCut(t *tes
 		s.publish(retained("r/00099/state", "changed"))
 		s.pass(time.Second)
 		s.powerCut()
-		same(s.t, s.attach(keeper("k")).drain(), append(want[4:99], "changed")...)
+		same(s.t, s.attach(keeper("k")).drain(), append([]string{"changed"}, want[4:99]...)...)
 		s.pass(time.Second)
 		s.powerCut()
 		same(s.t, s.attach(keeper("k")).drain())

@@ -9,10 +9,10 @@ import "fmt"
 //	from 1/2    a tenant that holds more than its share
 //	from 3/4    nobody, but copies at QoS 0 are no longer kept on disk
 //	from 15/16  whoever adds to a backlog, or to the retained messages
-//	when full   whoever publishes to a persistent session, even one that keeps up
 //
-// So one absent session stops the publishers of its own topics, and the subscribers
-// that keep up go on with theirs. abandon.go ends the wait if nobody else does.
+// Subscribers that keep up hold little, and soon free it, so they may use the rest and
+// then the buffer's reserve. So one absent session stops only the publishers of its
+// own topics. abandon.go ends the wait if nobody else does.
 const (
 	fillShared  = 1.0 / 2
 	fillQoS0    = 3.0 / 4
@@ -28,7 +28,11 @@ const (
 // itemOverhead is about what a stored message takes of the room beyond its own bytes.
 const itemOverhead = 32
 
-// hasRoomFor reports whether a space may add to its backlogs. It takes no lock.
+// lacksRoom reports whether a space must not add to its backlogs now. That is also so
+// while the disk is full, and for moments while the buffer compacts. It takes no lock.
+func (b *Broker) lacksRoom(sp *space) bool { return !b.hasRoomFor(sp) || !b.buf.Room() }
+
+// hasRoomFor reports whether a space is within its part of the room.
 func (b *Broker) hasRoomFor(sp *space) bool {
 	fill := b.buf.Fill()
 	return fill < fillShared || fill < fillBacklog && !reached(sp.held.Load(), sp.share.Load())
@@ -37,10 +41,10 @@ func (b *Broker) hasRoomFor(sp *space) bool {
 // hasRoom reports whether an offer may be stored now. The buffer asks it under its
 // own lock, for as long as the offer's batch waits.
 func (b *Broker) hasRoom(o *offer) bool {
-	if b.buf.Fill() < fillShared {
+	if b.buf.Fill() < fillShared && b.buf.Room() {
 		return true
 	}
-	if o.grows != nil && !b.hasRoomFor(o.grows) {
+	if o.grows != nil && b.lacksRoom(o.grows) {
 		return false
 	}
 	if o.queue != nil && !o.queue.hasRoom() {
@@ -62,7 +66,7 @@ func (b *Broker) hasRoom(o *offer) bool {
 func (x *mailbox) hasRoom() bool {
 	pressure := x.pressure.Load()
 	keepsUp := pressure&backlogged == 0 && x.readers.Load() > 0
-	return keepsUp || pressure&ended != 0 || x.b.hasRoomFor(x.space.Load())
+	return keepsUp && x.b.buf.ReserveRoom() || pressure&ended != 0 || !x.b.lacksRoom(x.space.Load())
 }
 
 var errExhausted = fmt.Errorf("%w: the buffer has no room for more; see `sluice sessions list`, or raise buffer.max_size", ErrLimit)

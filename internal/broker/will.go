@@ -12,6 +12,9 @@ import (
 // must not overwrite what it says next. Only a full buffer makes a will so slow.
 const willHeadStart = 2 * time.Second
 
+// willPatience is how long subscribers wait for a will's routed copy to be stored.
+const willPatience = time.Second
+
 // maxWaitingWills is how many of a space's wills may wait for room in the buffer, each
 // with a goroutine. Past it, a client that brings one more is refused.
 const maxWaitingWills = 20_000
@@ -84,7 +87,7 @@ func (b *Broker) publishWill(w *will) {
 		var err error
 		select {
 		case <-b.started:
-			err = b.publish(b.ctx, w.m, w.erase)
+			err = b.admitWill(w)
 		case <-b.ctx.Done():
 			return
 		}
@@ -102,6 +105,31 @@ func (b *Broker) publishWill(w *will) {
 			delete(b.wills, w.name)
 		}
 	})
+}
+
+// admitWill publishes a will in one commit if it can. A will says that a device is gone,
+// which subscribers must hear even if the uplink is dead. So if it has to wait, they get
+// it first, in the commit that notes this in its record, and the routes get it when they can.
+func (b *Broker) admitWill(w *will) error {
+	if w.m.Offer != message.Offered {
+		moment, cancel := context.WithTimeout(b.ctx, willPatience)
+		defer cancel()
+		err := b.publish(moment, w.m, w.erase) // which fills in when and where it came in
+		if err == nil || moment.Err() == nil || b.ctx.Err() != nil {
+			return err
+		}
+		var batch buffer.Batch
+		defer batch.Reset()
+		w.m.Offer = message.Offered
+		if _, err := b.Offer(&batch, w.m); err != nil {
+			return err
+		}
+		w.save(&batch)
+		if _, err := b.buf.Submit(b.ctx, &batch); err != nil {
+			return err
+		}
+	}
+	return b.publish(b.ctx, w.m, w.erase)
 }
 
 func (w *will) await(ctx context.Context) {
