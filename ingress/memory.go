@@ -8,6 +8,7 @@ import (
 
 	"sluice/internal/budget"
 	"sluice/internal/config"
+	"sluice/internal/wire/socket"
 )
 
 // Limits is the `limits` key.
@@ -56,7 +57,7 @@ func (d *Input) Reserve(ctx context.Context, r *budget.Reservation, evict func(e
 // Loan returns memory for what a client sends while it is pushed back.
 func (d *Input) Loan() *budget.Loan { return d.Budget().Loan() }
 
-// Metered makes each of a listener's connections a *budget.Meter.
+// Metered makes each of a listener's connections a *budget.Meter over a *socket.Watched.
 func (d *Input) Metered(l net.Listener) net.Listener { return meteredListener{l, d} }
 
 type meteredListener struct {
@@ -69,7 +70,7 @@ func (l meteredListener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return l.input.Budget().Meter(conn, func(err error) { l.input.Refused(err, "address", conn.RemoteAddr().String()) }), nil
+	return l.input.Budget().Meter(&socket.Watched{Conn: conn}, func(err error) { l.input.Refused(err, "address", conn.RemoteAddr().String()) }), nil
 }
 
 // MeterOf returns the meter of a connection that a Metered listener accepted, with TLS over

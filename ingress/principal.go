@@ -99,7 +99,10 @@ func (p *Principal) Publisher() *Publisher {
 	return &Publisher{input: p.input, client: p.client, principal: p}
 }
 
-// ReplyAddress returns a topic that nobody can guess, and lets the client read it.
+// User returns the name that the client has proved, or "".
+func (p *Principal) User() string { return p.identity.User }
+
+// ReplyAddress returns a topic that nobody can guess, and lets the client read it and those below it.
 // Call it before the principal is shared between goroutines.
 func (p *Principal) ReplyAddress(prefix string) string {
 	p.reply = prefix + rand.Text()
@@ -107,7 +110,12 @@ func (p *Principal) ReplyAddress(prefix string) string {
 }
 
 func (p *Principal) mayRead(topic string) bool {
-	return topic == p.reply || p.rights.May(access.Read, topic)
+	return p.isReplyAddress(topic) || p.rights.May(access.Read, topic)
+}
+
+func (p *Principal) isReplyAddress(topic string) bool {
+	rest, below := strings.CutPrefix(topic, p.reply)
+	return p.reply != "" && below && (rest == "" || rest[0] == '/')
 }
 
 // admit checks a message that the client publishes, and moves it to its tenant's
@@ -155,7 +163,7 @@ func (p *Principal) Mount(filter string) string {
 // One that takes messages from other subscribers must be allowed whole.
 func (p *Principal) Allow(filter string, whole bool) error {
 	own, ok := p.unmount(filter)
-	if ok && (own == p.reply || p.rights.MaySubscribe(own, whole)) {
+	if ok && (p.isReplyAddress(own) || p.rights.MaySubscribe(own, whole)) {
 		return nil
 	}
 	return p.refuse(fmt.Errorf("%w to subscribe to %.200q", ErrForbidden, cmp.Or(own, filter)))

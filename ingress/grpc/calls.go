@@ -187,6 +187,7 @@ func (s *Server) Subscribe(req *wire.SubscribeRequest, stream wire.Gateway_Subsc
 		return explain(ctx, err, codes.Unavailable)
 	}
 	defer feed.Close()
+	defer feed.OnEnd(func(cause error) { endCall(ctx, cause) })()
 	if err := stream.SendHeader(nil); err != nil {
 		return err
 	}

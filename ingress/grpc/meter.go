@@ -17,7 +17,10 @@ import (
 // prefixSize is that of the flag and the length before each request.
 const prefixSize = 5
 
-type streamKey struct{}
+type (
+	streamKey struct{}
+	endKey    struct{}
+)
 
 // openCall makes each call a stream of its connection's meter, or refuses it, before the
 // library starts a goroutine for it.
@@ -39,11 +42,16 @@ func openCall(input *ingress.Input) tap.ServerInHandle {
 			return ctx, status.Error(codes.Unavailable, err.Error())
 		}
 		context.AfterFunc(ctx, stream.Close)
-		return context.WithValue(ctx, streamKey{}, stream), nil
+		return context.WithValue(context.WithValue(ctx, endKey{}, end), streamKey{}, stream), nil
 	}
 }
 
 func meterOf(call context.Context) *budget.Stream { return call.Value(streamKey{}).(*budget.Stream) }
+
+// endCall interrupts a call even in a send that its client does not read.
+func endCall(call context.Context, cause error) {
+	call.Value(endKey{}).(context.CancelCauseFunc)(cause)
+}
 
 // meterRequests tells the meter of the requests that the library reads, which are all
 // but publishes.

@@ -3,6 +3,7 @@ package http
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"os"
@@ -48,6 +49,11 @@ func (s *Server) readBody(w http.ResponseWriter, r *http.Request, b *body, limit
 	err := budget.ErrTooLarge
 	if r.ContentLength <= limit {
 		b.bytes, err = b.memory.ReadAll(x, int(r.ContentLength), int(limit))
+	}
+	if err == nil {
+		if err := checkIntegrity(x.request, b.bytes.Data()); err != nil {
+			return err
+		}
 	}
 	if err == nil && decoder != nil {
 		err = b.decompress(decoder, int(limit))
@@ -95,7 +101,8 @@ func (b *body) decompress(d *decoder, limit int) error {
 	if err := b.memory.Grow(d.state); err != nil {
 		return err
 	}
-	plain, err := d.open(bytes.NewReader(packed.Data()))
+	src := bytes.NewReader(packed.Data())
+	plain, err := d.open(src)
 	if err != nil {
 		return err
 	}
@@ -103,6 +110,8 @@ func (b *body) decompress(d *decoder, limit int) error {
 	b.bytes, err = b.memory.Unpack(plain, limit)
 	if err != nil {
 		return err
+	} else if src.Len() > 0 {
+		return fmt.Errorf("%d bytes follow its end", src.Len())
 	}
 	return b.memory.Grow(-spent)
 }

@@ -29,7 +29,8 @@ type Config struct {
 
 // Idempotency says for how long an Idempotency-Key is remembered.
 type Idempotency struct {
-	// MaxKeys is 100,000 by default. Past it, the oldest key is forgotten early.
+	// MaxKeys has the oldest keys forgotten early. By default there is no limit, and a
+	// request with a new key gets 503 while the buffer has no room for it.
 	MaxKeys int `yaml:"max_keys"`
 
 	// MaxAge is 24h by default.
@@ -40,7 +41,6 @@ const (
 	defaultMaxMessage = 4 << 20
 	defaultMaxBatch   = 16 << 20
 	largestBody       = 64 << 20
-	defaultMaxKeys    = 100_000
 	defaultMaxKeyAge  = 24 * time.Hour
 
 	maxStreams       = 250 // on one HTTP/2 connection

@@ -80,15 +80,32 @@ var envelopeFields = []string{
 }
 
 // readEnvelope sets the fields of m that a valid JSON object gives, and leaves the
-// others. m points into the object.
-func readEnvelope(object gjson.Result, m *message.Message, maxPayload int64) (err error) {
+// others. m points into the object. An operation has the WebSocket protocol's fields too.
+func readEnvelope(object gjson.Result, m *message.Message, maxPayload int64, operation bool) (err error) {
 	if !object.IsObject() {
 		return errors.New(`not an object such as {"topic":"a/b","payload":"hello"}`)
 	}
+	seen := make([]string, 0, 12)
 	object.ForEach(func(name, value gjson.Result) bool {
-		if err = readField(name.Str, value, m); err != nil {
+		field := name.Str
+		if field == "payload_base64" && value.Type != gjson.Null {
+			field = "payload"
+		}
+		switch {
+		case field == "payload" && value.Type == gjson.Null && object.Get("payload_base64").Type == gjson.String:
+			return true // an encoder has written the field that it does not use
+		case slices.Contains(seen, field):
+			err = fmt.Errorf("gives the message's %s a second time", field)
+		case field == "op" && value.Str == "publish", field == "id" && operation:
+		case field == "op" || field == "id":
+			err = errors.New("is for /v1/ws; to name a message, give it a header or an Idempotency-Key")
+		default:
+			err = readField(name.Str, value, m)
+		}
+		if err != nil {
 			err = fmt.Errorf("%.40q %w", name.Str, err)
 		}
+		seen = append(seen, field)
 		return err == nil
 	})
 	switch {
@@ -102,18 +119,18 @@ func readEnvelope(object gjson.Result, m *message.Message, maxPayload int64) (er
 
 func readField(name string, value gjson.Result, m *message.Message) (err error) {
 	switch name {
-	case "op", "id": // the WebSocket protocol's own
-		return nil
 	case "payload":
 		// Any value but a string is passed on as it was written, digits and all.
-		if m.Payload = []byte(value.Raw); value.Type == gjson.String {
+		m.Payload = []byte(value.Raw)
+		if value.Type == gjson.String {
 			m.Payload = []byte(value.Str)
 		}
 		return nil
 	case "headers":
 		return readHeaders(value, m)
 	case "retain":
-		if m.Retain = value.Bool(); !value.IsBool() && value.Type != gjson.Null {
+		m.Retain = value.Bool()
+		if !value.IsBool() && value.Type != gjson.Null {
 			return errors.New("must be true or false")
 		}
 		return nil
@@ -126,7 +143,8 @@ func readField(name string, value gjson.Result, m *message.Message) (err error) 
 	case "correlation_id":
 		m.Correlation = message.ParseCorrelation(value.Str)
 	case "key":
-		if m.Key = nil; value.Type == gjson.String {
+		m.Key = nil
+		if value.Type == gjson.String {
 			m.Key = []byte(message.ParseCorrelation(value.Str))
 		}
 	case "payload_base64":
@@ -184,7 +202,8 @@ func checkMetadata(m *message.Message) error {
 	}
 	size := len(m.ContentType) + len(m.Correlation) + len(m.Key)
 	for _, h := range m.Headers {
-		if size += len(h.Name) + len(h.Value); !utf8.ValidString(h.Value) {
+		size += len(h.Name) + len(h.Value)
+		if !utf8.ValidString(h.Name) || !utf8.ValidString(h.Value) {
 			return fmt.Errorf("the header %.40q is not UTF-8", h.Name)
 		}
 	}

@@ -22,7 +22,7 @@ func TestAnEventKeepsBytesThatAreNotText(t *testing.T) {
 		t.Errorf("got  %swant %s", &line, want)
 	}
 	var again message.Message
-	if err := readEnvelope(gjson.Parse(line.String()), &again, 1); err != nil || !bytes.Equal(again.Key, sent.Key) {
+	if err := readEnvelope(gjson.Parse(line.String()), &again, 1, false); err != nil || !bytes.Equal(again.Key, sent.Key) {
 		t.Errorf("published again, it has the key %q: %v", again.Key, err)
 	}
 }
@@ -46,7 +46,7 @@ func FuzzEnvelope(f *testing.F) {
 		if object, id, err := readOperation([]byte(text)); err == nil {
 			checkAnswer(t, text, id)
 			var m message.Message
-			if readEnvelope(object, &m, 1<<20) == nil {
+			if readEnvelope(object, &m, 1<<20, true) == nil {
 				checkEvent(t, &m)
 			}
 		}
@@ -55,7 +55,7 @@ func FuzzEnvelope(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if r.URL.RawQuery = query; p.readMetadata(r) != nil {
+		if r.URL.RawQuery = query; p.readMetadata(r, nil) != nil {
 			return
 		}
 		if len(p.client) > maxName || p.query.Has("expire") != (p.shared.TTL > 0) || p.query.Has("key") != (p.shared.Key != nil) {
@@ -68,7 +68,7 @@ func FuzzEnvelope(f *testing.F) {
 			}
 		}
 		for _, h := range p.shared.Headers {
-			if !marked[h.Name] && !message.IsTrace(h.Name) || !utf8.ValidString(h.Value) {
+			if !marked[h.Name] && !p.query.Has(h.Name) && !strings.HasPrefix(h.Name, "ce-") && !message.IsTrace(h.Name) || !utf8.ValidString(h.Value) {
 				t.Fatalf("subscribers would get the header %q", h)
 			}
 		}
@@ -98,7 +98,7 @@ func checkEvent(t *testing.T, first *message.Message) {
 	var second message.Message
 	var sent, again bytes.Buffer
 	encodeLine(&sent, newEvent(first, first.Retain))
-	must(t, readEnvelope(gjson.Parse(sent.String()), &second, 1<<20))
+	must(t, readEnvelope(gjson.Parse(sent.String()), &second, 1<<20, false))
 	encodeLine(&again, newEvent(&second, second.Retain))
 	if sent.String() != again.String() || !bytes.Equal(first.Payload, second.Payload) || bytes.ContainsAny(sent.Bytes()[:sent.Len()-1], "\r\n") {
 		t.Fatalf("sent %sthen %s", &sent, &again)

@@ -2,7 +2,6 @@ package http
 
 import (
 	"context"
-	"io"
 	"net"
 	"net/http"
 	"sync"
@@ -15,10 +14,10 @@ import (
 // An exchange is one request's standing with the memory budget: it is a stream of its
 // connection's meter, and can be aborted when its memory is needed.
 type exchange struct {
-	meter  *budget.Meter
-	stream *budget.Stream
-	body   io.Reader
-	cancel context.CancelCauseFunc
+	meter   *budget.Meter
+	stream  *budget.Stream
+	request *http.Request // as the library has it, with its trailers once the body is read
+	cancel  context.CancelCauseFunc
 
 	mu     sync.Mutex
 	writer http.ResponseWriter // nil once the handler has returned, after which it must not be used
@@ -39,7 +38,7 @@ func exchangeOf(r *http.Request) *exchange { return r.Context().Value(exchangeKe
 // beginExchange returns the request with its exchange, which must be closed.
 func beginExchange(w http.ResponseWriter, r *http.Request) (*http.Request, *exchange, error) {
 	ctx, cancel := context.WithCancelCause(r.Context())
-	x := &exchange{meter: ctx.Value(meterKey{}).(*budget.Meter), body: r.Body, cancel: cancel, writer: w}
+	x := &exchange{meter: ctx.Value(meterKey{}).(*budget.Meter), request: r, cancel: cancel, writer: w}
 	var err error
 	x.stream, err = x.meter.Open(headSize(r), r.ContentLength != 0, x.abort)
 	if err != nil {
@@ -64,7 +63,7 @@ func headSize(r *http.Request) int {
 // Read reads the request's body.
 func (x *exchange) Read(p []byte) (int, error) {
 	x.stream.BeginRead(0)
-	n, err := x.body.Read(p)
+	n, err := x.request.Body.Read(p)
 	x.stream.EndRead(n, err == nil)
 	return n, err
 }

@@ -1,7 +1,9 @@
 package http
 
 import (
+	"bytes"
 	"fmt"
+	"math"
 	"strings"
 	"sync"
 	"testing"
@@ -19,7 +21,7 @@ func (s *site) post(key, body string) (replayed bool) {
 }
 
 func (s *site) keysOnDisk() (n int) {
-	must(s.t, s.Input.Scan("http/", func(string, []byte) error { n++; return nil }))
+	must(s.t, s.Input.Scan("http/devices/key/", func(string, []byte) error { n++; return nil }))
 	return n
 }
 
@@ -75,11 +77,12 @@ func TestKeysAreBoundedInCountAndAge(t *testing.T) {
 		for i := range 5 { // refused requests push nothing out
 			s.do("POST /v1/publish/up", "{", ndjson, fmt.Sprint("Idempotency-Key: ", i)).expect(400, "")
 		}
-		if !s.post("b", "b") || s.post("a", "a") || s.keysOnDisk() != 3 {
+		time.Sleep(3 * time.Second) // for the sweep's commit
+		if s.keysOnDisk() != 3 || !s.post("b", "b") || s.post("a", "a") {
 			t.Errorf("the wrong keys are held; %d are on disk", s.keysOnDisk())
 		}
 		s.cutPower()
-		time.Sleep(time.Hour + time.Second)
+		time.Sleep(time.Hour + 2*sweepInterval)
 		if s.post("d", "new") || s.keysOnDisk() != 1 {
 			t.Errorf("old keys are held; %d are on disk", s.keysOnDisk())
 		}
@@ -87,6 +90,33 @@ func TestKeysAreBoundedInCountAndAge(t *testing.T) {
 		s.post("d", "new")
 		s.expectStored("a b c d a new")
 	})
+}
+
+func TestNoCountOfKeysIsTooMany(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it stores 110,000 keys")
+	}
+	s := &site{Site: ingresstest.New(t, buffer.Config{MaxSize: 256 << 20}, broker.Config{}), t: t}
+	s.serve()
+	s.post("first", "x")
+	k, err := openKeys(s.Input, Idempotency{})
+	must(t, err)
+	p := s.Input.Publisher("")
+	for n := range 110_000 {
+		u := use{at: s.Input.Now()}
+		copy(u.key[:], fmt.Sprintf("%016d", n))
+		k.put(p, &u)
+		if n%1000 == 999 {
+			receipt, err := p.Submit(t.Context())
+			must(t, err)
+			must(t, receipt.Wait(t.Context()))
+		}
+	}
+	must(t, k.sweep(t.Context()))
+	s.cutPower()
+	if !s.post("first", "x") || s.keysOnDisk() != 110_001 {
+		t.Errorf("a key is forgotten; %d are on disk", s.keysOnDisk())
+	}
 }
 
 func TestAKeyIsInItsMessagesCommit(t *testing.T) {
@@ -124,13 +154,18 @@ func TestAShortOrOddStoredKeyIsRefused(t *testing.T) {
 		receipt, err := p.Submit(t.Context())
 		must(t, err)
 		must(t, receipt.Wait(t.Context()))
-		k, err := loadKeys(input, Idempotency{})
+		k, err := openKeys(input, Idempotency{})
 		if c.name != name || c.value != sound {
 			if err == nil || !strings.Contains(err.Error(), "is not in a format") {
 				t.Errorf("%q, %q: got %v", c.name, c.value, err)
 			}
-		} else if must(t, err); len(k.order) != 1 || k.order[0].at != 0xff || k.order[0].messages != 2 || string(k.order[0].content[:]) != content {
-			t.Errorf("a sound key is read as %+v", k.order)
+			continue
+		}
+		must(t, err)
+		k.limits.MaxAge = math.MaxInt64
+		u, err := k.find(digest(bytes.Repeat([]byte{0xab}, 16)))
+		if err != nil || u == nil || u.at != 0xff || u.messages != 2 || string(u.content[:]) != content || input.Count("http/devices/keys/") > 0 {
+			t.Errorf("a sound key of format 1 is read as %+v: %v", u, err)
 		}
 	}
 }

@@ -8,15 +8,15 @@ import (
 	"sluice/ingress"
 )
 
-// credentials returns what a request says of its client. A GET may have its token
-// in the query, since a browser's EventSource and WebSocket can set no header.
+// credentials returns what a request says of its client. The token may be in the
+// query, since a browser's EventSource and WebSocket can set no header, nor can some webhooks.
 func credentials(r *http.Request) ingress.Credentials {
 	c := ingress.Credentials{Address: r.RemoteAddr, TLS: r.TLS}
 	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
 		c.Token = strings.TrimSpace(token)
 	} else if scheme != "" {
 		c.User, c.Password, _ = r.BasicAuth()
-	} else if r.Method == http.MethodGet {
+	} else if r.URL.RawQuery != "" {
 		c.Token = r.URL.Query().Get("access_token")
 	}
 	return c
@@ -29,7 +29,8 @@ type handler func(s *Server, w http.ResponseWriter, r *http.Request, principal *
 func loggedIn(serve handler) func(*Server, http.ResponseWriter, *http.Request, string) error {
 	return func(s *Server, w http.ResponseWriter, r *http.Request, parameter string) (err error) {
 		c := credentials(r)
-		if c.Request = r.Method == http.MethodPost; r.URL.RawQuery != "" {
+		c.Request = r.Method == http.MethodPost
+		if r.URL.RawQuery != "" {
 			if c.Client, err = clientName(r.URL.Query()); err != nil {
 				return err
 			}

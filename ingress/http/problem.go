@@ -47,7 +47,7 @@ func explain(err error) *problem {
 		return p
 	case errors.Is(err, ingress.ErrFull):
 		return refuse(http.StatusServiceUnavailable, "the buffer is full and nothing was stored; send it again later")
-	case errors.Is(err, broker.ErrFilter):
+	case errors.Is(err, broker.ErrFilter), errors.Is(err, broker.ErrEventID):
 		return invalid(err)
 	}
 	return refuse(http.StatusServiceUnavailable, "%v; try again later", err)

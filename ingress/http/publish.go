@@ -5,11 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"net/http"
 	"net/url"
-	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -17,10 +14,6 @@ import (
 	"sluice/ingress"
 	"sluice/internal/message"
 )
-
-// headerPrefix marks the request headers that are the message's. Taking all the
-// others too would hand subscribers whatever credentials a proxy adds.
-const headerPrefix = "Header-"
 
 // A publication is what one request asks to publish.
 type publication struct {
@@ -31,10 +24,11 @@ type publication struct {
 	batch  bool
 }
 
-// receive reads a request. Release the publication once it is staged.
-func (s *Server) receive(w http.ResponseWriter, r *http.Request, topic string, batch bool) (*publication, error) {
+// receive reads a request. options are the query's names that only its route knows.
+// Release the publication once it is staged.
+func (s *Server) receive(w http.ResponseWriter, r *http.Request, topic string, batch bool, options ...string) (*publication, error) {
 	p := &publication{shared: message.Message{Topic: topic, QoS: 1}, batch: batch}
-	if err := p.readMetadata(r); err != nil {
+	if err := p.readMetadata(r, options); err != nil {
 		return nil, invalid(err)
 	}
 	limit, setting := s.maxMessage, "max_message"
@@ -49,47 +43,6 @@ func (s *Server) receive(w http.ResponseWriter, r *http.Request, topic string, b
 }
 
 func (p *publication) release() { p.body.release() }
-
-func (p *publication) readMetadata(r *http.Request) (err error) {
-	m := &p.shared
-	m.ContentType, m.ReplyTo = r.Header.Get("Content-Type"), r.Header.Get("Reply-To")
-	m.Correlation = message.ParseCorrelation(r.Header.Get("Correlation-Id"))
-	for _, name := range slices.Sorted(maps.Keys(r.Header)) {
-		own, marked := strings.CutPrefix(name, headerPrefix)
-		if marked && own != "" || message.IsTrace(name) {
-			for _, value := range r.Header[name] {
-				m.Headers = append(m.Headers, message.Header{Name: strings.ToLower(own), Value: value})
-			}
-		}
-	}
-	if p.query, err = url.ParseQuery(r.URL.RawQuery); err != nil {
-		return fmt.Errorf("the query cannot be read: %w", err)
-	}
-	if p.client, err = clientName(p.query); err != nil {
-		return err
-	}
-	if p.query.Has("key") {
-		m.Key = []byte(p.query.Get("key"))
-	}
-	if text := p.query.Get("retain"); p.query.Has("retain") {
-		if m.Retain, err = strconv.ParseBool(text); err != nil {
-			return fmt.Errorf("retain must be true or false, not %.40q", text)
-		}
-	}
-	if p.query.Has("expire") {
-		if m.TTL, err = parseDuration(p.query.Get("expire")); err != nil {
-			return fmt.Errorf("expire %w", err)
-		}
-	}
-	return checkMetadata(m)
-}
-
-func clientName(query url.Values) (string, error) {
-	if name := query.Get("client"); len(name) <= maxName {
-		return name, nil
-	}
-	return "", refuse(http.StatusBadRequest, "client must have %d bytes or fewer", maxName)
-}
 
 func isNDJSON(r *http.Request) bool {
 	mediaType, _, _ := strings.Cut(r.Header.Get("Content-Type"), ";")
@@ -208,7 +161,7 @@ func (p *publication) readLine(line []byte, m *message.Message, maxMessage int64
 		return fmt.Errorf("%w; a batch is UTF-8, with one JSON value on each line", err)
 	}
 	if p.shared.Topic == "" {
-		return readEnvelope(gjson.Parse(message.Borrow(line)), m, maxMessage)
+		return readEnvelope(gjson.Parse(message.Borrow(line)), m, maxMessage, false)
 	}
 	m.Payload, m.ContentType = line, "application/json"
 	return nil

@@ -39,7 +39,7 @@ type Server struct {
 	limits
 
 	stopping context.Context // ends the requests that would otherwise go on for ever
-	open     sync.WaitGroup  // the WebSockets, which net/http forgets
+	open     sync.WaitGroup  // the WebSockets and streams of queues, which net/http forgets
 	opening  sync.Mutex      // guards stopped, and additions to open
 	stopped  bool
 }
@@ -70,7 +70,7 @@ func newServer(cfg Config, input *ingress.Input, b *broker.Broker, tunnels Tunne
 		}
 		s.origins = append(s.origins, pattern)
 	}
-	s.keys, err = loadKeys(input, cfg.Idempotency)
+	s.keys, err = openKeys(input, cfg.Idempotency)
 	return s, err
 }
 
@@ -106,6 +106,7 @@ func (s *Server) Serve(ctx context.Context) error {
 
 	var served sync.WaitGroup
 	var err error
+	served.Go(func() { s.keys.forget(ctx) })
 	served.Go(func() {
 		defer cancel()
 		if err = server.Serve(s.listener); errors.Is(err, http.ErrServerClosed) {
@@ -201,6 +202,12 @@ func (s *Server) dispatch(w http.ResponseWriter, r *http.Request) error {
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	if err := s.origins.admit(w, r); err != nil {
 		return err
+	}
+	if err := checkFraming(w, r); err != nil {
+		return err
+	}
+	if tunnel := tunnelFor(r); tunnel != nil {
+		return tunnel(s, w, r, "")
 	}
 	for _, route := range routes {
 		switch parameter, ok := route.match(r.URL.Path); {

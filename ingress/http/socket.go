@@ -2,11 +2,13 @@ package http
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -15,6 +17,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"sluice/ingress"
+	"sluice/internal/broker"
 	"sluice/internal/budget"
 	"sluice/internal/message"
 )
@@ -23,7 +26,8 @@ import (
 const maxOwed = 256 << 10
 
 // A session is one client of the plain WebSocket protocol, in which every
-// WebSocket message is a JSON object. The goroutine that reads owns every field.
+// WebSocket message is a JSON object. The goroutine that serves it owns every field. It
+// also reads, until the client is first pushed back and a second goroutine takes that over.
 type session struct {
 	*Server
 	socket    *socket
@@ -33,6 +37,10 @@ type session struct {
 	stop      func() // ends the reading, from any goroutine
 
 	subscriptions map[string]func() // by id, each the way to end it
+
+	ahead   *ingress.ReadAhead[[]byte] // nil until the client is pushed back
+	reading sync.WaitGroup
+	queues  sync.Map // the feeds of queues, which wait for the client's pongs
 }
 
 // An answer is the ack or the error that a client's operation gets.
@@ -43,6 +51,9 @@ type answer struct {
 }
 
 func (s *Server) plainSocket(w http.ResponseWriter, r *http.Request, principal *ingress.Principal, _ string) error {
+	if _, err := subscriberQuery(r); err != nil {
+		return err
+	}
 	return s.upgrade(w, r, []string{"sluice.v1"}, func(ctx context.Context, c *socket) {
 		c.text = true
 		ctx, unbind := principal.Bound(ctx)
@@ -69,8 +80,17 @@ func (c *session) serve(ctx context.Context) {
 	c.replies = ingress.NewReplies(life, lineWriter{c.socket}, func(error) { c.stop() })
 	pings.Go(func() { c.socket.ping(life) })
 
-	c.read(ctx)
+	err := c.work(ctx)
 	c.stop()
+	c.reading.Wait()
+	if c.ahead != nil {
+		c.ahead.Release()
+	}
+	if errors.Is(err, budget.ErrTooLarge) {
+		c.socket.status, c.socket.reason = websocket.StatusMessageTooBig, fmt.Sprintf("a WebSocket message may have %d bytes", c.limit())
+	} else if errors.Is(err, ingress.ErrSendAgain) {
+		c.socket.status, c.socket.reason = websocket.StatusTryAgainLater, "too much was sent while the buffer was full; send again what has no ack"
+	}
 	for _, unsubscribe := range c.subscriptions {
 		unsubscribe()
 	}
@@ -92,30 +112,73 @@ func (w lineWriter) Write(p []byte) (int, error) {
 	return len(p), w.SetWriteDeadline(time.Time{}) // pings and pongs have their own
 }
 
-func (c *session) read(ctx context.Context) {
-	// Room for a payload in base64, or with every second byte escaped.
-	limit := 2*c.maxMessage + maxHeaderBytes
+// limit has room for a payload in base64, or with every second byte escaped.
+func (c *session) limit() int { return int(2*c.maxMessage) + maxHeaderBytes }
+
+// work carries out operations until there are no more.
+func (c *session) work(ctx context.Context) error {
+	err := c.read(ctx, func(text []byte) (more bool, err error) {
+		c.handle(ctx, text)
+		return c.ahead == nil, c.replies.Wait(ctx, maxOwed)
+	})
+	for err == nil {
+		var operations [][]byte
+		operations, err = c.ahead.Take(ctx)
+		for _, text := range operations {
+			if err == nil {
+				c.handle(ctx, text)
+				err = cmp.Or(ctx.Err(), c.replies.Wait(ctx, maxOwed))
+			}
+		}
+	}
+	return err
+}
+
+// readAhead goes on reading while the session waits for room. The library then answers the
+// client's pings, and sees the pongs that settle a queue's messages.
+func (c *session) readAhead(ctx context.Context) {
+	ahead := ingress.NewReadAhead[[]byte](c.publisher, func() (owed, awaited bool) {
+		for feed := range c.queues.Range {
+			owed, awaited = true, awaited || feed.(*broker.Feed).AwaitsAcks()
+		}
+		return owed, awaited
+	})
+	if ahead == nil {
+		return
+	}
+	c.ahead = ahead
+	c.reading.Go(func() {
+		const overhead = 32
+		ahead.End(c.read(ctx, func(text []byte) (bool, error) {
+			return true, ahead.Put(ctx, bytes.Clone(text), overhead+len(text))
+		}))
+	})
+}
+
+// read lends each WebSocket message to take, for as long as that asks for more.
+func (c *session) read(ctx context.Context, take func(text []byte) (more bool, err error)) error {
 	var text body
 	defer text.release()
 	c.input.Reserve(ctx, &text.memory, func(err error) {
 		c.input.Refused(err, "address", c.socket.RemoteAddr().String())
 		c.stop()
 	})
-	for c.replies.Wait(ctx, maxOwed) == nil && ctx.Err() == nil {
+	for ctx.Err() == nil {
 		_, r, err := c.socket.ws.Reader(context.Background())
 		if err != nil {
-			return
+			return err
 		}
-		text.bytes, err = text.memory.ReadAll(r, -1, int(limit))
-		if errors.Is(err, budget.ErrTooLarge) {
-			c.socket.status, c.socket.reason = websocket.StatusMessageTooBig, fmt.Sprintf("a WebSocket message may have %d bytes", limit)
-		}
+		text.bytes, err = text.memory.ReadAll(r, -1, c.limit())
 		if err != nil {
-			return
+			return err
 		}
-		c.handle(ctx, text.bytes.Data())
+		more, err := take(text.bytes.Data())
+		if err != nil || !more {
+			return err
+		}
 		text.release()
 	}
+	return ctx.Err()
 }
 
 // handle carries out one operation and queues its answer, behind all earlier ones.
@@ -123,16 +186,23 @@ func (c *session) handle(ctx context.Context, text []byte) {
 	var stored ingress.Receipt
 	a := answer{Op: "ack"}
 	object, id, err := readOperation(text)
-	if a.ID = json.RawMessage(id); err != nil {
+	a.ID = json.RawMessage(id)
+	if err != nil {
 		err = invalid(err)
 	} else {
 		switch op := object.Get("op").Str; op {
 		case "publish":
 			stored, err = c.publish(ctx, object, id != "")
 		case "subscribe":
-			err = c.subscribe(ctx, id, strings.Clone(object.Get("filter").Str))
+			err = onlyFields(object, "op", "id", "filter")
+			if err == nil {
+				err = c.subscribe(ctx, id, strings.Clone(object.Get("filter").Str))
+			}
 		case "unsubscribe":
-			err = c.unsubscribe(id)
+			err = onlyFields(object, "op", "id")
+			if err == nil {
+				err = c.unsubscribe(id)
+			}
 		default:
 			err = refuse(http.StatusBadRequest, `"op" must be publish, subscribe or unsubscribe, not %.40q`, op)
 		}
@@ -161,16 +231,32 @@ func readOperation(text []byte) (object gjson.Result, id string, err error) {
 	return object, strings.Clone(value.Raw), nil
 }
 
+func onlyFields(object gjson.Result, known ...string) error {
+	for name := range object.ForEach {
+		if !slices.Contains(known, name.Str) {
+			return refuse(http.StatusBadRequest, "%.40q is not a field of %s, which has %s", name.Str, object.Get("op").Str, strings.Join(known, ", "))
+		}
+	}
+	return nil
+}
+
 func (c *session) publish(ctx context.Context, object gjson.Result, acknowledged bool) (ingress.Receipt, error) {
 	var m message.Message
 	if acknowledged {
 		m.QoS = 1
 	}
-	if err := readEnvelope(object, &m, c.maxMessage); err != nil {
+	if err := readEnvelope(object, &m, c.maxMessage, true); err != nil {
 		return ingress.Receipt{}, invalid(err)
 	}
 	if err := add(c.publisher, &m); err != nil {
 		return ingress.Receipt{}, err
+	}
+	receipt, err := c.publisher.TrySubmit(ctx)
+	if !errors.Is(err, ingress.ErrFull) {
+		return receipt, err
+	}
+	if c.ahead == nil {
+		c.readAhead(ctx)
 	}
 	return c.publisher.Submit(ctx)
 }
@@ -190,16 +276,44 @@ func (c *session) subscribe(ctx context.Context, id, filter string) error {
 	var running sync.WaitGroup
 	running.Go(func() {
 		defer feed.Close()
-		_ = relay(ctx, feed, c.replies, func(b *bytes.Buffer, e *event) {
-			e.Op, e.Subscription = "message", json.RawMessage(id)
-			encodeLine(b, e)
-		})
+		defer feed.OnEnd(func(error) { c.stop() })()
+		_ = c.relay(ctx, feed, id, broker.IsQueue(filter))
 		if ctx.Err() == nil {
 			c.stop() // rather than leave the client with a subscription that is silently dead
 		}
 	})
 	c.subscriptions[id] = func() { cancel(); running.Wait() }
 	return nil
+}
+
+// relay sends a feed's messages. A topic's are settled once they are written. A queue's are
+// followed by a ping, and settled by its pong, which shows that the client has read them.
+func (c *session) relay(ctx context.Context, feed *broker.Feed, id string, queue bool) error {
+	if queue {
+		c.queues.Store(feed, nil)
+		defer c.queues.Delete(feed)
+	}
+	for {
+		deliveries, err := feed.Next(ctx)
+		if err != nil {
+			return err
+		}
+		var b bytes.Buffer
+		for _, d := range deliveries {
+			e := newEvent(d.Message, d.Retain)
+			e.Op, e.Subscription = "message", json.RawMessage(id)
+			encodeLine(&b, e)
+		}
+		if _, err := c.replies.Write(b.Bytes()); err != nil {
+			return err
+		}
+		if queue {
+			if err := c.socket.confirm(ctx); err != nil {
+				return err
+			}
+		}
+		feed.AckAll(deliveries)
+	}
 }
 
 func (c *session) unsubscribe(id string) error {

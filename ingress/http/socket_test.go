@@ -80,6 +80,8 @@ func TestSocketSubscriptions(t *testing.T) {
 			`{"op":"unsubscribe","id":1}`:                                                 "no subscription",
 			`{"op":"publish","id":{}}`:                                                    "string or a number",
 			`{"op":"publish","topic":"a/b","payload":"` + strings.Repeat("x", 101) + `"}`: "max_message",
+			`{"op":"subscribe","id":1,"filter":"b","durable":true}`:                       "is not a field of subscribe",
+			`{"op":"publish","topic":"a","payload":"1","payload_base64":"Mg=="}`:          "a second time",
 			`[]`:    "must be publish",
 			`hello`: "not one JSON value",
 		} {
@@ -100,6 +102,32 @@ func TestSocketSubscriptions(t *testing.T) {
 	})
 }
 
+func TestSocketThatIsPushedBackStillSettlesItsQueue(t *testing.T) {
+	simulate(t, Config{}, func(t *testing.T, s *site) {
+		c := s.dial("/v1/ws")
+		c.send(`{"op":"subscribe","id":"s","filter":"$queue/q"}`)
+		c.expect(`"ack"`)
+		large := fmt.Sprintf(`{"op":"publish","id":1,"topic":"up","payload":%q}`, strings.Repeat("x", 200_000))
+		for full := false; !full; {
+			c.send(large)
+			select {
+			case <-c.messages:
+			case <-time.After(5 * time.Second):
+				full = true
+			}
+		}
+		// The second message is sent only after the pong for the first has been read.
+		for _, payload := range []string{"one", "two"} {
+			s.Publish(message.Message{Topic: "$queue/q", Payload: []byte(payload), QoS: 1})
+			c.expect(payload)
+		}
+		c.send(`{"op":"publish","id":2,"topic":"up"}`)
+		s.Drain()
+		c.expect(`{"op":"ack","id":1}`)
+		c.expect(`{"op":"ack","id":2}`)
+	})
+}
+
 func TestStoppingSendsASocketItsAcks(t *testing.T) {
 	simulate(t, Config{}, func(_ *testing.T, s *site) {
 		c := s.dial("/v1/ws")
@@ -117,6 +145,9 @@ func TestTunnelsCarryBytesAsTheirClientsExpect(t *testing.T) {
 			{"/mqtt", "mqtt", "mqtt", "abc", "MessageBinary abc"},
 			{"/mqtt", "mqttv3.1", "mqttv3.1", "abc", "MessageBinary abc"},
 			{"/stomp", "v10.stomp v11.stomp v12.stomp", "v12.stomp", "abc", "MessageText abc"},
+			{"/", "mqtt", "mqtt", "abc", "MessageBinary abc"},
+			{"/ws?x=1", "v11.stomp", "v11.stomp", "abc", "MessageText abc"},
+			{"/stomp", "mqtt", "mqtt", "abc", "MessageBinary abc"},
 			{"/stomp", "", "", "\xff", "MessageBinary \xff"},
 		} {
 			ws := s.dial(c.path, strings.Fields(c.offered)...)

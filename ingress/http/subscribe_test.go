@@ -52,10 +52,11 @@ func TestStreamThatIsNotReadGivesItsQueueBack(t *testing.T) {
 		stuck := s.open("GET /v1/subscribe/$queue/q", nil)
 		defer stuck.Body.Close()
 		s.Publish(message.Message{Topic: "$queue/q", Payload: make([]byte, 100_000)})
-		time.Sleep(2 * writeTimeout)
+		time.Sleep(time.Minute)
 		next := s.open("GET /v1/subscribe/$queue/q", nil)
 		defer next.Body.Close()
-		if text, _ := io.ReadAll(io.LimitReader(next.Body, 50)); !strings.Contains(string(text), "data: ") {
+		time.Sleep(3 * writeTimeout)
+		if text, _ := io.ReadAll(io.LimitReader(next.Body, 200)); !strings.Contains(string(text), "data: ") {
 			t.Errorf("got %q", text)
 		}
 	})

@@ -7,6 +7,8 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 	"unicode/utf8"
@@ -16,12 +18,33 @@ import (
 	"sluice/ingress"
 )
 
+var (
+	mqttSubprotocols  = []string{"mqtt", "mqttv3.1"}
+	stompSubprotocols = []string{"v12.stomp", "v11.stomp", "v10.stomp", "stomp"}
+)
+
+// tunnelFor lets a WebSocket's subprotocol decide what it carries, whatever its path, since
+// every broker and client library has its own default for that. It is nil for other requests.
+func tunnelFor(r *http.Request) func(*Server, http.ResponseWriter, *http.Request, string) error {
+	for _, offered := range r.Header["Sec-Websocket-Protocol"] {
+		for name := range strings.SplitSeq(strings.ToLower(offered), ",") {
+			name = strings.TrimSpace(name)
+			if slices.Contains(mqttSubprotocols, name) {
+				return (*Server).mqttSocket
+			} else if slices.Contains(stompSubprotocols, name) {
+				return (*Server).stompSocket
+			}
+		}
+	}
+	return nil
+}
+
 func (s *Server) mqttSocket(w http.ResponseWriter, r *http.Request, _ string) error {
-	return s.upgrade(w, r, []string{"mqtt", "mqttv3.1"}, func(ctx context.Context, c *socket) { s.tunnels.MQTT(ctx, c) })
+	return s.upgrade(w, r, mqttSubprotocols, func(ctx context.Context, c *socket) { s.tunnels.MQTT(ctx, c) })
 }
 
 func (s *Server) stompSocket(w http.ResponseWriter, r *http.Request, _ string) error {
-	return s.upgrade(w, r, []string{"v12.stomp", "v11.stomp", "v10.stomp", "stomp"}, func(ctx context.Context, c *socket) {
+	return s.upgrade(w, r, stompSubprotocols, func(ctx context.Context, c *socket) {
 		c.text = true
 		s.tunnels.STOMP(ctx, c)
 	})
@@ -146,7 +169,29 @@ func (c *socket) whileOpen(set func(time.Time) error, t time.Time) error {
 	return set(t)
 }
 
-// ping keeps proxies from closing a quiet socket. No pong is demanded, as none is
+// confirm returns once the client has read all that was written. A client may answer only the
+// latest of several pings, so another is sent if no pong comes.
+func (c *socket) confirm(ctx context.Context) error {
+	answered := make(chan error, 1)
+	for {
+		// The library closes a socket whose write is cancelled, so ctx does not reach it.
+		go func() {
+			wait, cancel := context.WithTimeout(context.Background(), writeTimeout)
+			defer cancel()
+			answered <- c.ws.Ping(wait)
+		}()
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case err := <-answered:
+			if !errors.Is(err, context.DeadlineExceeded) {
+				return err
+			}
+		}
+	}
+}
+
+// ping keeps proxies from closing a quiet socket. No pong is demanded, as none may be
 // read while the buffer is full; TCP finds a peer that has gone.
 func (c *socket) ping(ctx context.Context) {
 	for tick := time.Tick(keepAlive); ; {

@@ -12,7 +12,7 @@
 // It asks an adapter to Attach each connection, to Fetch when woken, to settle
 // what it fetched, and to Close the Conn.
 //
-// Locks are taken in this order: Broker.mu, a group's, a session's, the
+// Locks are taken in this order: streams.mu, Broker.mu, a group's, a session's, the
 // buffer's, the dispatcher's.
 package broker
 
@@ -62,6 +62,7 @@ type Broker struct {
 
 	dispatcher dispatcher
 	system     system
+	streams    streams
 	serial     atomic.Uint64 // names sessions, subscriptions, groups and wills
 	revision   atomic.Uint64 // of the latest retained value
 	nextExpiry atomic.Int64  // no retained value expires before this
@@ -98,7 +99,12 @@ func Open(o Options) (*Broker, error) {
 	b.revision.Store(uint64(max(b.opened, 0)))
 	b.SetTenants(nil)
 	b.dispatcher.room.L = &b.dispatcher.mu
-	if err := b.load(); err != nil {
+	b.streams.byID = map[string]*Stream{}
+	err := b.load()
+	if err == nil {
+		err = b.finishStreams()
+	}
+	if err != nil {
 		b.Close()
 		return nil, fmt.Errorf("subscribers: cannot load sessions and retained messages: %w", err)
 	}
@@ -126,6 +132,7 @@ func (b *Broker) Start(publishWill PublishWill) {
 				return
 			case <-tick.C:
 				b.sweepQueues()
+				b.sweepStreams()
 				b.publishSystem()
 			}
 		}

@@ -22,8 +22,9 @@ type group struct {
 	// Written under both Broker.mu and the mailbox's lock.
 	members []*subscription
 
-	turn int          // guarded by the mailbox's lock
-	out  atomic.Int64 // messages dealt and not yet settled
+	turn     int          // guarded by the mailbox's lock
+	returned []uint64     // items that streams have given back, sorted; guarded likewise
+	out      atomic.Int64 // messages dealt and not yet settled
 }
 
 func (b *Broker) newGroup(serial uint64, name, queue, topics string) *group {
@@ -127,7 +128,7 @@ func (g *group) notify() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for passed := 0; passed < len(g.members); {
-		p, ok, err := g.next(amount{readAhead, readAheadBytes})
+		p, ok, err := g.nextInOrder(amount{readAhead, readAheadBytes})
 		if err != nil {
 			g.b.log.Error("cannot read the messages that wait", "for", g.name, "error", err)
 		}

@@ -99,7 +99,7 @@ func (g *group) describe() Session {
 	defer g.mu.Unlock()
 	d := Session{
 		ID: g.serial, Kind: KindQueue, Name: g.name, Tenant: g.tenant, Connected: g.readers.Load() > 0,
-		Messages: g.waiting + len(g.ready), Bytes: g.unreadBytes(),
+		Messages: g.waiting + len(g.ready) + len(g.returned), Bytes: g.unreadBytes(),
 	}
 	if g.entry != nil {
 		d.Kind = KindShared
@@ -213,6 +213,7 @@ func (g *group) purge(ctx context.Context) error {
 	b := g.b
 	g.mu.Lock()
 	g.purges++
+	g.returned = nil
 	g.clear()
 	receipt, err := b.write(func(batch *buffer.Batch) {
 		batch.Drop(g.queue)

@@ -1,106 +1,28 @@
 package http
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"strconv"
-	"time"
 
 	"golang.org/x/net/http/httpguts"
 
 	"sluice/ingress"
-	"sluice/internal/broker"
 	"sluice/internal/message"
 )
 
 // replyPrefix begins the topic that the reply to a request is expected on.
 const replyPrefix = "replies/"
 
-// relay writes each of a feed's messages in the form that encode gives it.
-func relay(ctx context.Context, feed *broker.Feed, w io.Writer, encode func(*bytes.Buffer, *event)) error {
-	for {
-		deliveries, err := feed.Next(ctx)
-		if err != nil {
-			return err
-		}
-		var b bytes.Buffer
-		for _, d := range deliveries {
-			encode(&b, newEvent(d.Message, d.Retain))
-		}
-		if _, err := w.Write(b.Bytes()); err != nil {
-			return err
-		}
-		feed.AckAll(deliveries)
-	}
-}
-
-// encodeLine writes v as one line, whatever text it holds.
-func encodeLine(b *bytes.Buffer, v any) {
-	encoder := json.NewEncoder(b)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(v) // every value here can be encoded
-}
-
-// A timedWriter flushes each write, and gives up on a client that does not read.
-// The deadline is lifted between writes, as HTTP/2 would enforce it even then.
-type timedWriter struct{ w http.ResponseWriter }
-
-func (t timedWriter) Write(b []byte) (int, error) {
-	control := http.NewResponseController(t.w)
-	err := control.SetWriteDeadline(time.Now().Add(writeTimeout))
-	n, writeErr := t.w.Write(b)
-	return n, errors.Join(err, writeErr, control.Flush(), control.SetWriteDeadline(time.Time{}))
-}
-
-// subscribe sends a filter's messages as server-sent events.
-func (s *Server) subscribe(w http.ResponseWriter, r *http.Request, principal *ingress.Principal, filter string) error {
-	ctx, cancel := s.untilStop(r)
-	defer cancel()
-	ctx, unbind := principal.Bound(ctx)
-	defer unbind()
-	feed, err := s.broker.Follow(ctx, principal, filter, 0)
-	if err != nil {
-		return err
-	}
-	defer feed.Close()
-	w.Header().Set("Content-Type", "text/event-stream")
-	w.Header().Set("Cache-Control", "no-store")
-	w.Header().Set("X-Accel-Buffering", "no") // or nginx holds events back
-	// A comment now and then keeps proxies from closing a quiet stream.
-	for comment := ": subscribed\n\n"; ctx.Err() == nil; comment = ":\n\n" {
-		if _, err := io.WriteString(timedWriter{w}, comment); err != nil {
-			break
-		}
-		period, end := context.WithTimeout(ctx, keepAlive)
-		err := relay(period, feed, timedWriter{w}, func(b *bytes.Buffer, e *event) {
-			b.WriteString("data: ")
-			encodeLine(b, e)
-			b.WriteByte('\n')
-		})
-		if end(); !errors.Is(err, context.DeadlineExceeded) {
-			break
-		}
-	}
-	if cause := context.Cause(ctx); ingress.Refusal(cause) != nil {
-		last := bytes.NewBufferString("event: refused\ndata: ")
-		encodeLine(last, explain(cause))
-		_, _ = timedWriter{w}.Write(append(last.Bytes(), '\n')) // the client has gone
-	}
-	return nil
-}
-
 // request publishes a message, and answers with the first reply to it.
 func (s *Server) request(w http.ResponseWriter, r *http.Request, principal *ingress.Principal, topic string) error {
 	if err := message.CheckTopic(topic); err != nil {
 		return invalid(err)
 	}
-	p, err := s.receive(w, r, topic, false)
+	p, err := s.receive(w, r, topic, false, "timeout")
 	if err != nil {
 		return err
 	}
@@ -139,7 +61,7 @@ func (s *Server) request(w http.ResponseWriter, r *http.Request, principal *ingr
 		return err
 	}
 	setReplyHeaders(w.Header(), reply)
-	_, _ = timedWriter{w}.Write(reply.Payload) // the client has gone
+	_, _ = timedWriter{w, writeTimeout}.Write(reply.Payload) // the client has gone
 	return nil
 }
 
@@ -151,7 +73,8 @@ func (s *Server) ask(ctx context.Context, principal *ingress.Principal, p *publi
 	defer feed.Close()
 	publisher := principal.Publisher()
 	_, err = submit(ctx, publisher, func() (int, error) { return p.stage(publisher, s.limits) })
-	if p.release(); err != nil {
+	p.release()
+	if err != nil {
 		return nil, err
 	}
 	replies, err := feed.Next(ctx)
