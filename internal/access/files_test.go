@@ -108,7 +108,7 @@ func TestKeysRotateAndOutlastTheirIssuer(t *testing.T) {
 	point, _ := second.PublicKey.Bytes()
 	sets := []string{
 		fmt.Sprintf(`{"keys":[{"kty":"oct"},{"kty":"RSA","kid":"1","alg":"RS256","n":%q,"e":"AQAB"}]}`, encode(first.N.Bytes())),
-		fmt.Sprintf(`{"keys":[{"kty":"EC","kid":"2","crv":"P-256","x":%q,"y":%q}]}`, encode(point[1:33]), encode(point[33:])),
+		fmt.Sprintf(`{"keys":[{"kty":"EC","kid":"2","crv":"P-256","x5t":"odd","x":%q,"y":%q}]}`, encode(point[1:33])+"=", encode(point[33:])),
 		"down",
 	}
 	var fetches atomic.Int32

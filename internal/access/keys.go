@@ -3,18 +3,16 @@ package access
 import (
 	"crypto/ecdsa"
 	"crypto/ed25519"
-	"crypto/elliptic"
 	"crypto/rsa"
 	"crypto/x509"
-	"encoding/base64"
 	"encoding/json"
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"math/big"
 	"slices"
 	"strings"
 
+	"github.com/go-jose/go-jose/v4"
 	"github.com/golang-jwt/jwt/v5"
 )
 
@@ -82,13 +80,15 @@ func (s *keySet) add(id, only string, public any) {
 func parseKeys(text string) (*keySet, error) {
 	s := new(keySet)
 	if strings.HasPrefix(strings.TrimSpace(text), "{") {
-		var set struct{ Keys []webKey }
+		// The keys are read one by one, so that one which cannot be read costs no other.
+		var set struct{ Keys []map[string]any }
 		if err := json.Unmarshal([]byte(text), &set); err != nil {
 			return nil, fmt.Errorf("this is not a JWK set: %w", err)
 		}
-		for _, k := range set.Keys {
-			if k.Use == "" || k.Use == "sig" {
-				s.add(k.Kid, k.Alg, k.public())
+		for _, member := range set.Keys {
+			k, err := readWebKey(member)
+			if err == nil && (k.Use == "" || k.Use == "sig") {
+				s.add(k.KeyID, k.Algorithm, k.Key)
 			}
 		}
 	}
@@ -107,27 +107,18 @@ func parseKeys(text string) (*keySet, error) {
 	return s, nil
 }
 
-// A webKey is a public key as RFC 7518 and RFC 8037 write it.
-type webKey struct{ Kty, Kid, Use, Alg, Crv, N, E, X, Y string }
-
-// public returns nil for a key that it cannot read.
-func (k *webKey) public() any {
-	decode := func(text string) []byte {
-		if b, err := base64.RawURLEncoding.DecodeString(strings.TrimRight(text, "=")); err == nil {
-			return b
-		}
-		return nil
-	}
-	curve := map[string]elliptic.Curve{"P-256": elliptic.P256(), "P-384": elliptic.P384(), "P-521": elliptic.P521()}[k.Crv]
-	switch x, e := decode(k.X), new(big.Int).SetBytes(decode(k.E)); {
-	case k.Kty == "RSA" && e.BitLen() < 32:
-		return &rsa.PublicKey{N: new(big.Int).SetBytes(decode(k.N)), E: int(e.Int64())}
-	case k.Kty == "OKP" && k.Crv == "Ed25519" && len(x) == ed25519.PublicKeySize:
-		return ed25519.PublicKey(x)
-	case k.Kty == "EC" && curve != nil:
-		if public, err := ecdsa.ParseUncompressedPublicKey(curve, slices.Concat([]byte{4}, x, decode(k.Y))); err == nil {
-			return public
+// readWebKey gives the library only the members of a public key, without the padding that some
+// issuers add. It would refuse a sound key for that, or for an odd thumbprint.
+func readWebKey(members map[string]any) (k jose.JSONWebKey, err error) {
+	public := map[string]any{"kty": members["kty"], "kid": members["kid"], "use": members["use"], "alg": members["alg"], "crv": members["crv"]}
+	for _, name := range []string{"n", "e", "x", "y"} {
+		if number, ok := members[name].(string); ok {
+			public[name] = strings.TrimRight(number, "=")
 		}
 	}
-	return nil
+	text, err := json.Marshal(public)
+	if err == nil {
+		err = k.UnmarshalJSON(text)
+	}
+	return k, err
 }
