@@ -2,7 +2,9 @@ package stomp
 
 import (
 	"cmp"
+	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -28,12 +30,33 @@ func (c *conn) acknowledge(f *wire.Frame) error {
 	if !ours || serialErr != nil || numberErr != nil {
 		return fmt.Errorf("%s names %.60q, which was not sent on this connection; use the MESSAGE's ack header as the id", f.Command, id)
 	}
-	v := verdict{c.serials[serial], number, f.Command == wire.Nack}
+	requeue, err := flag(f, "requeue", true)
+	if err != nil {
+		return err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	v := verdict{c.serials[serial], number, f.Command == wire.Nack && requeue}
 	if name, ok := f.Lookup("transaction"); ok {
 		return c.hold(name, func(t *transaction) { t.verdicts = append(t.verdicts, v) })
 	}
-	if v.apply(v.claim()); v.sub != nil {
+	v.apply(v.claim())
+	if v.sub != nil {
 		c.unsynced[v.sub] = true
+	}
+	return nil
+}
+
+// syncAcks returns once the ACKs so far are on disk.
+func (c *conn) syncAcks(ctx context.Context) error {
+	c.mu.Lock()
+	subs := slices.Collect(maps.Keys(c.unsynced))
+	clear(c.unsynced)
+	c.mu.Unlock()
+	for _, sub := range subs {
+		if err := sub.feed.Sync(ctx); err != nil {
+			return err
+		}
 	}
 	return nil
 }

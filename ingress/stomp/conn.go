@@ -1,6 +1,7 @@
 package stomp
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -18,8 +19,9 @@ import (
 	wire "sluice/internal/wire/stomp"
 )
 
-// A conn is one client. The goroutine that reads it owns every field; those that
-// deliver and beat use only replies and what does not change after CONNECT.
+// A conn is one client. The goroutine that handles its frames owns every field; those that
+// deliver and beat use only replies and what does not change after CONNECT. Once the client
+// has been pushed back, another goroutine owns reader and memory, and shares what mu guards.
 type conn struct {
 	*Server
 	socket  net.Conn
@@ -30,6 +32,8 @@ type conn struct {
 	stop func(error)     // ends the reading, from any goroutine
 
 	session  string
+	clientID string        // from CONNECT, which durable subscriptions belong to
+	deadline time.Time     // for CONNECT
 	patience time.Duration // how long the client may be silent; zero is for ever
 	beats    sync.WaitGroup
 
@@ -43,13 +47,19 @@ type conn struct {
 	receipts  []byte          // the RECEIPT frames not yet handed to replies
 
 	subscriptions map[string]*subscription // by the client's id
-	serials       map[uint64]*subscription
 	lastSerial    uint64
-	unsynced      map[*subscription]bool // those with ACKs that may not be on disk
 
-	transactions map[string]*transaction
-	uncommitted  int
-	reserved     int // the part of memory that is for the uncommitted
+	mu       sync.Mutex
+	serials  map[uint64]*subscription
+	unsynced map[*subscription]bool // those with ACKs that may not be on disk
+
+	ahead   *ingress.ReadAhead[*wire.Frame] // nil until the client is pushed back
+	reading sync.WaitGroup
+
+	transactions      map[string]*transaction
+	uncommitted       int
+	transactionMemory *budget.Reservation // memory, until the client is pushed back
+	reserved          int                 // the part of that which is for the uncommitted
 }
 
 var (
@@ -61,6 +71,10 @@ var (
 type frameError struct {
 	error
 	receipt string
+}
+
+func faultIn(f *wire.Frame, err error) error {
+	return &frameError{err, strings.Clone(f.Get("receipt"))}
 }
 
 // ServeConn serves one connection until it or ctx ends, and closes it.
@@ -82,9 +96,16 @@ func (s *Server) ServeConn(ctx context.Context, socket net.Conn) {
 	c.replies = ingress.NewReplies(life, timedWriter{socket}, func(err error) { stop(fmt.Errorf("%w: %w", errDisconnect, err)); end() })
 	s.input.Reserve(reading, &c.memory, stop)
 	c.reader.Buffer.Charge(&c.memory)
+	c.transactionMemory = &c.memory
 	err := c.read(reading)
 	if cause := context.Cause(reading); cause != nil {
 		err = cause
+	}
+	if c.ahead != nil {
+		stop(err)
+		c.reading.Wait()
+		c.ahead.Release()
+		c.transactionMemory.Release()
 	}
 	c.transactions = nil
 	c.reader.Buffer.Release()
@@ -106,49 +127,61 @@ func (w timedWriter) Write(p []byte) (int, error) {
 // read handles frames until it has a reason to stop. All the frames of one read
 // are submitted together, and it reads on while they go to disk.
 func (c *conn) read(ctx context.Context) error {
-	deadline := time.Now().Add(connectTimeout)
-	_ = c.socket.SetWriteDeadline(deadline) // for TLS's handshake; a closed socket fails the read too
+	c.deadline = time.Now().Add(connectTimeout)
+	_ = c.socket.SetWriteDeadline(c.deadline) // for TLS's handshake; a closed socket fails the read too
 	for f := new(wire.Frame); ; {
-		ok, err := c.reader.Next(f)
-		for ; ok; ok, err = c.reader.Next(f) {
-			if err = c.handle(ctx, f); err != nil {
-				break
-			}
-		}
-		if err != nil && !errors.Is(err, errDisconnect) {
-			err = &frameError{err, f.Get("receipt")}
-		}
-		if flushErr := c.flush(ctx); flushErr != nil {
-			return flushErr
-		}
-		if err != nil {
+		if err := c.endRun(ctx, c.handleArrived(ctx, f)); err != nil {
 			return err
 		}
-		if err := c.reserveUncommitted(); err != nil {
-			return err
+		if c.ahead != nil {
+			return c.catchUp(ctx)
 		}
-		if err := c.replies.Wait(ctx, maxOwed); err != nil {
-			return err
-		}
-		if err := c.reader.Reserve(); err != nil {
-			return err
-		}
-		// Let go of the read buffer, which a large frame may have grown.
-		clear(f.Headers[:cap(f.Headers)])
-		clear(c.message.Headers[:cap(c.message.Headers)])
-		c.message = message.Message{Headers: c.message.Headers}
-		if c.patience > 0 {
-			deadline = time.Now().Add(c.patience)
-		} else if c.publisher != nil {
-			deadline = time.Time{}
-		}
-		if err := c.fill(ctx, deadline); err != nil {
+		clear(f.Headers[:cap(f.Headers)]) // to let go of the read buffer, which a large frame may have grown
+		if err := c.fill(ctx); err != nil {
 			return err
 		}
 	}
 }
 
-func (c *conn) fill(ctx context.Context, deadline time.Time) error {
+// handleArrived handles the frames that have been read, until the client is pushed back.
+func (c *conn) handleArrived(ctx context.Context, f *wire.Frame) error {
+	for c.ahead == nil {
+		ok, err := c.reader.Next(f)
+		if err != nil {
+			return faultIn(f, err)
+		} else if !ok {
+			return nil
+		}
+		if err := c.handle(ctx, f); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// endRun submits a run of frames, which a fault may have cut short, and returns when more may be handled.
+func (c *conn) endRun(ctx context.Context, fault error) error {
+	if err := cmp.Or(c.flush(ctx), fault); err != nil {
+		return err
+	}
+	clear(c.message.Headers[:cap(c.message.Headers)])
+	c.message = message.Message{Headers: c.message.Headers}
+	if err := c.reserveUncommitted(); err != nil {
+		return err
+	}
+	return c.replies.Wait(ctx, maxOwed)
+}
+
+func (c *conn) fill(ctx context.Context) error {
+	if err := c.reader.Reserve(); err != nil {
+		return err
+	}
+	var deadline time.Time
+	if c.patience > 0 {
+		deadline = time.Now().Add(c.patience)
+	} else if c.publisher == nil {
+		deadline = c.deadline
+	}
 	_ = c.socket.SetReadDeadline(deadline) // a closed socket fails the read too
 	if ctx.Err() != nil {                  // its deadline may just have been undone
 		return ctx.Err()
@@ -167,16 +200,32 @@ func (c *conn) fill(ctx context.Context, deadline time.Time) error {
 	return fmt.Errorf("no heart-beat came for %v", c.patience)
 }
 
-func (c *conn) handle(ctx context.Context, f *wire.Frame) (err error) {
+func (c *conn) handle(ctx context.Context, f *wire.Frame) error {
+	if f.Command == wire.Subscribe || f.Command == wire.Commit {
+		detach(f) // it is still needed after a flush
+	}
+	if err := c.perform(ctx, f); err != nil {
+		return faultIn(f, err)
+	}
+	if f.Command == wire.Disconnect {
+		return errDisconnect
+	}
+	if c.publisher.Due() {
+		return c.flush(ctx)
+	}
+	return nil
+}
+
+func (c *conn) perform(ctx context.Context, f *wire.Frame) (err error) {
 	if c.publisher == nil {
 		return c.connect(ctx, f)
 	}
-	if len(f.Body) > 0 && f.Command != wire.Send && strings.TrimSpace(message.Borrow(f.Body)) != "" {
+	if f.Command != wire.Send && hasBody(f) {
 		return fmt.Errorf("%s cannot have a body", f.Command)
 	}
 	switch f.Command {
 	case wire.Send:
-		err = c.send(f)
+		err = c.send(ctx, f)
 	case wire.Subscribe:
 		err = c.subscribe(ctx, f)
 	case wire.Unsubscribe:
@@ -199,17 +248,16 @@ func (c *conn) handle(ctx context.Context, f *wire.Frame) (err error) {
 	if id, ok := f.Lookup("receipt"); ok {
 		c.receipts = wire.AppendEnd(c.reader.Version.AppendHeader(wire.AppendCommand(c.receipts, wire.Receipt), "receipt-id", id))
 	}
-	if f.Command == wire.Disconnect {
-		return errDisconnect
-	}
-	if c.publisher.Due() {
-		return c.flush(ctx)
-	}
 	return nil
 }
 
-func (c *conn) send(f *wire.Frame) error {
+func hasBody(f *wire.Frame) bool { return strings.TrimSpace(message.Borrow(f.Body)) != "" }
+
+func (c *conn) send(ctx context.Context, f *wire.Frame) error {
 	if err := c.names.read(f, &c.message); err != nil {
+		return err
+	}
+	if err := c.expectReplies(ctx, &c.message); err != nil {
 		return err
 	}
 	if name, ok := f.Lookup("transaction"); ok {
@@ -231,7 +279,7 @@ func (c *conn) flush(ctx context.Context) error {
 	c.receipts = c.receipts[:0]
 	if c.staged {
 		c.staged = false
-		stored, err := c.publisher.Submit(ctx)
+		stored, err := c.submit(ctx)
 		if err != nil {
 			return err
 		}
@@ -241,12 +289,9 @@ func (c *conn) flush(ctx context.Context) error {
 		}
 	}
 	if len(receipts) > 0 {
-		for sub := range c.unsynced {
-			if err := sub.feed.Sync(ctx); err != nil {
-				return err
-			}
+		if err := c.syncAcks(ctx); err != nil {
+			return err
 		}
-		clear(c.unsynced)
 	}
 	c.replies.After(c.stored, receipts)
 	return nil

@@ -43,6 +43,8 @@ func (c *conn) connect(ctx context.Context, f *wire.Frame) error {
 	if c.principal, err = c.input.Login(ctx, offered.Over(c.socket)); err != nil {
 		return err
 	}
+	c.clientID = strings.Clone(cmp.Or(endpoint, f.Get("client-id")))
+	c.names.user, c.names.replyAddress = c.principal.User(), c.principal.ReplyAddress(replyPrefix)
 	c.principal.Watch(c.stop)
 	c.reader.Version, c.reader.MaxBody, c.session = version, c.maxMessage, rand.Text()[:16]
 	c.publisher = c.principal.Publisher()

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -29,6 +28,9 @@ const writeSize = 32 << 10
 type subscription struct {
 	id, destination, filter, mode string
 
+	durable broker.Durable
+	implied bool // by a temporary reply address, with no SUBSCRIBE
+
 	serial uint64 // on this connection
 	prefix string // of its message ids, SESSION-SERIAL-, which a count completes
 	feed   *broker.Feed
@@ -48,7 +50,7 @@ type unacked struct {
 func (c *conn) subscribe(ctx context.Context, f *wire.Frame) error {
 	sub := &subscription{
 		id: strings.Clone(f.Get("id")), destination: strings.Clone(f.Get("destination")),
-		mode: strings.Clone(cmp.Or(f.Get("ack"), ackAuto)), done: make(chan struct{}),
+		mode: strings.Clone(cmp.Or(f.Get("ack"), ackAuto)),
 	}
 	if sub.id == "" && c.reader.Version == wire.V10 {
 		sub.id = sub.destination
@@ -60,62 +62,104 @@ func (c *conn) subscribe(ctx context.Context, f *wire.Frame) error {
 		return errors.New("SUBSCRIBE needs a destination header, such as /topic/a.b")
 	case sub.id == "" || len(sub.id) > maxName:
 		return fmt.Errorf("SUBSCRIBE needs an id header of 1 to %d bytes", maxName)
-	case c.subscriptions[sub.id] != nil:
-		return fmt.Errorf("the id %q is another subscription's", sub.id)
-	case len(c.subscriptions) == maxSubscriptions:
-		return fmt.Errorf("a connection may have %d subscriptions; use wildcards", maxSubscriptions)
 	case sub.mode != ackAuto && sub.mode != ackCumulative && sub.mode != ackIndividual:
 		return fmt.Errorf("ack %.40q is not auto, client or client-individual", sub.mode)
-	case f.Get("selector") != "":
-		return errors.New("selectors are not supported; subscribe to a narrower destination")
 	case err != nil:
 		return fmt.Errorf("the prefetch count %.40q is not a number", asked)
+	}
+	sub.filter = filterOf(c.names.resolve(sub.destination))
+	if err := cmp.Or(checkDestination(sub.destination), checkDialect(f, sub.filter)); err != nil {
+		return err
+	}
+	sub.durable, err = c.durable(f, sub.id, sub.filter)
+	if err != nil {
+		return err
+	} else if sub.durable.Name != "" && isTemporary(sub.destination) {
+		return errors.New("a temporary destination ends with its connection, and so cannot be durable")
 	}
 	if err := c.flush(ctx); err != nil {
 		return err
 	}
-	sub.filter = filterOf(sub.destination)
-	if sub.feed, err = c.broker.Follow(ctx, c.principal, sub.filter, int(window)); err != nil {
-		return fmt.Errorf("cannot subscribe to %.100q: %w", sub.destination, err)
+	if implied := c.subscriptions[sub.destination]; implied != nil && implied.implied {
+		// A reply may be on its way to that one already, so it stays, under the client's id.
+		return c.adopt(ctx, implied, sub)
 	}
-	if c.subscriptions == nil {
-		c.subscriptions, c.serials, c.unsynced = map[string]*subscription{}, map[uint64]*subscription{}, map[*subscription]bool{}
+	return c.start(ctx, sub, int(window))
+}
+
+func (c *conn) start(ctx context.Context, sub *subscription, window int) (err error) {
+	if c.subscriptions[sub.id] != nil {
+		return fmt.Errorf("the id %q is another subscription's", sub.id)
+	} else if len(c.subscriptions) == maxSubscriptions {
+		return fmt.Errorf("a connection may have %d subscriptions; use wildcards", maxSubscriptions)
+	}
+	for _, other := range c.subscriptions {
+		if sub.durable.Name != "" && other.durable.Name == sub.durable.Name {
+			return fmt.Errorf("the subscription %q has that durable name already; give each its own", other.id)
+		}
+	}
+	sub.feed, err = c.broker.FollowDurably(ctx, c.principal, sub.filter, window, sub.durable)
+	if err != nil {
+		return fmt.Errorf("cannot subscribe to %.100q: %w", sub.destination, err)
 	}
 	c.lastSerial++
 	sub.serial, sub.prefix = c.lastSerial, fmt.Sprintf("%s-%d-", c.session, c.lastSerial)
-	c.subscriptions[sub.id], c.serials[sub.serial] = sub, sub
-	ctx, sub.stop = context.WithCancel(ctx)
-	go func() {
-		defer close(sub.done)
-		if err := c.deliver(ctx, sub); ctx.Err() == nil {
-			c.stop(err)
-		}
-	}()
+	c.run(ctx, sub)
 	return nil
 }
 
+// run lists a subscription that has its feed, and starts to deliver to it.
+func (c *conn) run(ctx context.Context, sub *subscription) {
+	sub.done = make(chan struct{})
+	ctx, sub.stop = context.WithCancel(ctx)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.subscriptions == nil {
+		c.subscriptions, c.serials, c.unsynced = map[string]*subscription{}, map[uint64]*subscription{}, map[*subscription]bool{}
+	}
+	c.subscriptions[sub.id], c.serials[sub.serial] = sub, sub
+	go func() {
+		defer close(sub.done)
+		err := c.deliver(ctx, sub)
+		if ctx.Err() == nil {
+			c.stop(err)
+		}
+	}()
+}
+
+// unsubscribe also deletes a durable subscription, if the frame has the headers that made it.
 func (c *conn) unsubscribe(ctx context.Context, f *wire.Frame) error {
-	ids := []string{f.Get("id")}
-	if ids[0] == "" && c.reader.Version == wire.V10 {
+	id, destination := f.Get("id"), f.Get("destination")
+	var ended []*subscription
+	if sub := c.subscriptions[id]; sub != nil {
+		ended, destination = append(ended, sub), sub.destination
+	} else if id == "" && c.reader.Version == wire.V10 {
 		for _, sub := range c.subscriptions {
-			if sub.destination == f.Get("destination") {
-				ids = append(ids, sub.id)
+			if sub.destination == destination {
+				ended = append(ended, sub)
 			}
 		}
 	}
-	if ids = slices.DeleteFunc(ids, func(id string) bool { return c.subscriptions[id] == nil }); len(ids) == 0 {
-		return fmt.Errorf("no subscription has the id %.60q", f.Get("id"))
+	named, err := c.durable(f, cmp.Or(id, destination), filterOf(c.names.resolve(destination)))
+	if err != nil {
+		return err
+	} else if len(ended) == 0 && named.Name == "" {
+		return fmt.Errorf("no subscription has the id %.60q", id)
 	}
-	for _, id := range ids {
-		sub := c.subscriptions[id]
-		if c.end(sub); c.unsynced[sub] {
-			delete(c.unsynced, sub)
-			if err := sub.feed.Sync(ctx); err != nil {
-				return err
-			}
+	for _, sub := range ended {
+		c.end(sub)
+		if named.Name != "" && sub.durable.Name != "" && subscriptionName(f) == "" {
+			named = sub.durable // RabbitMQ's clients say only durable:true
 		}
 	}
-	return nil
+	if err := c.syncAcks(ctx); err != nil || named.Name == "" {
+		return err
+	}
+	existed, err := c.broker.Forget(ctx, named.Name)
+	if err == nil && !existed && (len(ended) == 0 || subscriptionName(f) != "") {
+		return errors.New("no such durable subscription; connect with the client-id that made it, and give its name, or its id and destination")
+	}
+	return err
 }
 
 // end returns once nothing more will be sent for the subscription. What it had of
@@ -125,6 +169,8 @@ func (c *conn) end(sub *subscription) {
 	<-sub.done
 	sub.feed.Close()
 	delete(c.subscriptions, sub.id)
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	delete(c.serials, sub.serial)
 	sub.unacked = nil // they may be another consumer's by now
 }

@@ -70,7 +70,7 @@ func (c *conn) reserveUncommitted() error {
 	if c.uncommitted == c.reserved {
 		return nil
 	}
-	if err := c.memory.Grow(c.uncommitted - c.reserved); err != nil {
+	if err := c.transactionMemory.Grow(c.uncommitted - c.reserved); err != nil {
 		return err
 	}
 	c.reserved = c.uncommitted

@@ -1,11 +1,10 @@
 package stomp
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"strconv"
 	"strings"
-	"time"
 
 	"sluice/internal/message"
 	wire "sluice/internal/wire/stomp"
@@ -62,10 +61,10 @@ func destinationOf(topic string, dots bool) string {
 	return prefix + name
 }
 
-// filterOf is topicOf for a subscription, which may use the wildcards of
+// filterOf returns the filter for the topic of a subscription, which may use the wildcards of
 // RabbitMQ and ActiveMQ as well as MQTT's.
-func filterOf(destination string) string {
-	levels := strings.Split(topicOf(destination), "/")
+func filterOf(topic string) string {
+	levels := strings.Split(topic, "/")
 	for i, level := range levels {
 		switch level {
 		case "*":
@@ -77,16 +76,24 @@ func filterOf(destination string) string {
 	return strings.Join(levels, "/")
 }
 
-// names remembers the last destination, which is nearly always the next one too,
-// so that turning its dots to slashes allocates once.
-type names struct{ destination, topic string }
+// names are what a connection's frames are read by.
+type names struct {
+	user         string // that the client has proved to be
+	replyAddress string // which its temporary destinations are below
 
-func (n *names) topicOf(destination string) string {
+	// The last destination is nearly always the next one too, so it is checked and translated once.
+	destination, topic string
+}
+
+func (n *names) topicOf(destination string) (string, error) {
 	if destination != n.destination {
+		if err := checkDestination(destination); err != nil {
+			return "", err
+		}
 		n.destination = strings.Clone(destination)
-		n.topic = topicOf(n.destination)
+		n.topic = n.resolve(n.destination)
 	}
-	return n.topic
+	return n.topic, nil
 }
 
 // read replaces m with the message in a SEND frame, which it points into.
@@ -95,39 +102,52 @@ func (n *names) read(f *wire.Frame, m *message.Message) error {
 	if destination == "" {
 		return errors.New("SEND needs a destination header, such as /topic/a.b")
 	}
-	*m = message.Message{Topic: n.topicOf(destination), Payload: f.Body, QoS: 1, Headers: m.Headers[:0]}
+	topic, err := n.topicOf(destination)
+	if err != nil {
+		return err
+	}
+	*m = message.Message{Topic: topic, Payload: f.Body, QoS: 1, Headers: m.Headers[:0]}
 	if err := message.CheckTopic(m.Topic); err != nil {
 		return fmt.Errorf("cannot send to %.100q: %w", destination, err)
+	}
+	if err := checkDialect(f, topic); err != nil {
+		return err
 	}
 	var replyTo string
 	for _, h := range f.Headers {
 		switch h.Name {
 		case "destination", "receipt", "transaction", "content-length":
-		case "retain":
-			m.Retain = strings.EqualFold(f.Get(h.Name), "true")
-		case "expiration":
-			ms, err := strconv.ParseUint(f.Get(h.Name), 10, 43) // the most that a Duration holds
-			if err != nil {
-				return fmt.Errorf("expiration %.40q is not a number of milliseconds", f.Get(h.Name))
+		case "retain", "ActiveMQ.Retain":
+			m.Retain, err = flag(f, h.Name, false)
+		case "expiration", "expires":
+			err = readExpiry(f, h.Name, m)
+		case "user-id":
+			if n.user != "" && h.Value != n.user {
+				return fmt.Errorf("user-id %.60q is not the user that logged in", h.Value)
 			}
-			m.TTL = time.Duration(ms) * time.Millisecond
+			m.AddHeader(h.Name, h.Value)
 		case message.HeaderReplyTo, replyToDest:
-			if replyTo == "" {
-				replyTo = h.Value
+			value := f.Get(h.Name)
+			if replyTo != "" && value != "" && topicOf(value) != topicOf(replyTo) {
+				return errors.New("reply-to and reply-to-dest differ; a message has one reply address")
 			}
+			replyTo = cmp.Or(replyTo, value)
 		default:
 			m.AddHeader(h.Name, h.Value)
+		}
+		if err != nil {
+			return err
 		}
 	}
 	m.Correlation = message.ParseCorrelation(m.Correlation)
 	if replyTo == "" {
 		return nil
 	}
-	m.ReplyTo = topicOf(replyTo)
-	if err := message.CheckTopic(m.ReplyTo); err != nil {
+	m.ReplyTo = n.resolve(replyTo)
+	if err := cmp.Or(checkDestination(replyTo), message.CheckTopic(m.ReplyTo)); err != nil {
 		return fmt.Errorf("cannot reply to %.100q: %w", replyTo, err)
 	}
-	if replyTo != destinationOf(m.ReplyTo, false) {
+	if !isTemporary(replyTo) && replyTo != destinationOf(m.ReplyTo, false) {
 		// Receivers compare addresses as text, so the sender's spelling goes along.
 		m.Headers = append(m.Headers, message.Header{Name: replyToDest, Value: replyTo})
 	}
