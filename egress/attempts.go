@@ -79,7 +79,7 @@ func (a *Attempts) Judge(first message.Mark, n int, err error) error {
 		"cannot read; see its log, and retry the message once that is mended: %w", a.hangUps, err)
 	a.hangUps = 0
 	a.blamed++
-	return &Refusal{Reason: reason}
+	return &Refusal{Reason: reason, Rejected: map[message.Mark]error{first: reason}}
 }
 
 // PayloadBytes returns the size of the items' payloads together.

@@ -38,7 +38,8 @@ func (c *Config) Diagnose(ctx context.Context, r *diagnosis.Report) {
 		return
 	}
 	s.diagnoseTopic(ctx, r, cursorTopic, true, kmsg.ACLOperationRead, kmsg.ACLOperationWrite)
-	if _, _, err = s.client.ProducerID(ctx); errors.Is(err, context.DeadlineExceeded) {
+	_, err = s.startProducer(ctx)
+	if errors.Is(err, context.DeadlineExceeded) {
 		err = kerr.CoordinatorNotAvailable // which the client retries for as long as it may
 	}
 	if r.OK(s.explain(err)) {

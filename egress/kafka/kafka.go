@@ -20,6 +20,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -29,6 +30,7 @@ import (
 	"sluice/egress/txlog"
 	"sluice/internal/config"
 	"sluice/internal/message"
+	wire "sluice/internal/wire/kafka"
 )
 
 // Options say who is sending.
@@ -51,13 +53,17 @@ type Destination struct {
 	opts   Options
 	topics catalog
 	clock  clock
+	// uncompressed is set once the cluster has refused the default compression.
+	uncompressed atomic.Bool
+	// denied is set once the cluster has refused a write for want of a right.
+	denied atomic.Bool
 	lanes  [message.Lanes]lane
 }
 
 // A lane is what outlasts a session. The lane's one open session owns it.
 type lane struct {
-	id     string // transactional id, and the cursor's key
-	budget int    // bytes in a transaction, as the line has shown that it can carry
+	id   string // transactional id, and the cursor's key
+	line line
 
 	topicID [16]byte              // of the cursor topic that homes and ledger have read
 	homes   map[int32]*txlog.View // how far the search for the lane's cursor has got
@@ -73,9 +79,9 @@ type lane struct {
 
 // New returns a destination for a config that has passed Check. It connects to nothing.
 func New(cfg Config, opts Options) *Destination {
-	d := &Destination{cfg: cfg, opts: opts, topics: catalog{limits: map[string]sizeLimit{}}}
+	d := &Destination{cfg: cfg, opts: opts, topics: catalog{limits: map[string]topicLimits{}}}
 	for l := range message.Lanes {
-		d.lanes[l] = lane{id: strings.Join([]string{"sluice", opts.Site, opts.Buffer, opts.Name, l.String()}, "."), budget: firstBudget, unused: opts.Unused[l]}
+		d.lanes[l] = lane{id: strings.Join([]string{"sluice", opts.Site, opts.Buffer, opts.Name, l.String()}, "."), line: line{budget: firstBudget}, unused: opts.Unused[l]}
 	}
 	return d
 }
@@ -83,9 +89,12 @@ func New(cfg Config, opts Options) *Destination {
 // Open connects a lane, and finds out what Kafka holds of it.
 func (d *Destination) Open(ctx context.Context, l message.Lane) (egress.Session, error) {
 	s := &session{Destination: d, lane: &d.lanes[l], edition: d.topics.currentEdition(), names: map[string]string{}}
+	s.timeout = max(d.cfg.timeout(), s.lane.line.patience)
 	opts := []kgo.Opt{
+		kgo.WithHooks(&s.hangUps),
+		kgo.RequestTimeoutOverhead(max(wire.Timeout, s.lane.line.patience)),
 		kgo.RequiredAcks(kgo.AllISRAcks()),
-		kgo.ProducerBatchCompression(codecs[d.cfg.compression()]),
+		kgo.ProducerBatchCompression(d.codec()),
 		kgo.RecordPartitioner(kgo.BasicConsistentPartitioner(partitioner)),
 		kgo.ProducerBatchMaxBytesFn(d.topics.batchBytes),
 		kgo.MaxBufferedRecords(math.MaxInt32), // the batch is the bound
@@ -94,7 +103,7 @@ func (d *Destination) Open(ctx context.Context, l message.Lane) (egress.Session,
 		kgo.ConcurrentTransactionsBackoff(5 * time.Millisecond),
 	}
 	if d.cfg.transactional() {
-		opts = append(opts, kgo.TransactionalID(s.lane.id), kgo.TransactionTimeout(d.cfg.timeout()))
+		opts = append(opts, kgo.TransactionalID(s.lane.id), kgo.TransactionTimeout(s.timeout))
 	}
 	client, err := d.cfg.Connect(ctx, opts...)
 	if err != nil {
@@ -106,6 +115,10 @@ func (d *Destination) Open(ctx context.Context, l message.Lane) (egress.Session,
 	}
 	if err := s.resume(ctx); err != nil {
 		s.Close()
+		if errors.Is(err, kerr.InvalidTransactionTimeout) && s.timeout > d.cfg.timeout() {
+			s.lane.line.refusedPatience()
+			return nil, fmt.Errorf("%w; a large message needs a longer transaction on this line, so raise the brokers' transaction.max.timeout.ms", err)
+		}
 		return nil, s.explain(err)
 	}
 	return ledgerSession{s}, nil
@@ -128,9 +141,9 @@ func (s *session) resume(ctx context.Context) error {
 	homes := homes(s.lane.id, len(topic.Partitions))
 	s.home = homes[0]
 
-	_, epoch, err := s.client.ProducerID(ctx)
+	epoch, err := s.startProducer(ctx)
 	if err != nil {
-		return fmt.Errorf("starting a kafka producer: %w", err)
+		return err
 	}
 	// An id is new if neither this disk nor Kafka has seen it used. Neither alone is proof:
 	// the disk may be an early snapshot, and Kafka forgets an id that is idle for a week.

@@ -52,7 +52,7 @@ func (rs *records) bytes(s string) []byte {
 	return rs.text[len(rs.text)-len(s):]
 }
 
-func (rs *records) add(item *egress.Item, stamps stamps) *kgo.Record {
+func (rs *records) add(item *egress.Item, stamps *stamps) *kgo.Record {
 	m := item.Message
 	rs.all = append(rs.all, kgo.Record{Topic: item.Topic, Key: item.Key, Value: m.Payload, Partition: byKey})
 	r := &rs.all[len(rs.all)-1]
@@ -73,7 +73,8 @@ func (rs *records) add(item *egress.Item, stamps stamps) *kgo.Record {
 		rs.headers = append(rs.headers, kgo.RecordHeader{Key: name, Value: rs.bytes(value)})
 	}
 	taken := time.Unix(0, m.Time)
-	if r.Timestamp = stamps.of(item.Topic, taken); !r.Timestamp.Equal(taken) {
+	r.Timestamp = stamps.of(item.Topic, taken)
+	if !r.Timestamp.Equal(taken) {
 		rs.headers = append(rs.headers, kgo.RecordHeader{Key: wire.HeaderTime, Value: rs.bytes(taken.UTC().Format(time.RFC3339Nano))})
 	}
 	r.Headers = rs.headers[first:]

@@ -15,16 +15,10 @@ import (
 	"sluice/internal/message"
 )
 
-// A commit costs the same whatever it holds, so a backlog wants large transactions.
-// But one must cross the line within its timeout: each lane's budget starts small,
-// doubles while transactions are quick, and halves when they are slow or time out.
+// A commit costs the same whatever it holds, so a backlog wants large batches.
 const (
 	batchMessages = 12 << 10
 	batchBytes    = 4 << 20
-
-	minBudget   = 4 << 10
-	firstBudget = 256 << 10
-	maxBudget   = 4 * batchBytes
 )
 
 // A session is one client carrying one lane. The goroutine that calls the waits owns
@@ -34,7 +28,9 @@ type session struct {
 	lane    *lane
 	client  *kgo.Client
 	close   func()
-	edition int // of the size limits that the client has cached
+	edition int           // of the size limits that the client has cached
+	timeout time.Duration // of its transactions, as the brokers know it
+	hangUps hangUps
 
 	cursors      *kmsg.MetadataResponseTopic // the cursor topic
 	home         int32                       // the partition of it that takes the lane's cursor
@@ -69,9 +65,12 @@ func (s *session) Send(_ context.Context, batch *egress.Batch) (func(context.Con
 		}
 	}
 	return func(ctx context.Context) error {
+		if err := s.followRetention(ctx, batch.Items); err != nil {
+			return err
+		}
 		for sent := 0; ; {
 			items := batch.Items[sent:]
-			n, cursor := within(items, s.lane.budget), batch.Cursor
+			n, cursor := within(items, s.lane.line.budget), batch.Cursor
 			if n < len(items) {
 				cursor = cursor.UpTo(items[n-1].Mark)
 			}
@@ -80,14 +79,14 @@ func (s *session) Send(_ context.Context, batch *egress.Batch) (func(context.Con
 			if batch.Swaps != nil {
 				swaps = batch.Swaps(sent)
 			}
-			began := time.Now()
-			err := s.deliver(ctx, items[:n], cursor, swaps)
-			took := time.Since(began)
-			switch {
-			case took > s.cfg.timeout()/2:
-				s.lane.budget = max(s.lane.budget/2, minBudget)
-			case err == nil && n < len(items) && took < s.cfg.timeout()/4:
-				s.lane.budget = min(s.lane.budget*2, maxBudget)
+			err := s.overLine(ctx, items[:n], n < len(items), func(ctx context.Context) error {
+				if s.cfg.transactional() {
+					return s.transact(ctx, items[:n], cursor, swaps)
+				}
+				return s.produce(ctx, items[:n], nil)
+			})
+			if errors.Is(err, kerr.TopicAuthorizationFailed) {
+				s.denied.Store(true)
 			}
 			if err != nil {
 				return s.explain(err)
@@ -98,37 +97,6 @@ func (s *session) Send(_ context.Context, batch *egress.Batch) (func(context.Con
 			}
 		}
 	}, nil
-}
-
-// within returns how many items reach the budget. It never parts items that share a
-// mark, since no cursor could lie between them.
-func within(items []egress.Item, budget int) int {
-	const overhead = 96 // Sluice's headers and a record's framing, roughly
-	for i := range items {
-		if budget <= 0 && items[i].Mark != items[i-1].Mark {
-			return i
-		}
-		budget -= len(items[i].Message.Payload) + overhead
-	}
-	return len(items)
-}
-
-// deliver is one transaction, or its like without one, under a watchdog.
-func (s *session) deliver(ctx context.Context, items []egress.Item, cursor message.Cursor, swaps []egress.Swap) (err error) {
-	limited, cancel := context.WithTimeout(ctx, s.cfg.timeout())
-	defer cancel()
-	// Nothing else makes the client give up on records that a broker may have.
-	defer context.AfterFunc(limited, s.close)()
-	if s.cfg.transactional() {
-		err = s.transact(limited, items, cursor, swaps)
-	} else {
-		err = s.produce(limited, items, nil)
-	}
-	if err != nil && limited.Err() != nil && ctx.Err() == nil {
-		return fmt.Errorf("kafka did not confirm %d messages within %v; check the brokers and the line, "+
-			"and if the line is slow, raise transaction_timeout or send through a hub", len(items), s.cfg.timeout())
-	}
-	return err
 }
 
 // transact never aborts: after a commit that went unanswered an abort proves nothing,
@@ -178,10 +146,15 @@ func (s *session) produce(ctx context.Context, items []egress.Item, cursors []*k
 			}
 		}
 	}
-	stamps := s.clock.stamps()
 	for _, cursor := range cursors {
 		s.client.Produce(ctx, cursor, done)
 	}
+	if len(cursors) > 0 && len(items) > 0 {
+		if err := s.learnTime(ctx); err != nil {
+			return err
+		}
+	}
+	stamps := s.clock.stamps(&s.topics)
 	s.records.reset(len(items))
 	for i := range items {
 		s.client.Produce(ctx, s.records.add(&items[i], stamps), done)
@@ -199,6 +172,8 @@ func (s *session) produce(ctx context.Context, items []egress.Item, cursors []*k
 	}
 	err := fmt.Errorf("kafka topic %s: %w", first.topic, first.err)
 	switch {
+	case refusesCompression(err):
+		return s.dropCompression(err)
 	case first.topic == cursorTopic:
 		return err
 	case errors.Is(err, kerr.InvalidTimestamp):

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -31,21 +32,28 @@ const (
 	defaultLimit = 1000012
 	// limitLife is how long a size limit is trusted to make a dead letter.
 	limitLife = time.Second
+
+	// defaultRetention is what a topic is taken to keep if its settings cannot be read. It is
+	// the least that a hosted service allows.
+	defaultRetention = time.Hour
+	// retentionLife is how long a retention is trusted for a message that is older than this.
+	retentionLife = 5 * time.Second
 )
 
-// A catalog is the size limits of the topics that have been used. All lanes share it.
+// A catalog is the limits of the topics that have been used. All lanes share it.
 type catalog struct {
 	mu      sync.Mutex
-	limits  map[string]sizeLimit
-	edition int // rises when a limit changes: a client asks for each only once
+	limits  map[string]topicLimits
+	edition int // rises when a size limit changes: a client asks for each only once
 }
 
-type sizeLimit struct {
-	bytes int // zero if the broker would not tell
-	read  time.Time
+type topicLimits struct {
+	bytes     int           // zero if the broker would not tell
+	retention time.Duration // counted from a record's timestamp; zero if that does not matter
+	read      time.Time
 }
 
-func (c *catalog) limit(topic string) sizeLimit {
+func (c *catalog) limit(topic string) topicLimits {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.limits[topic]
@@ -69,15 +77,30 @@ func (c *catalog) currentEdition() int {
 	return c.edition
 }
 
-// note records a topic's limit, and reports whether the topic is new.
-func (c *catalog) note(topic string, bytes int) bool {
+// retention returns how long after its timestamp a topic deletes a record, or zero.
+func retention(settings map[string]string) time.Duration {
+	ms, err := strconv.ParseInt(settings["retention.ms"], 10, 64)
+	switch {
+	case settings["cleanup.policy"] == "compact", settings["message.timestamp.type"] == "LogAppendTime":
+		return 0
+	case err != nil:
+		return defaultRetention
+	case ms < 0 || ms > math.MaxInt64/int64(time.Millisecond):
+		return 0
+	}
+	return max(time.Duration(ms)*time.Millisecond, 1)
+}
+
+// note records a topic's limits, and reports whether the topic is new.
+func (c *catalog) note(topic string, settings map[string]string) bool {
+	bytes, _ := strconv.Atoi(settings["max.message.bytes"])
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	old, known := c.limits[topic]
 	if known && old.bytes != bytes {
 		c.edition++
 	}
-	c.limits[topic] = sizeLimit{bytes, time.Now()}
+	c.limits[topic] = topicLimits{bytes, retention(settings), time.Now()}
 	return !known
 }
 
@@ -90,7 +113,8 @@ func (s *session) Prepare(ctx context.Context, item *egress.Item) error {
 			clear(s.names)
 		}
 		given := strings.Clone(item.Topic)
-		if name = wire.TopicName(given); slices.Contains(reserved, name) {
+		name = wire.TopicName(given)
+		if slices.Contains(reserved, name) {
 			return egress.Refusef("kafka topic %s is not for messages; give the route another topic", name)
 		}
 		s.names[given] = name
@@ -112,6 +136,28 @@ func (s *session) Prepare(ctx context.Context, item *egress.Item) error {
 	return nil
 }
 
+// followRetention reads again the settings of the topics that old messages are about to go
+// to, since an operator may have shortened their retention.
+func (s *session) followRetention(ctx context.Context, items []egress.Item) error {
+	old, last := time.Now().Add(-retentionLife).UnixNano(), ""
+	var stale []string
+	for i := range items {
+		item := &items[i]
+		if item.Message.Time > old || item.Topic == last {
+			continue
+		}
+		last = item.Topic
+		if time.Since(s.topics.limit(last).read) > retentionLife && !slices.Contains(stale, last) {
+			stale = append(stale, last)
+		}
+	}
+	if len(stale) == 0 {
+		return nil
+	}
+	_, err := s.readSettings(ctx, stale...)
+	return err
+}
+
 // Missing creates what it may, and reads the settings of the topics that exist.
 func (s *session) Missing(ctx context.Context, topics []string) (map[string]error, error) {
 	var create *creation
@@ -127,6 +173,17 @@ func (s *session) Missing(ctx context.Context, topics []string) (map[string]erro
 	found, missing, err := s.find(ctx, topics, create, patience)
 	if err != nil {
 		return nil, s.explain(err)
+	}
+	// A refused transaction does not tell which topic was to blame, so the rights are asked for.
+	// That waits for a refusal, since a service with an authorizer of its own may list them wrongly.
+	if s.denied.Load() {
+		unwritable, err := wire.Unwritable(ctx, s.client, found)
+		if err != nil {
+			return nil, err
+		}
+		for _, name := range unwritable {
+			missing[name] = fmt.Errorf("kafka does not let this user write to topic %s; grant Write on it", name)
+		}
 	}
 	if s.sought == nil || len(s.sought) >= maxNames {
 		s.sought = map[string]bool{}
@@ -170,7 +227,8 @@ func (s *session) find(ctx context.Context, topics []string, create *creation, p
 			}
 		}
 		if first && create != nil && len(topics) > 0 {
-			if topics, err = s.create(ctx, topics, create, len(meta.Brokers), missing); err != nil {
+			topics, err = s.create(ctx, topics, create, len(meta.Brokers), missing)
+			if err != nil {
 				return nil, nil, err
 			}
 			deadline = time.Now().Add(wire.Timeout) // these are sure to appear
@@ -193,7 +251,7 @@ func (s *session) create(ctx context.Context, topics []string, how *creation, br
 	replicas := int16(cmp.Or(s.cfg.ReplicationFactor, min(brokers, 3)))
 	results, err := kadm.NewClient(s.client).CreateTopics(ctx, how.partitions, replicas, how.settings, topics...)
 	if err != nil {
-		return nil, fmt.Errorf("creating kafka topics: %w", err)
+		return nil, fmt.Errorf("creating kafka topics: %w; %s", err, cannotCreate(topics))
 	}
 	for name, result := range results {
 		if result.Err == nil {
@@ -207,7 +265,14 @@ func (s *session) create(ctx context.Context, topics []string, how *creation, br
 	return created, nil
 }
 
-// readSettings notes the topics' size limits, and returns the settings of those that
+func cannotCreate(topics []string) string {
+	if topics[0] == cursorTopic {
+		return noTransactions
+	}
+	return "if this service does not let its clients create topics, create them yourself"
+}
+
+// readSettings notes the topics' limits, and returns the settings of those that
 // are new. They are empty where Sluice may not read them.
 func (s *session) readSettings(ctx context.Context, topics ...string) (map[string]map[string]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, wire.Timeout)
@@ -216,7 +281,9 @@ func (s *session) readSettings(ctx context.Context, topics ...string) (map[strin
 	for _, topic := range topics {
 		req.Resources = append(req.Resources, kmsg.DescribeConfigsRequestResource{
 			ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: topic,
-			ConfigNames: []string{"max.message.bytes", "min.insync.replicas", "cleanup.policy"},
+			ConfigNames: []string{
+				"max.message.bytes", "min.insync.replicas", "cleanup.policy", "retention.ms", "message.timestamp.type", "segment.bytes", "segment.ms",
+			},
 		})
 	}
 	resp, err := req.RequestWith(ctx, s.client)
@@ -234,8 +301,7 @@ func (s *session) readSettings(ctx context.Context, topics ...string) (map[strin
 				settings[setting.Name] = *setting.Value
 			}
 		}
-		limit, _ := strconv.Atoi(settings["max.message.bytes"])
-		if s.topics.note(resource.ResourceName, limit) {
+		if s.topics.note(resource.ResourceName, settings) {
 			fresh[resource.ResourceName] = settings
 		}
 	}
@@ -266,7 +332,8 @@ func (s *session) inspect(ctx context.Context, topics []kmsg.MetadataResponseTop
 }
 
 func weaknesses(topic string, replicas int, settings map[string]string, ours config.Size) (found []string) {
-	switch inSync, _ := strconv.Atoi(settings["min.insync.replicas"]); {
+	inSync, _ := strconv.Atoi(settings["min.insync.replicas"])
+	switch {
 	case replicas == 1:
 		found = append(found, "this kafka topic has one replica and cannot survive the loss of a broker; give it a replication factor of 3")
 	case inSync == 1:
@@ -277,6 +344,12 @@ func weaknesses(topic string, replicas int, settings map[string]string, ours con
 	if topic == cursorTopic {
 		if strings.Contains(settings["cleanup.policy"], "delete") {
 			found = append(found, "cursors can expire from this kafka topic, which repeats messages after a long outage; set cleanup.policy=compact")
+		}
+		bytes, _ := strconv.ParseInt(settings["segment.bytes"], 10, 64)
+		ms, _ := strconv.ParseInt(settings["segment.ms"], 10, 64)
+		if bytes >= 1<<30 && ms > (24*time.Hour).Milliseconds() {
+			found = append(found, "this kafka topic's segments are so large that it is seldom compacted, and grows; "+
+				"run kafka-configs.sh --alter --topic "+cursorTopic+" --add-config segment.bytes=52428800")
 		}
 	} else if limit, err := strconv.Atoi(settings["max.message.bytes"]); err == nil && config.Size(limit) < ours {
 		found = append(found, fmt.Sprintf("this kafka topic's size limit of %v is below Sluice's %v, and larger messages will be dead letters; raise max.message.bytes",

@@ -24,7 +24,7 @@ func TestPrepareGivesUpOnASilentBrokerWithItsContext(t *testing.T) {
 	}
 	defer client.Close()
 	s := &session{Destination: new(Destination), client: client, names: map[string]string{}}
-	s.topics.limits = map[string]sizeLimit{"t": {bytes: 10}} // read long ago
+	s.topics.limits = map[string]topicLimits{"t": {bytes: 10}} // read long ago
 	err = s.Prepare(ctx, &egress.Item{Topic: "t", Message: &message.Message{Payload: make([]byte, 100)}})
 	if !errors.Is(err, context.Canceled) || errors.As(err, new(*egress.Refusal)) {
 		t.Errorf("got %v, want the context's error and no refusal", err)

@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
 	"strings"
 
@@ -57,4 +58,26 @@ func DiagnoseTopic(ctx context.Context, client *kgo.Client, r *diagnosis.Report,
 		return &resp.Topics[0]
 	}
 	return nil
+}
+
+// Unwritable returns those of the topics that the broker says this client may not write to.
+func Unwritable(ctx context.Context, client *kgo.Client, topics []kmsg.MetadataResponseTopic) (names []string, err error) {
+	if len(topics) == 0 {
+		return nil, nil // an empty request would be about all
+	}
+	req := kmsg.NewPtrMetadataRequest()
+	req.IncludeTopicAuthorizedOperations = true
+	for _, topic := range topics {
+		req.Topics = append(req.Topics, kmsg.MetadataRequestTopic{Topic: topic.Topic})
+	}
+	resp, err := req.RequestWith(ctx, client)
+	if err != nil {
+		return nil, fmt.Errorf("asking kafka about the rights to its topics: %w", err)
+	}
+	for _, topic := range resp.Topics {
+		if rights := topic.AuthorizedOperations; topic.Topic != nil && rights != math.MinInt32 && rights&(1<<kmsg.ACLOperationWrite) == 0 {
+			names = append(names, *topic.Topic)
+		}
+	}
+	return names, nil
 }
