@@ -17,7 +17,8 @@ type Address struct {
 	last    [message.Lanes]uint64 // the sequence number of its latest record; guarded by Buffer.mu
 }
 
-func (a *Address) consumer() string { return a.cursors[0].consumer }
+// Consumer returns the consumer's name.
+func (a *Address) Consumer() string { return a.cursors[0].consumer }
 
 // Address returns the address for Batch.Append. A new one starts new segments, so
 // get them all before appending.
@@ -38,7 +39,7 @@ func (b *Buffer) describeLane(h *header, lane message.Lane) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, a := range b.addresses {
-		h.Addresses = append(h.Addresses, headerAddress{a.consumer(), a.route, a.last[lane]})
+		h.Addresses = append(h.Addresses, headerAddress{a.Consumer(), a.route, a.last[lane]})
 	}
 	h.Totals = make(map[string]uint64, len(b.cursors))
 	for name, cursors := range b.cursors {
@@ -78,7 +79,7 @@ func (b *Buffer) forgetSpentAddresses() {
 				return false
 			}
 		}
-		delete(b.addressByName, [2]string{a.consumer(), a.route})
+		delete(b.addressByName, [2]string{a.Consumer(), a.route})
 		return true
 	})
 	for i, a := range b.addresses {
@@ -94,7 +95,7 @@ type Waiting struct {
 
 func releasePrefix(consumer string) string { return fmt.Sprintf("buffer/released/%q/", consumer) }
 
-func releaseKey(a *Address) string { return releasePrefix(a.consumer()) + strconv.Quote(a.route) }
+func releaseKey(a *Address) string { return releasePrefix(a.Consumer()) + strconv.Quote(a.route) }
 
 // Released returns, by route, the last of the lane's records that Release has given up.
 func (c *Cursor) Released() (map[string]uint64, error) {
@@ -126,7 +127,7 @@ func (b *Buffer) Waiting() ([]Waiting, error) {
 			return nil, err
 		}
 		released := message.Fields{Rest: value}
-		w, waits := Waiting{Consumer: a.consumer(), Route: a.route}, false
+		w, waits := Waiting{Consumer: a.Consumer(), Route: a.route}, false
 		b.mu.Lock()
 		for lane, last := range a.last {
 			waits = last > released.Uvarint() && last >= a.cursors[lane].saved.seq || waits

@@ -31,6 +31,7 @@ type Cursor struct {
 	saved Position
 	held  uint64 // if not zero, records from this one on may be waiting in a queue
 	sent  uint64 // records before this one are on another site's disk, and still kept here
+	acked uint64 // the same, where that is enough for a sync route
 }
 
 // Cursor returns a consumer's cursor in a lane.
@@ -92,11 +93,15 @@ func (c *Cursor) Hold(seq uint64) {
 }
 
 // Handed says that the next site has stored the consumer's records up to a position,
-// though the cursor stays behind until that site has passed them on.
-func (c *Cursor) Handed(to Position) {
+// though the cursor stays behind until that site has passed them on. With enough,
+// they count as delivered for whoever waits for this consumer by name.
+func (c *Cursor) Handed(to Position, enough bool) {
 	c.buffer.mu.Lock()
 	defer c.buffer.mu.Unlock()
 	c.sent = max(c.sent, to.seq)
+	if enough {
+		c.acked = c.sent
+	}
 	c.buffer.advanced.fire()
 }
 
@@ -121,13 +126,19 @@ func (c *Cursor) backlog() uint64 {
 	return max(c.total, c.at.count+1) - c.at.count // damage can hide records from total
 }
 
-// passed reports whether the consumer has had all its records before end.
-func (c *Cursor) passed(end uint64, orHanded bool) bool {
-	at := c.at.seq
+// delivered reports whether the consumer has had all its records before end, and holds none.
+func (c *Cursor) delivered(end uint64, orHanded bool) bool {
+	at := max(c.at.seq, c.acked)
 	if orHanded {
 		at = max(at, c.sent)
 	}
 	return (c.held == 0 || c.held >= end) && (at >= end || at > c.last)
+}
+
+// passed reports whether the consumer has read, or handed on, all its records before end.
+func (c *Cursor) passed(end uint64) bool {
+	at := max(c.at.seq, c.sent)
+	return at >= end || at > c.last
 }
 
 // A checkpoint is state keys of uvarints: one for each cursor that has moved, and

@@ -2,6 +2,8 @@ package buffer
 
 import (
 	"context"
+	"iter"
+	"maps"
 	"slices"
 	"sync"
 
@@ -124,12 +126,29 @@ func (r Receipt) Lane(lane message.Lane) Receipt {
 // whatever the batch appended for them. With none named, what is Handed counts as
 // had: that wait is another site's, and two sites must not each wait for the other's.
 func (b *Buffer) Delivered(ctx context.Context, r Receipt, consumers ...string) error {
+	return b.await(ctx, r, func() bool {
+		delivered := func(c *Cursor, end uint64) bool { return c.delivered(end, len(consumers) == 0) }
+		if len(consumers) > 0 {
+			return b.each(r, slices.Values(consumers), delivered)
+		}
+		return b.each(r, maps.Keys(b.cursors), delivered)
+	})
+}
+
+// Passed waits until the named consumers have read, or Handed on, whatever the batch appended
+// for them. Unlike Delivered, it does not wait for what they Hold.
+func (b *Buffer) Passed(ctx context.Context, r Receipt, consumers ...string) error {
+	return b.await(ctx, r, func() bool { return b.each(r, slices.Values(consumers), (*Cursor).passed) })
+}
+
+// await waits for a batch to be synced, and then for a condition, which it tests under the lock.
+func (b *Buffer) await(ctx context.Context, r Receipt, holds func() bool) error {
 	if err := r.Wait(ctx); err != nil || r.lanes == 0 {
 		return err
 	}
 	for {
 		b.mu.Lock()
-		done, err, advanced := b.passed(r, consumers), b.refusal(), b.advanced.wait()
+		done, err, advanced := holds(), b.refusal(), b.advanced.wait()
 		b.mu.Unlock()
 		if done {
 			return nil
@@ -145,23 +164,12 @@ func (b *Buffer) Delivered(ctx context.Context, r Receipt, consumers ...string) 
 	}
 }
 
-func (b *Buffer) passed(r Receipt, consumers []string) bool {
-	behind := func(cursors *[message.Lanes]Cursor) bool {
+// each reports whether a test holds for the consumers in each lane of a batch.
+func (b *Buffer) each(r Receipt, consumers iter.Seq[string], test func(c *Cursor, end uint64) bool) bool {
+	for name := range consumers {
+		cursors := b.consumer(name)
 		for lane := range message.Lanes {
-			if r.lanes&(1<<lane) != 0 && !cursors[lane].passed(r.commit.ends[lane], len(consumers) == 0) {
-				return true
-			}
-		}
-		return false
-	}
-	for _, name := range consumers {
-		if behind(b.consumer(name)) {
-			return false
-		}
-	}
-	if len(consumers) == 0 {
-		for _, cursors := range b.cursors {
-			if behind(cursors) {
+			if r.lanes&(1<<lane) != 0 && !test(&cursors[lane], r.commit.ends[lane]) {
 				return false
 			}
 		}

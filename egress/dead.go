@@ -96,7 +96,7 @@ func (l *Loop) deadQueue() string { return stored(l.opts.Name, "dead") }
 
 // deadLetter stages an entry as a dead letter.
 func (d *delivery) deadLetter(batch *buffer.Batch, e *entry) {
-	batch.Push(d.letterOf(e).append(nil), d.loop.deadQueue())
+	d.letterOf(e).push(batch, d.loop.opts.Name, d.loop.deadQueue())
 	retry, fault := e.retry, e.fault
 	batch.Then(func(buffer.Receipt) {
 		d.loop.deadLettered.Add(1)
@@ -185,6 +185,7 @@ func (l *Loop) takeLetters(ctx context.Context, numbers []uint64, take func(*buf
 		var batch buffer.Batch
 		removed := 0
 		for _, letter := range letters {
+			letter.unlist(&batch, l.opts.Name) // One that is not taken cannot be read, and is not listed.
 			if take(&batch, letter) {
 				batch.Remove(l.deadQueue(), letter.Number)
 				removed++

@@ -76,6 +76,7 @@ func newDelivery(ln *lane, session Session) (*delivery, error) {
 	d.released = released
 	d.reader = ln.cursor.Reader()
 	s.cursor, s.end, s.gaps = ln.cursor, d.reader.Position(), d.gaps
+	s.keep = d.keep
 	s.offload, s.routing, s.confirmed = opts.Offload, d.table.Digest(opts.Name), d.confirmed
 	return d, nil
 }
@@ -94,6 +95,9 @@ func (d *delivery) confirmed(f flight) {
 func (d *delivery) pump(ctx, stop context.Context) error {
 	check := time.NewTicker(checkInterval)
 	defer check.Stop()
+	if err := d.sendKept(ctx, stop); err != nil {
+		return err
+	}
 	for stop.Err() == nil {
 		more, err := d.gather(stop)
 		if err != nil {
@@ -215,11 +219,17 @@ func (d *delivery) sendFirst(ctx, stop context.Context, most int) error {
 	}
 	d.lane.runs[first.Mark.Run] = true
 
-	items, err := d.sortOut(stop, cut)
+	var items []Item
+	sites := d.newSiteBatch()
+	err := d.consultLane(stop, sites, n)
+	if err == nil {
+		items, err = d.sortOut(stop, cut, sites)
+	}
 	if err != nil {
 		d.sender.returnSlot()
 		return err
 	}
+	f.swaps = sites.swapper()
 	d.midRecord = f.end == cut[n-1].before
 	d.pending, d.bytes = slices.Delete(d.pending, 0, n), 0
 	for i := range d.pending {

@@ -50,6 +50,9 @@ type Terms struct {
 	// time that a message lay in a broker then counts towards its expiry.
 	Commands bool
 
+	// SyncOnReceipt has sync routes wait only for a Relay's confirmation, not for its Progress.
+	SyncOnReceipt bool
+
 	Messages int           // the most in a batch; 4,096 if zero
 	Bytes    int           // a batch is full once its messages reach this; 1 MiB if zero
 	InFlight int           // the most batches sent and not confirmed; 1 if zero
@@ -76,14 +79,6 @@ type Prober interface {
 	// cannot take messages now. The loop asks before a session first uses a topic,
 	// and every few seconds about those that were missing.
 	Missing(ctx context.Context, topics []string) (map[string]error, error)
-}
-
-// A Relay is a Session whose receiver passes messages on. The lane keeps its copy
-// of what the receiver has confirmed until Delivered covers it too.
-type Relay interface {
-	// Delivered returns how far the receiver has passed the lane on, and a channel
-	// that is closed when there is more to tell.
-	Delivered() (message.Cursor, <-chan struct{})
 }
 
 // A Refusal is the error of a Prepare, a Send or a wait when the receiver will never
@@ -130,6 +125,7 @@ type Item struct {
 	TTL     time.Duration    // what is left, by the route or the message; zero is for ever
 	Age     time.Duration    // over all the sites that it has passed
 	Mark    message.Mark     // its place in what this sender sends; zero in Prepare
+	Only    []string         // for a hub, the egresses that need it, if not all do
 	Variant string           // the same in each try; parts copies that rules or encryption made to differ
 
 	retry uint64 // the number of the dead letter that it was, if it is being retried

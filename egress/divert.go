@@ -56,7 +56,7 @@ func (d *delivery) missed(e *entry) bool {
 }
 
 // sortOut returns the entries' items that are to be sent, once the rest are safe.
-func (d *delivery) sortOut(ctx context.Context, entries []entry) ([]Item, error) {
+func (d *delivery) sortOut(ctx context.Context, entries []entry, sites *siteBatch) ([]Item, error) {
 	if err := d.probe(ctx, entries); err != nil {
 		return nil, err
 	}
@@ -67,20 +67,25 @@ func (d *delivery) sortOut(ctx context.Context, entries []entry) ([]Item, error)
 		e := &entries[i]
 		switch {
 		case d.lane.diverted[e.Mark]:
-		case e.received && !e.missed:
+			sites.note(e, true, len(items))
+		case e.received && !e.missed || e.elsewhere:
 			d.noteNoGap(e)
 		case e.leftOut():
 			leftOut = append(leftOut, e)
+			sites.note(e, false, len(items))
 		case e.fault != nil:
 			dead = append(dead, e)
+			sites.note(e, true, len(items))
 			d.gaps.add(e.Mark, topicSum(e.target.Topic), d.sender.routing, "")
 		case e.missed || probes && !d.available[e.Topic]:
 			// One that was missed cannot go at a place that the receiver has passed. From
 			// a queue it gets a new one.
 			parked, d.checked = append(parked, e), d.checked && !e.missed
+			sites.note(e, true, len(items))
 			d.gaps.add(e.Mark, topicSum(e.target.Topic), d.sender.routing, strings.Clone(e.Topic))
 		default:
 			items = append(items, e.Item)
+			sites.note(e, false, len(items))
 			d.noteNoGap(e)
 		}
 	}
@@ -120,7 +125,7 @@ func (d *delivery) divert(dead, parked []*entry) error {
 	}
 	for _, e := range parked {
 		marks = append(marks, e.Mark)
-		batch.Push(d.letterOf(e).append(nil), d.lane.parkedQueue(e.Topic))
+		d.letterOf(e).push(&batch, d.loop.opts.Name, d.lane.parkedQueue(e.Topic))
 	}
 	if len(parked) > 0 && d.lane.reviewed {
 		batch.Put(d.lane.reviewedKey(), d.routesDigest())

@@ -23,6 +23,12 @@ type entry struct {
 	missed   bool            // the receiver's cursor covers it, but lists it in a gap
 	expired  bool
 	fault    error // why it can never be sent
+
+	// These are for a message from an edge that may have sent it to other hubs too.
+	elsewhere bool        // another hub has delivered it
+	site      *siteCursor // nil unless a Ledger keeps one for it
+	copyName  uint32
+	lacking   int // this and the later copies of its message that the receiver lacks
 }
 
 // gather reads and renders until a batch is pending. It reports whether the lane
@@ -53,28 +59,37 @@ func (d *delivery) gather(ctx context.Context) (more bool, err error) {
 		d.messages, d.bytes = d.messages[1:], d.bytes+record.Size
 
 		first := len(d.pending)
-		d.renderRecord(record, m)
+		d.addRecord(record, m, before)
 		if len(d.pending) == first {
 			d.loop.released.Add(1)
-		} else {
-			d.pending[len(d.pending)-1].size = record.Size
 		}
-		for i, target := 0, 0; first+i < len(d.pending); i++ {
-			e := &d.pending[first+i]
-			e.before, e.Mark = before, message.Mark{Run: record.Run, Place: record.Seq<<partBits | uint64(min(i, 1<<partBits-1))}
-			if e.fault == nil {
-				e.target = d.targets[target] // a later route may have put off its expiry, or retained it
-				if e.Message.Retain != e.target.Retain {
-					e.Message = e.target.Of(m)
-				}
-				target++
-			}
-			if err := d.judge(ctx, e, now); err != nil {
+		for i := first; i < len(d.pending); i++ {
+			if err := d.judge(ctx, &d.pending[i], now); err != nil {
 				return false, err
 			}
 		}
 	}
 	return true, nil
+}
+
+// addRecord appends a record's entries to pending, each with its target and its mark.
+func (d *delivery) addRecord(record buffer.Record, m *message.Message, before buffer.Position) {
+	first := len(d.pending)
+	d.renderRecord(record, m)
+	if len(d.pending) > first {
+		d.pending[len(d.pending)-1].size = record.Size
+	}
+	for i, target := 0, 0; first+i < len(d.pending); i++ {
+		e := &d.pending[first+i]
+		e.before, e.Mark = before, message.Mark{Run: record.Run, Place: record.Seq<<partBits | uint64(min(i, 1<<partBits-1))}
+		if e.fault == nil {
+			e.target = d.targets[target] // a later route may have put off its expiry, or retained it
+			if e.Message.Retain != e.target.Retain {
+				e.Message = e.target.Of(m)
+			}
+			target++
+		}
+	}
 }
 
 // judge completes an entry that has its target and its mark. Its error is the session's.

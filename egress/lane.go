@@ -34,10 +34,11 @@ type lane struct {
 	rejected  map[message.Mark]error // the items of the last refusal, and the reason for each
 
 	// These are guarded by Loop.mu.
-	open    bool
-	cause   error
-	since   time.Time
-	missing map[string]string // the reason for each parked topic
+	open         bool
+	cause        error
+	since        time.Time // by the wall clock, for status
+	failingSince time.Time
+	missing      map[string]string // the reason for each parked topic
 }
 
 func newLane(l *Loop, id message.Lane) *lane {
@@ -66,11 +67,13 @@ func (ln *lane) run(ctx context.Context) {
 		if ctx.Err() != nil {
 			break
 		}
-		ln.loop.failures.Add(1)
+		if !errors.Is(err, ErrConflict) {
+			ln.loop.failures.Add(1)
+		}
 		if progressed {
 			retry.Reset()
 		}
-		if (errors.As(err, new(*Refusal)) || errors.Is(err, errAbsent)) && ln.open {
+		if (errors.As(err, new(*Refusal)) || errors.Is(err, errAbsent) || errors.Is(err, ErrConflict)) && ln.open {
 			continue
 		}
 		ln.report(errors.As(err, new(stall)), err)
@@ -81,7 +84,7 @@ func (ln *lane) run(ctx context.Context) {
 func (ln *lane) awaitWork(ctx context.Context) {
 	reader := ln.cursor.Reader()
 	defer reader.Close()
-	for ctx.Err() == nil && len(ln.parkedTopics()) == 0 {
+	for ctx.Err() == nil && len(ln.parkedTopics()) == 0 && ln.kept().count() == 0 {
 		_, found, err := reader.Next(new(message.Message))
 		if found || err != nil {
 			return
@@ -129,6 +132,10 @@ func (ln *lane) deliver(stop context.Context) (progressed bool, err error) {
 		return false, stall{err}
 	}
 	defer d.reader.Close()
+
+	if relay, ok := session.(Relay); ok {
+		defer ln.kept().follow(stop, relay)()
+	}
 
 	// Reading ends at once with the epoch. What is in flight has some grace.
 	sending, abandon := context.WithCancel(context.WithoutCancel(stop))

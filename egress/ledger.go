@@ -15,6 +15,9 @@ type Ledger interface {
 	// what the session has loaded or stored before, or than the value that caused the last
 	// ErrConflict. It is called only while nothing is in flight.
 	Load(ctx context.Context, key string) ([]byte, error)
+
+	// Forgets reports whether the receiver has been seen to drop old values, as it should not.
+	Forgets() bool
 }
 
 // LedgerPrefix begins every key that the loop uses in a Ledger.

@@ -94,7 +94,8 @@ type Status struct {
 	Backlog uint64                  `json:"backlog"` // messages, the parked included
 	Lanes   map[message.Lane]uint64 `json:"lanes"`   // the same, by lane
 	Parked  []Parked                `json:"parked,omitempty"`
-	Dead    int                     `json:"dead"` // letters on disk
+	Dead    int                     `json:"dead"`           // letters on disk
+	Kept    int                     `json:"kept,omitempty"` // copies of what a hub has parked or made dead letters
 
 	Delivered    uint64 `json:"delivered"`
 	Expired      uint64 `json:"expired"`
@@ -133,6 +134,7 @@ func (l *Loop) Status() Status {
 		}
 		s.Lanes[lane.id] = backlog
 		s.Backlog += backlog
+		s.Kept += lane.kept().count()
 	}
 	s.Warning = warningOf(l.opts.Destination)
 	s.Dead, _ = l.opts.Buffer.QueueSize(l.deadQueue())
@@ -164,7 +166,7 @@ func (ln *lane) report(open bool, cause error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if ln.cause == nil {
-		ln.since = l.opts.Buffer.Wall()
+		ln.since, ln.failingSince = l.opts.Buffer.Wall(), time.Now()
 	}
 	ln.open, ln.cause = open, cause
 	switch {

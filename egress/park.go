@@ -68,7 +68,7 @@ func (d *delivery) probe(ctx context.Context, entries []entry) error {
 	var topics []string
 	for i := range entries {
 		e := &entries[i]
-		if _, known := d.available[e.Topic]; !known && !e.received && e.fault == nil && !e.expired && !d.lane.diverted[e.Mark] {
+		if _, known := d.available[e.Topic]; !known && !e.received && !e.elsewhere && e.fault == nil && !e.expired && !d.lane.diverted[e.Mark] {
 			topics = append(topics, strings.Clone(e.Topic))
 			d.available[topics[len(topics)-1]] = false
 		}
@@ -127,6 +127,9 @@ func (d *delivery) unpark(ctx, stop context.Context) error {
 	topics = slices.DeleteFunc(d.lane.parkedTopics(), func(topic string) bool { return topic == unfiled })
 	for _, topic := range topics {
 		d.available[topic] = false
+	}
+	if d.holesPending() {
+		return nil
 	}
 	found, err := d.find(stop, topics)
 	if err != nil {
@@ -209,14 +212,21 @@ func (d *delivery) sendParked(ctx, stop context.Context, topic string) error {
 // parkedQueue reads a topic's parked messages, to send them or only to sort them.
 func (d *delivery) parkedQueue(topic string, sending bool) *Queue {
 	name := d.lane.parkedQueue(topic)
+	var sites *siteBatch
+	var staying []Letter
 	sort := func(ctx context.Context, page []Queued, instead *buffer.Batch) (items []Item, err error) {
+		sites, staying = nil, staying[:0]
+		if sending { // Only then is nothing in flight, as a Ledger needs.
+			sites = d.newSiteBatch()
+		}
 		for _, queued := range page {
-			item, stays, err := d.refile(ctx, instead, topic, queued)
+			e, letter, err := d.refile(ctx, instead, topic, queued, sites, len(items))
 			if err != nil {
 				return nil, err
 			}
-			if stays {
-				items = append(items, item)
+			if e != nil {
+				items, staying = append(items, e.Item), append(staying, letter)
+				sites.noteLetter(e, len(items))
 				d.gaps.interrupt(queued.Mark.Run, anyTopic)
 			}
 		}
@@ -230,7 +240,12 @@ func (d *delivery) parkedQueue(topic string, sending bool) *Queue {
 		}
 		return items, err
 	}
-	return &Queue{Buffer: d.buffer, Name: name, Sort: sort}
+	return &Queue{Buffer: d.buffer, Name: name, Sort: sort, sending: func(f *flight) {
+		f.swaps = sites.swapper()
+		for _, letter := range staying {
+			letter.unlist(f.remove, d.loop.opts.Name)
+		}
+	}}
 }
 
 // closeGaps drops the gaps whose messages are all delivered once this topic's queue is.
@@ -258,43 +273,61 @@ func (d *delivery) closeGaps(topic string) {
 }
 
 // refile renders a parked message by the newest version that it can. It stays in its topic's queue
-// unless the receiver has it, it has expired, it will never be taken, or it now goes to another
-// topic. The batch gets whatever takes its place.
-func (d *delivery) refile(ctx context.Context, batch *buffer.Batch, topic string, queued Queued) (item Item, stays bool, err error) {
+// unless the receiver has it, it has expired, it will never be taken, or it now goes to another topic.
+// If it stays, refile returns its entry. Otherwise the batch gets whatever takes its place.
+func (d *delivery) refile(ctx context.Context, batch *buffer.Batch, topic string, queued Queued, sites *siteBatch, items int) (*entry, Letter, error) {
+	egress := d.loop.opts.Name
+	l, unreadable := parseLetter(queued.Data)
 	if d.terms.Cursor.Covers(queued.Mark) && !d.missed(&entry{Item: Item{Mark: queued.Mark}}) {
 		d.gaps.interrupt(queued.Mark.Run, anyTopic)
-		return item, false, nil
+		l.unlist(batch, egress)
+		return nil, l, nil
 	}
-	l, err := parseLetter(queued.Data)
-	if err != nil {
+	if unreadable != nil {
 		batch.Push(queued.Data, d.loop.deadQueue()) // where it can be seen, and dropped
-		return item, false, nil
+		return nil, l, nil
 	}
 	if err := d.followRoutes(ctx); err != nil {
-		return item, false, err
+		return nil, l, err
 	}
 	entries := d.renderLetter(l)
 	for i := range entries {
 		e := &entries[i]
 		e.Mark = queued.Mark
-		if err := d.judge(ctx, e, d.buffer.Now()); err != nil {
-			return item, false, err
+		if i > 0 && l.Message.Hop.Sender != "" { // The hole in its site's cursor is for one copy.
+			further := *l.Message
+			further.Hop.OutOfOrder, e.source = true, &further
 		}
+		if err := d.judge(ctx, e, d.buffer.Now()); err != nil {
+			return nil, l, err
+		}
+		if err := d.consult(ctx, sites, e); err != nil {
+			return nil, l, err
+		}
+	}
+	if e := &entries[0]; len(entries) == 1 && e.Topic == topic && e.fault == nil && !e.expired && !e.missed && !e.elsewhere {
+		return e, l, nil
+	}
+	l.unlist(batch, egress)
+	for i := range entries {
+		e := &entries[i]
 		switch {
+		case e.elsewhere:
+			batch.Then(func(buffer.Receipt) { d.loop.retries.note(l.Message.Retry, delivered, "") })
+			continue
 		case e.leftOut():
 			batch.Then(func(buffer.Receipt) { d.countLeftOut(e) })
+			sites.noteLetter(e, items)
 			continue
 		case e.fault != nil:
 			d.deadLetter(batch, e)
-		case e.Topic == topic && len(entries) == 1 && !e.missed:
-			return e.Item, true, nil
 		default:
-			batch.Push(d.letterOf(e).append(nil), d.lane.parkedQueue(e.Topic))
+			d.letterOf(e).push(batch, egress, d.lane.parkedQueue(e.Topic))
 		}
 		if topic != unfiled {
 			d.gaps.moved(topic)
 			d.gaps.add(e.Mark, anyTopic, 0, "")
 		}
 	}
-	return item, false, nil
+	return nil, l, nil
 }

@@ -21,6 +21,9 @@ type Queue struct {
 	// with whatever Sort stages in its place.
 	Sort func(ctx context.Context, page []Queued, instead *buffer.Batch) ([]Item, error)
 
+	// sending, if set, may add to the flight of the items that Sort has just returned.
+	sending func(f *flight)
+
 	after uint64 // the number of the last that was read
 }
 
@@ -96,7 +99,11 @@ func (q *Queue) send(ctx, stop context.Context, s *sender) error {
 		for i := range items {
 			remove.Remove(q.Name, items[i].Mark.Place)
 		}
-		if err := s.send(ctx, items, flight{remove: remove}); err != nil {
+		f := flight{remove: remove, queue: q.Name, first: items[0].Mark.Place}
+		if q.sending != nil {
+			q.sending(&f)
+		}
+		if err := s.send(ctx, items, f); err != nil {
 			return err
 		}
 	}

@@ -70,12 +70,12 @@ func (l *Loop) sendAgain(batch *buffer.Batch, letter Letter) {
 		to = l.resume(table, version, letter)
 	}
 	if len(to) > 0 {
-		batch.Derived = true
+		batch.Derived, m.Hop.OutOfOrder = true, m.Hop.Sender != ""
 		batch.Append(letter.Lane, to, m)
 		return
 	}
 	letter.Reason = ""
-	batch.Push(letter.append(nil), l.lanes[letter.Lane].parkedQueue(unfiled))
+	letter.push(batch, l.opts.Name, l.lanes[letter.Lane].parkedQueue(unfiled))
 }
 
 // resume addresses a message that failed in a stage. If its route no longer has one, all its egresses get it.

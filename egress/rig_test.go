@@ -159,11 +159,17 @@ func (s *session) take(batch *egress.Batch) (after error) {
 
 type relay struct{ *session }
 
-func (r relay) Delivered() (message.Cursor, <-chan struct{}) {
+func (r relay) Progress() (egress.Progress, <-chan struct{}) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.passedOn, r.more
+	return egress.Progress{Delivered: r.passedOn}, r.more
 }
+
+func (r relay) Aside(_ context.Context, _ message.Mark, to uint64) (map[uint64][]string, uint64, error) {
+	return nil, to, nil
+}
+
+func (r relay) Context() context.Context { return context.Background() }
 
 // A rig is a buffer on a simulated disk, a loop named core, and its receiver.
 type rig struct {

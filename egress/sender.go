@@ -29,6 +29,7 @@ type sender struct {
 	offload   Offload
 	routing   uint32
 	gaps      *gaps
+	keep      func(ctx context.Context, relay Relay, aside message.Cursor, f flight) error
 	confirmed func(flight)
 
 	flights chan flight
@@ -45,21 +46,21 @@ type sender struct {
 type flight struct {
 	wait     func(context.Context) error
 	items    int
-	mark     message.Mark    // of its last item that the receiver has or is to have
-	end      buffer.Position // where the lane's cursor goes after it; zero leaves it
-	remove   *buffer.Batch   // takes its items out of their queue
-	retries  []uint64        // the numbers of the dead letters that its items were
-	usesSlot bool            // it counts against Terms.InFlight
+	mark     message.Mark       // of its last item that the receiver has or is to have
+	end      buffer.Position    // where the lane's cursor goes after it; zero leaves it
+	remove   *buffer.Batch      // takes its items out of their queue
+	retries  []uint64           // the numbers of the dead letters that its items were
+	swaps    func(n int) []Swap // for its Batch
+	queue    string             // that its items are from, if any
+	first    uint64             // the place there of the first
+	kept     bool               // its items are kept copies
+	usesSlot bool               // it counts against Terms.InFlight
 
 	confirmed chan struct{} // if not nil, closed when the receiver has it
 	passed    chan struct{} // if not nil, closed when the sender has let go of it
 }
 
 const (
-	// maxWaiting bounds the memory of flights that a Relay has yet to pass on.
-	// Beyond it they are merged, and their space is freed in larger steps.
-	maxWaiting = 1024
-
 	// saveDelay is how long a confirmation may stay unsaved where the receiver keeps no
 	// cursor. With the write that follows, a crash repeats a tenth of a second at most.
 	saveDelay = 75 * time.Millisecond
@@ -130,8 +131,10 @@ func (s *sender) send(ctx context.Context, items []Item, f flight) error {
 			}
 		}
 		s.sent = s.gaps.annotate(s.sent.With(f.mark))
+	}
+	if len(items) > 0 || f.swaps != nil {
 		err := s.attempt(ctx, f, func(ctx context.Context) (err error) {
-			f.wait, err = s.session.Send(ctx, &Batch{Items: items, Cursor: s.sent, Routing: s.routing})
+			f.wait, err = s.session.Send(ctx, &Batch{Items: items, Cursor: s.sent, Swaps: f.swaps, Routing: s.routing})
 			return err
 		})
 		if err != nil {
@@ -186,25 +189,10 @@ func (s *sender) save(ctx context.Context, batch *buffer.Batch) error {
 
 // confirm waits for each flight in turn and lets go of it, until flights is closed.
 func (s *sender) confirm(ctx context.Context) error {
-	relay, _ := s.session.(Relay)
-	var waiting []flight
+	if relay, ok := s.session.(Relay); ok {
+		return (&relayed{sender: s, relay: relay}).confirm(ctx)
+	}
 	for {
-		var passedOn message.Cursor
-		var more <-chan struct{}
-		if relay != nil {
-			passedOn, more = relay.Delivered()
-		}
-		for len(waiting) > 0 {
-			f := waiting[0]
-			if relay != nil && f.mark != (message.Mark{}) && !passedOn.Covers(f.mark) {
-				break
-			}
-			if err := s.letGo(f); err != nil {
-				return err
-			}
-			waiting = waiting[1:]
-		}
-
 		select {
 		case f, ok := <-s.flights:
 			if !ok {
@@ -213,16 +201,9 @@ func (s *sender) confirm(ctx context.Context) error {
 			if err := s.land(ctx, &f); err != nil {
 				return err
 			}
-			if relay != nil && s.cursor != nil {
-				s.cursor.Handed(f.end)
+			if err := s.letGo(f); err != nil {
+				return err
 			}
-			n := len(waiting)
-			if n >= maxWaiting && waiting[n-1].passed == nil && waiting[n-1].remove == nil {
-				f.mark = cmp.Or(f.mark, waiting[n-1].mark)
-				waiting = waiting[:n-1]
-			}
-			waiting = append(waiting, f)
-		case <-more:
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
@@ -235,7 +216,7 @@ func (s *sender) land(ctx context.Context, f *flight) error {
 		if err := s.attempt(ctx, *f, f.wait); err != nil {
 			return err
 		}
-		f.wait = nil
+		f.wait, f.swaps = nil, nil
 		s.size.widen(f.mark)
 		if s.confirmed != nil {
 			s.confirmed(*f)

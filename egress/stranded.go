@@ -46,6 +46,7 @@ func DropLetters(ctx context.Context, b *buffer.Buffer, egress string, unwanted 
 		page = slices.DeleteFunc(page, func(l Letter) bool { return !unwanted(l) })
 		for _, l := range page {
 			batch.Remove(queue, l.Number)
+			l.unlist(&batch, egress)
 		}
 		if err := b.Write(ctx, &batch); err != nil {
 			return false, err

@@ -42,7 +42,7 @@ func (g *Gateway) openPart(cfg *conf.Config, s conf.Section) (_ *part, err error
 		Data: string(cfg.Data), Buffer: g.buffer, BufferConfig: cfg.Buffer,
 		Input: p.input, Broker: g.broker, Transport: g.opts.Transport,
 		ServesDevices: cfg.ServesDevices,
-		Backlog:       func() uint64 { return p.loop.Status().Backlog },
+		Backlog:       func() uint64 { return p.loop.Status().Backlog }, Egresses: g.egressHealth,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("%v: %w", s, adapter.ExplainBind(err))
@@ -55,6 +55,16 @@ func (g *Gateway) openPart(cfg *conf.Config, s conf.Section) (_ *part, err error
 		return nil, fmt.Errorf("%v: %w", s, err)
 	}
 	return p, nil
+}
+
+func (g *Gateway) egressHealth() map[string]egress.Health {
+	all := map[string]egress.Health{}
+	for _, p := range g.current().parts {
+		if p.loop != nil {
+			all[p.section.Name] = p.loop.Health()
+		}
+	}
+	return all
 }
 
 // guard gives a listener's input its `auth`, whatever the adapter.

@@ -243,8 +243,13 @@ func printSites(w io.Writer, s *status.Status, now time.Time) {
 		t := newTable(w, "SITE", "STATE", "LAST SEEN", "BACKLOG", "LAG", "RECEIVED", "SENT", "COMMANDS", "VERSION")
 		for name, site := range sorted(in.Sites) {
 			state, seen := "offline", "never"
-			if site.Connected {
+			switch {
+			case site.Connected:
 				state = "on " + string(site.Transport)
+			case site.Elsewhere != "":
+				state = "at " + site.Elsewhere
+			case !site.Offline:
+				state = "awaited"
 			}
 			if !site.LastSeen.IsZero() {
 				seen = span(now.Sub(site.LastSeen)) + " ago"

@@ -108,6 +108,9 @@ func (s ledgerSession) Load(ctx context.Context, key string) ([]byte, error) {
 	return record.Value, nil
 }
 
+// Forgets is true of a topic that has a retention, which a compacted one has not.
+func (s ledgerSession) Forgets() bool { return s.lane.ledger.Trimmed() }
+
 // Alive also keeps the ledger current, so that a site which comes back is not kept waiting.
 func (s ledgerSession) Alive(ctx context.Context) error {
 	if err := s.session.Alive(ctx); err != nil || !s.lane.ledger.Used() {

@@ -152,6 +152,9 @@ func (v *View) Age() time.Duration { return time.Since(v.synced) }
 // Used reports whether the View has ever been synced.
 func (v *View) Used() bool { return v.known != nil }
 
+// Trimmed reports whether the log has lost its beginning. Compaction alone never does that.
+func (v *View) Trimmed() bool { return v.start > 0 }
+
 // Sync reads on to the end of the log.
 func (v *View) Sync(ctx context.Context, log Log) error {
 	start, end, err := log.Bounds(ctx)

@@ -157,19 +157,23 @@ func (m series) ofIngress(in status.Ingress) {
 // offline come first, so that their alerts hold on a hub with more than maxEdges. The label
 // is not "site", which is often a scrape target's own.
 func (m series) ofEdges(sites map[string]link.Site) {
-	var online, offline []string
+	var online, offline, elsewhere []string
 	for _, name := range slices.Sorted(maps.Keys(sites)) {
 		site := sites[name]
-		if site.Connected {
+		switch {
+		case site.Connected:
 			online = append(online, name)
-		} else if !site.LastSeen.IsZero() {
+		case !site.Offline:
+			elsewhere = append(elsewhere, name)
+		case !site.LastSeen.IsZero():
 			offline = append(offline, name)
 		}
 	}
 	const help = "Sites that have logged in to this hub."
 	m.with("state", "online").gauge("hub_edges", float64(len(online)), help)
 	m.with("state", "offline").gauge("hub_edges", float64(len(offline)), help)
-	names := slices.Concat(offline, online)
+	m.with("state", "elsewhere").gauge("hub_edges", float64(len(elsewhere)), help)
+	names := slices.Concat(offline, online, elsewhere)
 	for _, name := range names[:min(len(names), maxEdges)] {
 		m, site := m.with("edge", name), sites[name]
 		m.gauge("edge_connected", flag(site.Connected), "Whether the site's link is up.")

@@ -31,7 +31,7 @@ func Relay(p *ingress.Publisher, m *message.Message, id message.Lane) error {
 func Addressed(it *egress.Item) message.Message {
 	m := *it.Message
 	m.Topic, m.Key, m.TTL, m.Age = it.Topic, it.Key, it.TTL, it.Age
-	m.Hop = message.Hop{}
+	m.Hop = message.Hop{Only: it.Only}
 	return m
 }
 

@@ -159,7 +159,7 @@ func (all *findings) ofIngress(name string, in Ingress) {
 		Advice: "check the broker and the way to it; reading goes on by itself once it is back",
 	})
 	each(in.Sites, func(site string, s link.Site) {
-		all.add(!s.Connected, Finding{
+		all.add(s.Offline, Finding{
 			Level: Warning, Part: "sites", Name: site, What: fmt.Sprintf("site %s is offline", site), Since: s.LastSeen,
 			Advice: "check its power and its uplink; what it has taken waits on its disk",
 		})

@@ -15,7 +15,8 @@ import (
 
 // A batch is laid out in columns, because like compresses best next to like:
 //
-//	section   run (8 bytes), end, count, then as fields: heads, and the columns below
+//	section   run (8 bytes), end, count, then as fields: heads, and the columns below;
+//	          then, from version 2 on, a cursor with gaps if there are any
 //	section   the payloads, end to end
 //
 // A section is a byte (0: plain, 1: zstd) and a field. A head is a message's stored
@@ -90,6 +91,9 @@ type Batch struct {
 	Run   uint64
 	End   uint64 // the last place that it accounts for, which need not be an item's
 	Items []Item
+
+	// Gaps has the runs of the sender's cursor that list any. It does not cross in version 1.
+	Gaps message.Cursor
 }
 
 // An Item is a message and its place in the sender's run. The message's TTL is
@@ -169,6 +173,9 @@ func (b *Batch) pack(version int) ([]byte, error) {
 	for _, column := range p.column[:columnsOf(version)] {
 		p.meta = message.AppendField(p.meta, column)
 	}
+	if version >= 2 && len(b.Gaps) > 0 {
+		p.meta = b.Gaps.Append(p.meta)
+	}
 	return p.appendSection(p.appendSection(nil, p.meta), p.payload), nil
 }
 
@@ -217,14 +224,19 @@ func unpack(body []byte, version int) (*Batch, error) {
 	if len(column[columnAge].Rest) == 0 {
 		filled = columnAge
 	}
-	if f.Short || count > MaxMessages || len(f.Rest)+len(sections.Rest) > 0 {
+	var gaps message.Cursor
+	if version >= 2 && len(f.Rest) > 0 && len(f.Rest) <= maxResume/2 {
+		gaps, err = message.ParseCursor(f.Rest)
+		f.Rest = nil
+	}
+	if err != nil || f.Short || count > MaxMessages || len(f.Rest)+len(sections.Rest) > 0 {
 		return nil, errBatch
 	}
 
 	type head struct{ first, size int } // the first item that has it, and its length
 	var known []head
 	var now [columns]int64
-	b, total := &Batch{Run: run, End: end, Items: make([]Item, count)}, len(payloads)
+	b, total := &Batch{Run: run, End: end, Gaps: gaps, Items: make([]Item, count)}, len(payloads)
 	for i := range b.Items {
 		m := &b.Items[i].Message
 		index, size := column[columnHead].Uvarint(), column[columnSize].Uvarint()

@@ -39,7 +39,7 @@ func TestABatchComesOutAsItWentIn(t *testing.T) {
 		return Item{rapid.Uint64().Draw(t, "place"), m}
 	})
 	rapid.Check(t, func(t *rapid.T) {
-		in := &Batch{rapid.Uint64().Draw(t, "run"), rapid.Uint64().Draw(t, "end"), rapid.SliceOf(item).Draw(t, "items")}
+		in := &Batch{rapid.Uint64().Draw(t, "run"), rapid.Uint64().Draw(t, "end"), rapid.SliceOf(item).Draw(t, "items"), nil}
 		out, err := unpack(must(in.pack(spoken.Max)), spoken.Max)
 		if err != nil || out.Run != in.Run || out.End != in.End || len(out.Items) != len(in.Items) {
 			t.Fatalf("got %+v, %v", out, err)

@@ -49,7 +49,8 @@ type Peer struct {
 	Hub       string // the hub's site
 	Address   string // the other end's
 	Transport Transport
-	Version   int // of the protocol
+	Version   int           // of the protocol
+	Handshake time.Duration // how long the edge took to dial, which is a few round trips
 
 	// EdgeIsHub is set at the hub if the edge's certificate names server use too.
 	EdgeIsHub bool
@@ -143,6 +144,8 @@ type Progress struct {
 	// Aside covers every message of those that is set aside, and perhaps others.
 	// It is told only to an edge that Keeps.
 	Aside message.Cursor
+	// Released changes when something is no longer set aside.
+	Released uint64
 }
 
 // Progress returns what the hub last said of a lane, and a channel that is closed
@@ -159,7 +162,7 @@ func (c *Conn) Progress(lane message.Lane) (Progress, <-chan struct{}) {
 func (c *Conn) TellProgress(lane message.Lane, p Progress) {
 	body := []byte{byte(lane)}
 	if c.Keeps {
-		body = message.AppendField(body, p.Aside.Append(nil))
+		body = binary.AppendUvarint(message.AppendField(body, p.Aside.Append(nil)), p.Released)
 	}
 	c.lanes[message.Urgent].replace(slotDelivered+int(lane), frame(kindDelivered, p.Delivered.Append(body)))
 }
@@ -171,6 +174,7 @@ func (c *Conn) handleProgress(body []byte) error {
 	var asideErr, err error
 	if c.Keeps {
 		p.Aside, asideErr = message.ParseCursor(f.Bytes())
+		p.Released = f.Uvarint()
 	}
 	p.Delivered, err = message.ParseCursor(f.Rest)
 	if asideErr != nil || err != nil || lane >= uint64(message.Lanes) {
@@ -198,6 +202,17 @@ func (c *Conn) Answers() bool {
 		return c.lastHeard() >= asked
 	case <-c.ctx.Done():
 		return false
+	}
+}
+
+// Ping has the edge's end ask for a sign of life, unless it has asked and not yet been answered.
+func (c *Conn) Ping() {
+	urgent := c.lanes[message.Urgent]
+	urgent.mu.Lock()
+	owed := urgent.owed()
+	urgent.mu.Unlock()
+	if !owed {
+		urgent.ping(c.report())
 	}
 }
 

@@ -46,10 +46,13 @@ type path struct {
 func (d *Dialer) Dial(ctx context.Context, address string) (*Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
+	began := time.Now()
 	p, err := d.reach(ctx, address)
 	if err == nil {
 		var c *Conn
-		if c, err = d.greet(ctx, address, p); err == nil {
+		c, err = d.greet(ctx, address, p)
+		if err == nil {
+			c.Handshake = time.Since(began)
 			go c.run()
 			return c, nil
 		}
@@ -86,13 +89,13 @@ func (d *Dialer) reach(ctx context.Context, address string) (path, error) {
 		path
 		err error
 	}
-	outcomes, settled := make(chan outcome), make(chan struct{})
-	defer close(settled)
+	outcomes, decided := make(chan outcome), make(chan struct{})
+	defer close(decided)
 	try := func(reach func(context.Context, string, *tls.Config) (path, error)) {
 		p, err := reach(ctx, address, config)
 		select {
 		case outcomes <- outcome{p, err}:
-		case <-settled:
+		case <-decided:
 			if err == nil {
 				_ = p.first.Close()
 			}
@@ -132,7 +135,8 @@ func reachQUIC(ctx context.Context, address string, config *tls.Config) (path, e
 		stream, err := conn.OpenStreamSync(ctx)
 		return quicWire{stream, conn}, err
 	}}
-	if p.first, err = p.another(ctx); err != nil {
+	p.first, err = p.another(ctx)
+	if err != nil {
 		_ = conn.CloseWithError(0, "")
 	}
 	return p, err
@@ -157,7 +161,8 @@ func (d *Dialer) reachTCP(ctx context.Context, address string, config *tls.Confi
 		}
 		return wire, nil
 	}}
-	if p.first, err = p.another(ctx); err == nil && d.Stream == nil {
+	p.first, err = p.another(ctx)
+	if err == nil && d.Stream == nil {
 		// The other lanes must reach the same hub, if its name has several.
 		address = p.first.(tcpWire).RemoteAddr().String()
 	}
@@ -196,7 +201,8 @@ func (d *Dialer) greet(ctx context.Context, address string, p path) (c *Conn, er
 	var joining errgroup.Group
 	for lane := message.Urgent + 1; lane < message.Lanes; lane++ {
 		joining.Go(func() (err error) {
-			if wires[lane], err = p.another(ctx); err == nil {
+			wires[lane], err = p.another(ctx)
+			if err == nil {
 				go guard(wires[lane])
 				_, err = wires[lane].Write(joinFrame(lane, w.Token))
 			}

@@ -36,8 +36,11 @@ const (
 	kinds
 )
 
-// maxControl bounds the body of every frame but a batch, a request and a reply.
+// maxControl bounds the body of every frame but a batch, a request, a reply and a resume.
 const maxControl = 4 << 10
+
+// maxResume leaves room for a cursor's gaps.
+const maxResume = 64 << 10
 
 // A span is the protocol versions that one end speaks.
 type span struct {
@@ -78,8 +81,6 @@ type Hello struct {
 	Term uint64 `json:"term,omitempty"`
 	// Roams says that the edge has other hubs, and so must hear often from one that lives.
 	Roams bool `json:"roams,omitempty"`
-	// Elsewhere names the hub that has a visitor's link.
-	Elsewhere string `json:"elsewhere,omitempty"`
 }
 
 // The bounds of a Hello's settings.
@@ -172,6 +173,8 @@ func (r *frameReader) next(batchLimit int) (kind, []byte, error) {
 		return 0, nil, violation(fmt.Sprintf("no frame is of kind %d", k))
 	case k == kindBatch:
 		limit = batchLimit
+	case k == kindResume:
+		limit = maxResume
 	case k == kindRequest || k == kindReply:
 		limit = min(batchLimit, maxRequestFrame)
 	}

@@ -40,6 +40,8 @@ type Listener struct {
 
 	// Handlers answer the edges' requests. They must be set before the first link.
 	Handlers Handlers
+	// Stopping, if set, is called for each link when serving ends, and the link lasts until it returns.
+	Stopping func(*Conn)
 
 	site string
 	hub  Hub
@@ -145,6 +147,7 @@ func (l *Listener) ServeQUIC(ctx context.Context) {
 	for l.quic != nil {
 		conn, err := l.quic.Accept(ctx)
 		if err != nil {
+			_ = l.quic.Close() // which refuses new connections, and leaves those that there are
 			return
 		}
 		serving.Go(func() {
@@ -218,7 +221,12 @@ func (l *Listener) serve(ctx context.Context, wire io.ReadWriteCloser, transport
 		return
 	}
 
-	defer context.AfterFunc(ctx, func() { c.Close(errors.New("the hub is stopping")) })()
+	defer context.AfterFunc(ctx, func() {
+		if l.Stopping != nil {
+			l.Stopping(c)
+		}
+		c.Close(errors.New("the hub is stopping"))
+	})()
 	for _, s := range c.lanes {
 		s.writing = true // This keeps back what Admit sends, since each lane must begin with its resume.
 	}

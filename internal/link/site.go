@@ -4,8 +4,12 @@ import "time"
 
 // A Site is what a hub knows of an edge. Totals count from the hub's start.
 type Site struct {
-	Connected bool      `json:"connected"`
-	LastSeen  time.Time `json:"last_seen,omitzero"` // zero if it has only been sent commands
+	Connected bool `json:"connected"`
+	// Offline is false for a site that is connected, or that another hub has or may have.
+	Offline   bool      `json:"offline"`
+	Elsewhere string    `json:"elsewhere,omitempty"` // the hub that it last said it uses
+	Roams     bool      `json:"roams,omitempty"`     // it has other hubs
+	LastSeen  time.Time `json:"last_seen,omitzero"`  // zero if it has only been sent commands
 	Address   string    `json:"address,omitempty"`
 	Transport Transport `json:"transport,omitempty"`
 	Version   string    `json:"version,omitempty"` // of Sluice

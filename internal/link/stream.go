@@ -24,12 +24,12 @@ const (
 // Each control frame has a slot, where a newer one replaces one not yet written.
 const (
 	slotResume = iota
-	slotClose
 	slotStored
 	slotPing
 	slotPong
-	slotDelivered // one for each lane
-	slots         = slotDelivered + int(message.Lanes)
+	slotDelivered                                      // one for each lane
+	slotClose     = slotDelivered + int(message.Lanes) // last, since nothing is read after it
+	slots         = slotClose + 1
 )
 
 // A stream is one lane of a link, in both directions. It has one goroutine that

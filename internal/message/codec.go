@@ -37,7 +37,8 @@ const (
 	flagRetry      = 1 << 17 // uvarint
 	flagClock      = 1 << 18 // uvarint, then the time in a broker as a varint
 	flagAge        = 1 << 19 // varint
-	flagsKnown     = 1<<20 - 1
+	flagOutOfOrder = 1 << 20
+	flagsKnown     = 1<<21 - 1
 )
 
 var errMalformed = errors.New("malformed stored message")
@@ -55,7 +56,7 @@ func (m *Message) flags() uint64 {
 		when(m.ContentType != "" || m.ReplyTo != "" || m.Correlation != "", flagExchange) |
 		when(m.Text, flagText) | when(m.Tombstone, flagTombstone) | when(m.Step != 0 || m.Fault != "", flagStep) |
 		when(m.Offer == Offered, flagOffered) | when(m.Offer == NotOffered, flagNotOffered) |
-		when(m.Hop.Sender != "" || len(m.Hop.Only) > 0, flagHop) | when(m.Version != 0, flagVersion) |
+		when(m.Hop.OutOfOrder, flagOutOfOrder) | when(m.Hop.Sender != "" || len(m.Hop.Only) > 0, flagHop) | when(m.Version != 0, flagVersion) |
 		when(m.Retry != 0, flagRetry) | when(m.Clock != SiteClock || m.Queued != 0, flagClock) | when(m.Age != 0, flagAge)
 }
 
@@ -166,7 +167,7 @@ func (m *Message) Decode(data []byte) error {
 		m.Offer = NotOffered
 	}
 	if flags&flagHop != 0 {
-		m.Hop = Hop{Sender: f.Text(), Mark: Mark{f.Uint64(), f.Uvarint()}}
+		m.Hop = Hop{Sender: f.Text(), Mark: Mark{f.Uint64(), f.Uvarint()}, OutOfOrder: flags&flagOutOfOrder != 0}
 		for range f.Count() {
 			m.Hop.Only = append(m.Hop.Only, f.Text())
 		}

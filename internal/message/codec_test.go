@@ -54,7 +54,7 @@ func TestAMessageSurvivesStorage(t *testing.T) {
 			Offer:  Offer(rapid.ByteMax(2).Draw(t, "offer")),
 		}
 		if rapid.Bool().Draw(t, "has hop") {
-			m.Hop = Hop{"plant/up", Mark{rapid.Uint64().Draw(t, "run"), rapid.Uint64().Draw(t, "place")}, []string{"core"}}
+			m.Hop = Hop{"plant/up", Mark{rapid.Uint64().Draw(t, "run"), rapid.Uint64().Draw(t, "place")}, rapid.Bool().Draw(t, "late"), []string{"core"}}
 		}
 		if rapid.Bool().Draw(t, "has id") {
 			m.ID = ids.Draw(t, "id")

@@ -48,6 +48,8 @@ const (
 type Hop struct {
 	Sender string // names the edge and its egress; empty if the message has no Hop
 	Mark   Mark
+	// OutOfOrder says that a rule or a retry has put it in a lane again, behind its site's later messages.
+	OutOfOrder bool
 
 	// Only, if it is not empty, names the egresses that still need the message. The
 	// others have had it from another hub.

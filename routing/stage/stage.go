@@ -97,6 +97,7 @@ func (o *output) Emit(route *routing.Route, m *message.Message, lane message.Lan
 	}
 	out := *m
 	out.Version = 0 // from here on its address names the version
+	out.Hop.OutOfOrder = m.Hop.Sender != ""
 	o.batch.Append(lane, to, &out)
 	o.emitted = true
 }

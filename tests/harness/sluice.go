@@ -50,6 +50,8 @@ type Sluice struct {
 	Data  string // the data folder
 	Admin string // the admin listener's address
 
+	Program string // the binary for the next start and for commands; Binary if empty
+
 	t   T
 	log *transcript
 }
@@ -92,11 +94,18 @@ func (s *Sluice) Configure(config string) {
 // Start runs the gateway and waits until it answers.
 func (s *Sluice) Start() {
 	s.t.Helper()
-	s.Process = start(s.t, exec.Command(Binary(s.t), "run", "-c", s.File), s.log)
+	s.Process = start(s.t, exec.Command(s.program(), "run", "-c", s.File), s.log)
 	s.await(func() bool {
 		code, _ := s.Get("/healthz")
 		return code == http.StatusOK
 	})
+}
+
+func (s *Sluice) program() string {
+	if s.Program != "" {
+		return s.Program
+	}
+	return Binary(s.t)
 }
 
 // Stop sends SIGTERM and requires a clean exit.
@@ -160,7 +169,7 @@ func (s *Sluice) WaitStatus(path string, want any) {
 // Try runs a command, such as "dead", "list", with this gateway's config.
 func (s *Sluice) Try(args ...string) (stdout, stderr string, code int) {
 	s.t.Helper()
-	stdout, stderr, err := run("", Binary(s.t), slices.Concat(args, []string{"-c", s.File})...)
+	stdout, stderr, err := run("", s.program(), slices.Concat(args, []string{"-c", s.File})...)
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
 		return stdout, stderr, exit.ExitCode()
 	}

@@ -36,6 +36,8 @@ export interface Ingress {
 }
 
 export interface Site {
+  offline: boolean;
+  elsewhere?: string;
   connected: boolean;
   last_seen?: string;
   address?: string;

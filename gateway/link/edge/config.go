@@ -23,7 +23,8 @@ type Config struct {
 	Address []string `yaml:"address"`
 	// TLS has this site's certificate and key, and the hubs' CA. It is required.
 	TLS *tls.Config `yaml:"tls"`
-	// Confirm is when this site's copy is freed. The default is hub.
+	// Confirm is when this site's copy is freed: hub, or core, the default. Writing
+	// core also has sync routes wait for the hub's egresses.
 	Confirm Confirm `yaml:"confirm"`
 	// Transport is auto, the default, quic or tcp.
 	Transport link.Transport `yaml:"transport"`
@@ -34,12 +35,16 @@ type Config struct {
 	Timeout time.Duration `yaml:"timeout"`
 }
 
-// Confirm is what must hold a message before its sender lets go of it.
+// Confirm is what must have a message before its sender frees its copy.
 type Confirm uint8
 
-// The hub's disk, or the hub's own egresses.
 const (
-	ConfirmHub Confirm = iota
+	// ConfirmDefault waits for the hub's egresses, but holds up nothing else: a sync route waits
+	// only for the hub's disk, and a message in a hub's window or delay counts as delivered.
+	ConfirmDefault Confirm = iota
+	// ConfirmHub waits for the hub's disk.
+	ConfirmHub
+	// ConfirmCore waits for the hub's egresses, in sync routes and through windows and delays too.
 	ConfirmCore
 )
 
@@ -49,7 +54,7 @@ func (c *Confirm) UnmarshalText(text []byte) error {
 	if i < 0 {
 		return fmt.Errorf("%q cannot confirm a message; write hub or core", text)
 	}
-	*c = Confirm(i)
+	*c = ConfirmHub + Confirm(i)
 	return nil
 }
 

@@ -3,127 +3,227 @@ package edge
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	shared "sluice/gateway/link"
 	"sluice/internal/link"
-	"sluice/internal/message"
 )
+
+// An edge leaves its hub for another in four cases:
+//
+//   - The link breaks, and the lanes dial again.
+//   - Messages wait, the hub has been silent for some seconds, and another answers meanwhile.
+//   - The hub says that it is stopping.
+//   - The hub cannot deliver this site's messages and another can, or a preferred hub is back.
+//
+// In the last two the hub is alive, so the edge has it finish first. None of this is needed
+// for exactly once in Kafka, which holds however an edge moves.
 
 const (
-	// A preferred hub is tried again ever more rarely, since each try costs bytes.
-	firstReturn, slowestReturn = 5 * time.Second, 5 * time.Minute
+	// Another hub is tried again ever more rarely, since each try costs bytes.
+	firstRetry, slowestRetry = 5 * time.Second, 5 * time.Minute
+	slowestEscape            = 30 * time.Second // while messages wait for a stalled hub
 
-	// Every hub queues every command, so a standby's queue empties only when the
-	// edge visits it: soon after commands have come, and now and then in any case
-	// for those that only the standby has.
-	busyVisit, idleVisit = time.Minute, time.Hour
-	visitQuiet           = 3 * time.Second
-	visitAfter           = 10_000 // commands, however soon
+	silenceLimit = link.Heartbeat + 1500*time.Millisecond
+	silenceTick  = 500 * time.Millisecond
+
+	finishTimeout = 10 * time.Second // more than a hub takes
+	answerTimeout = 2 * time.Second  // for what only spares some repeats, or a finding
 )
 
-// tend looks after the other hubs for as long as conn is up.
-func (u *Uplink) tend(conn *link.Conn) {
-	defer func() { <-conn.Ended() }()
-	defer context.AfterFunc(u.life, func() { conn.Close(errors.New("the edge is stopping")) })()
-	ctx, at := conn.Context(), slices.Index(u.cfg.Address, conn.Address)
-	preferred, standbys := u.cfg.Address[:at], u.cfg.Address[at+1:]
-	if len(u.cfg.Address) == 1 {
-		<-ctx.Done()
-		return
-	}
-	for pause, due := firstReturn, time.Now(); shared.Sleep(ctx, firstReturn); {
-		if len(preferred) > 0 && !time.Now().Before(due) {
-			u.goBack(ctx, preferred)
-			due, pause = time.Now().Add(pause), min(2*pause, slowestReturn)
+var (
+	errMoving   = errors.New("the edge is moving to another hub")
+	errStopping = errors.New("the hub is stopping")
+)
+
+// leaveIfSilent tells a dead hub from a slow line by a race: another hub completes a whole
+// handshake while this one says nothing, though it owes a heartbeat and an answer to a ping.
+func (u *Uplink) leaveIfSilent(l *line) {
+	var waitingSince time.Time
+	limit, pause := silenceLimit+l.conn.Handshake/2, time.Second
+	for shared.Sleep(l.ctx, silenceTick) {
+		silence := l.conn.Stats().Silence
+		if silence < 2*silenceTick || u.opts.Backlog() == 0 {
+			waitingSince = time.Time{}
+			continue
 		}
-		if len(standbys) > 0 && u.visitDue() {
-			u.commands.Store(0)
-			u.lastVisit.Store(u.opts.Now())
-			for _, address := range standbys {
-				u.visit(ctx, address)
+		if waitingSince.IsZero() {
+			waitingSince = time.Now()
+			if silence < link.Heartbeat { // It was heard since messages began to wait.
+				waitingSince = waitingSince.Add(-silence)
 			}
 		}
+		waited := time.Since(waitingSince)
+		if waited >= link.Heartbeat {
+			l.conn.Ping()
+		}
+		if waited < limit {
+			continue
+		}
+		next, err := u.dial(l.ctx, u.others(l.conn.Address), func(context.Context, *link.Conn) error {
+			if l.conn.Stats().Silence < time.Since(waitingSince) {
+				return errors.New("the hub in use has answered after all")
+			}
+			return nil
+		})
+		if err == nil {
+			u.opts.Log.Warn("the hub has stopped answering, and another answers", "hub", l.conn.Hub, "next", next.Hub)
+			u.move(l, next, false)
+			return
+		}
+		shared.Sleep(l.ctx, pause)
+		pause = min(2*pause, slowestEscape)
 	}
+}
+
+// health asks a hub about its egresses. Its Used has those of every hub that was asked.
+func (u *Uplink) health(ctx context.Context, conn *link.Conn, query shared.HealthQuery) (shared.Health, error) {
+	h, err := link.Call[shared.Health](ctx, conn, shared.RequestHealth, query)
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.used = shared.Union(u.used, h.Used)
+	h.Used = u.used
+	return h, err
+}
+
+// leaveIfStalled moves to a hub at which fewer of this site's egresses are failing.
+func (u *Uplink) leaveIfStalled(l *line) {
+	for pause := time.Second; ; pause = min(2*pause, slowestEscape) {
+		began := time.Now()
+		here, err := u.health(l.ctx, l.conn, shared.HealthQuery{UntilStalled: true})
+		if err != nil {
+			return
+		}
+		if time.Since(began) > slowestEscape {
+			pause = time.Second
+		}
+		next, err := u.dial(l.ctx, u.others(l.conn.Address), func(ctx context.Context, conn *link.Conn) error {
+			there, err := u.health(ctx, conn, shared.HealthQuery{})
+			if err == nil && shared.Overlap(there.Used, slices.Concat(there.Unready, there.Paused)) >= shared.Overlap(there.Used, here.Stalled) {
+				err = fmt.Errorf("hub %s cannot deliver either", conn.Address)
+			}
+			return err
+		})
+		if err == nil {
+			u.opts.Log.Warn("the hub cannot deliver, and another can", "hub", l.conn.Hub, "egress", strings.Join(here.Stalled, ", "), "next", next.Hub)
+			u.move(l, next, true)
+			return
+		}
+		u.opts.Log.Debug("staying on a hub that cannot deliver", "cause", err)
+		shared.Sleep(l.ctx, pause)
+	}
+}
+
+// goBack moves to a preferred hub, once that can deliver as much as the one in use.
+func (u *Uplink) goBack(l *line) {
+	preferred := u.cfg.Address[:slices.Index(u.cfg.Address, l.conn.Address)]
+	for pause, waits := firstRetry, 0; len(preferred) > 0 && shared.Sleep(l.ctx, pause); waits++ {
+		if waits > 1 {
+			pause = min(2*pause, slowestRetry)
+		}
+		next, err := u.dial(l.ctx, preferred, func(ctx context.Context, conn *link.Conn) error {
+			// A hub of version 1 says nothing, and is taken to be well.
+			here, _ := u.health(ctx, l.conn, shared.HealthQuery{})
+			there, _ := u.health(ctx, conn, shared.HealthQuery{})
+			failing := shared.Overlap(there.Used, here.Stalled)
+			switch {
+			case shared.Overlap(there.Used, there.Unready) > failing:
+				return fmt.Errorf("hub %s cannot deliver yet", conn.Address)
+			case here.Behind && failing+shared.Overlap(there.Used, here.Paused) == 0:
+				return errors.New("the hub in use is still delivering this site's backlog")
+			}
+			return conn.Err()
+		})
+		if err == nil {
+			u.move(l, next, true)
+			return
+		}
+		u.opts.Log.Debug("staying on a standby hub", "cause", err)
+	}
+}
+
+// move replaces a line, unless that has ended meanwhile.
+func (u *Uplink) move(l *line, next *link.Conn, alive bool) {
+	end, err := u.beginChange(l.ctx)
+	if err != nil {
+		u.dismiss(next)
+		return
+	}
+	if u.live() != l {
+		end()
+		u.dismiss(next)
+		return
+	}
+	defer end()
+	if alive {
+		u.handOver(l, errMoving)
+		u.tellElsewhere(l.conn, next.Hub)
+	}
+	u.adopt(next)
+}
+
+// handOver has a hub finish, and the lanes take in all that it then says. The caller holds changing.
+func (u *Uplink) handOver(l *line, cause error) {
+	ctx, cancel := context.WithTimeout(l.ctx, finishTimeout)
+	defer cancel()
+	if finished, err := link.Call[shared.Finished](ctx, l.conn, shared.RequestFinish, struct{}{}); err == nil {
+		l.finished.Store(&finished)
+	}
+	l.finish(cause)
+	ctx, cancel = context.WithTimeout(l.conn.Context(), answerTimeout)
+	defer cancel()
+	for l.relays.Load() > 0 && shared.Sleep(ctx, 5*time.Millisecond) {
+	}
+}
+
+func (u *Uplink) tellElsewhere(conn *link.Conn, hub string) {
+	ctx, cancel := context.WithTimeout(u.life, answerTimeout+conn.Handshake)
+	defer cancel()
+	_, _ = link.Call[struct{}](ctx, conn, shared.RequestElsewhere, hub) // The next visit tells it again.
+}
+
+// answerLeave hands over from a hub that is stopping. The lanes then dial as after a break.
+func (u *Uplink) answerLeave(ctx context.Context, conn *link.Conn, _ struct{}) (none struct{}, err error) {
+	end, err := u.beginChange(ctx)
+	if err != nil {
+		return none, err
+	}
+	defer end()
+	if l := u.live(); l != nil && l.conn == conn {
+		u.handOver(l, errStopping)
+		u.stopping = conn.Address
+	}
+	conn.Close(errStopping)
+	return none, nil
 }
 
 // escapeLoss moves a link from QUIC to TCP if that would be faster. It tries once.
 // The hub is the same, so nothing is repeated or reordered.
-func (u *Uplink) escapeLoss(conn *link.Conn) {
-	for !conn.FasterOnTCP() {
-		if !shared.Sleep(conn.Context(), time.Second/2) {
+func (u *Uplink) escapeLoss(l *line) {
+	for !l.conn.FasterOnTCP() {
+		if !shared.Sleep(l.ctx, time.Second/2) {
 			return
 		}
 	}
-	select {
-	case u.dialing <- struct{}{}: // the hub ends conn before it admits the next, and no lane must dial then
-		defer func() { <-u.dialing }()
-	case <-conn.Context().Done():
+	// The hub ends this link before it admits the next, and no lane must dial then.
+	end, err := u.beginChange(l.ctx)
+	if err != nil {
 		return
 	}
-	if u.live() != conn {
+	defer end()
+	if u.live() != l {
 		return
 	}
-	u.opts.Log.Info("the line loses packets, which slows QUIC; trying TCP", "address", conn.Address)
+	u.opts.Log.Info("the line loses packets, which slows QUIC; trying TCP", "address", l.conn.Address)
 	overTCP := u.dialer
 	overTCP.Transport = link.TCP
-	if next, err := overTCP.Dial(u.life, conn.Address); err == nil {
-		u.adopt(next)
-	} else {
+	next, err := overTCP.Dial(u.life, l.conn.Address)
+	if err != nil {
 		u.opts.Log.Info("staying on QUIC", "cause", err)
-	}
-}
-
-func (u *Uplink) goBack(ctx context.Context, preferred []string) {
-	conn, err := dial(ctx, u.dialer, preferred)
-	if err != nil {
-		u.opts.Log.Debug("staying on a standby hub", "cause", err)
 		return
 	}
-	select {
-	case u.dialing <- struct{}{}:
-		if ctx.Err() == nil {
-			u.adopt(conn)
-			conn = nil
-		}
-		<-u.dialing
-	case <-ctx.Done():
-	}
-	if conn != nil {
-		conn.Close(errors.New("the edge is dialing anew"))
-		<-conn.Ended()
-	}
-}
-
-func (u *Uplink) visitDue() bool {
-	last, commands := u.lastVisit.Load(), u.commands.Load()
-	since := time.Duration(u.opts.Now() - last)
-	return last == 0 || since >= idleVisit || commands > 0 && since >= busyVisit || commands >= visitAfter
-}
-
-// visit takes what a standby hub has queued for this site.
-func (u *Uplink) visit(ctx context.Context, address string) {
-	visitor := u.dialer
-	visitor.Hello.Visit, visitor.Hello.Delivered, visitor.Receiver = true, false, u.inbox
-	conn, err := visitor.Dial(ctx, address)
-	if err != nil {
-		u.opts.Log.Debug("cannot visit a standby hub", "cause", err)
-		return
-	}
-	ctx, cancel := context.WithTimeout(ctx, busyVisit)
-	defer cancel()
-	for heard := int64(0); shared.Sleep(ctx, visitQuiet) && conn.Stats().BytesIn > heard; {
-		heard = conn.Stats().BytesIn
-	}
-	conn.Close(errors.New("the visit is over"))
-	<-conn.Ended()
-}
-
-// A counter passes commands on, and counts them towards the next visit.
-type counter struct{ *Uplink }
-
-func (c counter) Receive(ctx context.Context, lane message.Lane, b *link.Batch) (func(context.Context) error, error) {
-	c.commands.Add(int64(len(b.Items)))
-	return c.inbox.Receive(ctx, lane, b)
+	u.adopt(next)
 }

@@ -1,15 +1,20 @@
 // Package edge is the dialling end of a site link. Its Uplink delivers to a hub, and
-// takes the commands that come back.
+// takes the commands that come back. failover.go says when it changes hub.
+//
+// It keeps in the buffer, besides its link.Inbox:
+//
+//	link/NAME/term   the Term of its hello
 package edge
 
 import (
 	"cmp"
 	"context"
+	"encoding/binary"
 	"errors"
 	"log/slog"
+	"maps"
 	"net"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -35,24 +40,29 @@ type Options struct {
 	Stream func(ctx context.Context, address string) (net.Conn, error)
 }
 
-// An Uplink is an edge's Destination. Its lanes share one link, to the first hub
-// that answers.
+// An Uplink is an edge's Destination. Its lanes share one link, to one of its hubs.
 type Uplink struct {
-	cfg    Config
-	opts   Options
-	dialer link.Dialer
-	inbox  *shared.Inbox
+	cfg   Config
+	opts  Options
+	inbox *shared.Inbox
 
 	life    context.Context
 	end     context.CancelFunc
 	tending sync.WaitGroup
 
-	dialing chan struct{} // held to replace conn
-	conn    atomic.Pointer[link.Conn]
+	// changing is held to replace line. It guards termSet and stopping.
+	changing chan struct{}
+	line     atomic.Pointer[line]
+	dialer   link.Dialer // does not change once termSet
+	termSet  bool
+	stopping string // the address of a hub that has said so, which is dialled last
 
 	oldest    [message.Lanes]atomic.Int64 // when the first message in flight came in, or zero
 	commands  atomic.Int64                // received since the other hubs were last visited
 	lastVisit atomic.Int64                // by the steady clock, or zero
+
+	mu   sync.Mutex
+	used []string // the hubs' egresses that this site's messages have gone to
 }
 
 // New returns an uplink. It dials when it is first opened.
@@ -65,19 +75,24 @@ func New(cfg Config, opts Options) (*Uplink, error) {
 	if err != nil {
 		return nil, err
 	}
-	u := &Uplink{cfg: cfg, opts: opts, inbox: inbox, dialing: make(chan struct{}, 1)}
+	u := &Uplink{cfg: cfg, opts: opts, inbox: inbox, changing: make(chan struct{}, 1)}
 	u.life, u.end = context.WithCancel(context.Background())
+	handlers := link.Handlers{shared.RequestLeave: link.Answer(u.answerLeave)}
+	maps.Copy(handlers, opts.Handlers)
 	u.dialer = link.Dialer{
 		Hello: link.Hello{
 			Site: opts.Site, Egress: opts.Name, Run: opts.Run, Release: opts.Release,
-			TimeoutMS: cmp.Or(cfg.Timeout, defaultTimeout).Milliseconds(),
-			Bandwidth: int64(cfg.Bandwidth), Delivered: cfg.Confirm == ConfirmCore,
+			TimeoutMS: cmp.Or(cfg.Timeout, defaultTimeout).Milliseconds(), Bandwidth: int64(cfg.Bandwidth),
+			Delivered: cfg.Confirm == ConfirmCore, Keeps: cfg.Confirm != ConfirmHub, Roams: len(cfg.Address) > 1,
 		},
 		TLS: secure, Renew: cfg.TLS.Renew, Transport: cfg.Transport, Stream: opts.Stream, Receiver: counter{u}, Report: u.report,
-		Handlers: opts.Handlers,
+		Handlers: handlers,
 	}
 	return u, nil
 }
+
+// Onward marks the Uplink as an egress.Onward.
+func (u *Uplink) Onward() {}
 
 func (u *Uplink) report() link.Report {
 	r := link.Report{Backlog: int64(u.opts.Backlog())}
@@ -91,71 +106,119 @@ func (u *Uplink) report() link.Report {
 
 // Open returns a session on the link, which it first dials if it is down.
 func (u *Uplink) Open(ctx context.Context, lane message.Lane) (egress.Session, error) {
-	conn, err := u.connect(ctx)
+	l, err := u.connect(ctx)
 	if err != nil {
 		return nil, err
 	}
-	s := &session{uplink: u, conn: conn, lane: lane}
-	if u.cfg.Confirm == ConfirmCore {
-		return relaySession{s}, nil
+	s := &session{uplink: u, line: l, lane: lane}
+	// A hub of version 1 cannot say what is delivered for each site by itself, so it is
+	// waited for only where the config insists.
+	if !l.conn.Keeps && !l.conn.Delivered {
+		return s, nil
 	}
-	return s, nil
+	l.relays.Add(1)
+	return relaySession{s}, nil
 }
 
-// live returns the link, or nil if it is down.
-func (u *Uplink) live() *link.Conn {
-	if conn := u.conn.Load(); conn != nil && conn.Err() == nil {
-		return conn
+// live returns the line, or nil if it takes no batches.
+func (u *Uplink) live() *line {
+	if l := u.line.Load(); l != nil && l.ctx.Err() == nil {
+		return l
 	}
 	return nil
 }
 
-func (u *Uplink) connect(ctx context.Context) (conn *link.Conn, err error) {
-	if conn = u.live(); conn != nil {
-		return conn, nil
-	}
+// beginChange waits for the right to replace the line.
+func (u *Uplink) beginChange(ctx context.Context) (end func(), err error) {
 	select {
-	case u.dialing <- struct{}{}:
-		defer func() { <-u.dialing }()
+	case u.changing <- struct{}{}:
+		return func() { <-u.changing }, nil
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	if conn = u.live(); conn == nil {
-		if conn, err = dial(ctx, u.dialer, u.cfg.Address); err == nil {
-			u.adopt(conn)
-		}
-	}
-	return conn, err
 }
 
-// dial returns a link to the first of the hubs that admits it.
-func dial(ctx context.Context, dialer link.Dialer, addresses []string) (*link.Conn, error) {
-	var failures []string
-	for _, address := range addresses {
-		attempt, cancel := context.WithTimeout(ctx, 55*time.Second/time.Duration(len(addresses)))
-		conn, err := dialer.Dial(attempt, address)
-		cancel()
-		if err == nil {
-			return conn, nil
-		}
-		failures = append(failures, err.Error())
+func (u *Uplink) connect(ctx context.Context) (*line, error) {
+	if l := u.live(); l != nil {
+		return l, nil
 	}
-	return nil, errors.New(strings.Join(failures, "; and "))
+	end, err := u.beginChange(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer end()
+	if l := u.live(); l != nil {
+		return l, nil
+	}
+	if err := u.setTerm(ctx); err != nil {
+		return nil, err
+	}
+	addresses := u.cfg.Address
+	if u.stopping != "" {
+		addresses, u.stopping = append(u.others(u.stopping), u.stopping), ""
+	}
+	conn, err := u.dial(ctx, addresses, func(context.Context, *link.Conn) error { return nil })
+	if err != nil {
+		return nil, err
+	}
+	return u.adopt(conn), nil
 }
 
-// adopt makes conn the link that lanes use. The caller holds dialing.
-func (u *Uplink) adopt(conn *link.Conn) {
+func (u *Uplink) others(address string) []string {
+	return slices.DeleteFunc(slices.Clone(u.cfg.Address), func(other string) bool { return other == address })
+}
+
+// setTerm reads the term, and under confirm: hub raises it. A site's cursor in the core stands
+// for all that the site sent before in the same term. That holds only while the edge keeps every
+// message until it is delivered, so what it has once freed early must be of an earlier term.
+func (u *Uplink) setTerm(ctx context.Context) error {
+	if u.termSet {
+		return nil
+	}
+	key := "link/" + u.opts.Name + "/term"
+	value, _, err := u.opts.Input.Get(key)
+	if err != nil {
+		return err
+	}
+	term, _ := binary.Uvarint(value)
+	if !u.dialer.Hello.Keeps {
+		p := u.opts.Input.Publisher("")
+		p.Put(key, binary.AppendUvarint(nil, term+1))
+		receipt, err := p.Submit(ctx)
+		if err != nil {
+			return err
+		}
+		if err := receipt.Wait(ctx); err != nil {
+			return err
+		}
+	}
+	u.dialer.Hello.Term, u.termSet = term, true
+	return nil
+}
+
+// adopt makes conn the link that lanes use. The caller holds changing.
+func (u *Uplink) adopt(conn *link.Conn) *line {
 	u.opts.Log.Info("linked", "hub", conn.Hub, "address", conn.Address, "transport", conn.Transport)
-	if old := u.conn.Swap(conn); old != nil {
-		old.Close(errors.New("the edge is returning to a hub that it prefers"))
-		if old.Address != conn.Address {
+	l := newLine(conn)
+	if old := u.line.Swap(l); old != nil {
+		old.conn.Close(errMoving)
+		if old.conn.Address != conn.Address {
 			u.lastVisit.Store(0)
 		}
 	}
-	u.tending.Go(func() { u.tend(conn) })
-	if u.cfg.Transport == link.Auto && conn.Transport == link.QUIC {
-		u.tending.Go(func() { u.escapeLoss(conn) })
+	u.tending.Go(func() {
+		defer context.AfterFunc(u.life, func() { conn.Close(errors.New("the edge is stopping")) })()
+		<-conn.Ended()
+	})
+	if len(u.cfg.Address) > 1 {
+		for _, tend := range []func(*line){u.leaveIfSilent, u.leaveIfStalled, u.goBack, u.visitStandbys} {
+			u.tending.Go(func() { tend(l) })
+		}
 	}
+	if u.cfg.Transport == link.Auto && conn.Transport == link.QUIC {
+		u.tending.Go(func() { u.escapeLoss(l) })
+	}
+	return l
 }
 
 // Close tells the hub that this site is stopping.
@@ -177,57 +240,10 @@ type Status struct {
 
 // Status returns a snapshot, which is empty while the link is down.
 func (u *Uplink) Status() Status {
-	c := u.live()
-	if c == nil {
+	l := u.live()
+	if l == nil {
 		return Status{}
 	}
-	stats := c.Stats()
+	c, stats := l.conn, l.conn.Stats()
 	return Status{c.Hub, c.Address, c.Transport, c.Version, stats.BytesIn, stats.BytesOut}
-}
-
-// A session is one lane's use of a link. Closing it leaves the link up: whatever
-// the next session sends again, the hub knows by its place.
-type session struct {
-	uplink *Uplink
-	conn   *link.Conn
-	lane   message.Lane
-}
-
-func (s *session) Terms() egress.Terms {
-	return egress.Terms{KeepsCursor: true, Cursor: s.conn.Stored(s.lane), Messages: link.MaxMessages, Bytes: 256 << 10, InFlight: 32}
-}
-
-func (s *session) Send(ctx context.Context, batch *egress.Batch) (func(context.Context) error, error) {
-	last := batch.Items[len(batch.Items)-1].Mark
-	out := link.Batch{Run: last.Run, End: last.Place, Items: make([]link.Item, 0, len(batch.Items))}
-	for i := range batch.Items {
-		it := &batch.Items[i]
-		m := it.Message
-		if echo := m.Ingress == s.uplink.opts.Name || m.Site == s.conn.Hub || slices.Contains(m.Via, s.conn.Hub); !echo {
-			out.Items = append(out.Items, link.Item{Place: it.Mark.Place, Message: shared.Addressed(it)})
-		}
-	}
-	wait, err := s.conn.Send(ctx, s.lane, &out)
-	if errors.Is(err, link.ErrTooLarge) {
-		return nil, &egress.Refusal{Reason: err}
-	} else if err != nil {
-		return nil, err
-	}
-	oldest, received := &s.uplink.oldest[s.lane], batch.Items[0].Message.Received
-	return func(ctx context.Context) error {
-		oldest.Store(received)
-		defer oldest.Store(0)
-		return wait(ctx)
-	}, nil
-}
-
-func (s *session) Alive(context.Context) error { return s.conn.Err() }
-
-func (s *session) Close() {}
-
-type relaySession struct{ *session }
-
-func (s relaySession) Delivered() (message.Cursor, <-chan struct{}) {
-	progress, more := s.conn.Progress(s.lane)
-	return progress.Delivered, more
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"sluice/buffer"
+	"sluice/egress"
 	"sluice/ingress"
 	"sluice/ingress/ingresstest"
 	"sluice/internal/broker"
@@ -37,7 +38,7 @@ func give(t *testing.T, r link.Receiver, b *link.Batch) {
 
 func admit(t *testing.T, site *ingresstest.Site) *session {
 	t.Helper()
-	e := &session{server: &Server{input: site.Input}, conn: &link.Conn{Peer: link.Peer{Hello: link.Hello{Site: "plant"}}}}
+	e := newSession(t.Context(), &Server{input: site.Input, egresses: func() map[string]egress.Health { return nil }}, &link.Conn{Peer: link.Peer{Hello: link.Hello{Site: "plant"}}})
 	if _, err := e.resume(); err != nil {
 		t.Fatal(err)
 	}

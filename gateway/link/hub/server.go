@@ -4,7 +4,8 @@
 // The Server keeps in the buffer:
 //
 //	link/NAME/site/SITE                 when a site was last seen, as JSON
-//	link/NAME/cursor/SITE/EGRESS/LANE   what the hub holds of a site's lane
+//	link/NAME/cursor/SITE/EGRESS/LANE   what the hub has stored of a site's lane
+//	link/NAME/used/SITE/EGRESS/LANE     the consumers that the lane's messages have gone to
 package hub
 
 import (
@@ -12,8 +13,10 @@ import (
 	"fmt"
 	"net"
 	"sync"
+	"time"
 
 	"sluice/buffer"
+	"sluice/egress"
 	"sluice/ingress"
 	"sluice/internal/link"
 )
@@ -22,6 +25,9 @@ import (
 type Server struct {
 	cfg      Config
 	input    *ingress.Input
+	buffer   *buffer.Buffer
+	egresses func() map[string]egress.Health
+	started  time.Time
 	commands *Outbox
 	prefix   string
 	links    *link.Listener
@@ -29,15 +35,18 @@ type Server struct {
 
 	leaving sync.WaitGroup // one for each link admitted and not yet cleared away
 
-	mu     sync.Mutex // guards the rest, and each site's fields
-	sites  map[string]*site
-	linked chan struct{} // closed and replaced when a link is admitted
+	mu      sync.Mutex // guards the rest, and each site's fields
+	sites   map[string]*site
+	linked  chan struct{} // closed and replaced when a link is admitted
+	stalled chan struct{} // closed and replaced every second or so while an egress is stalled
 }
 
 // Options are what a hub needs of its site.
 type Options struct {
 	Input  *ingress.Input
 	Buffer *buffer.Buffer
+	// Egresses returns the health of this site's egresses, by name.
+	Egresses func() map[string]egress.Health
 	// Handlers answer the edges' requests.
 	Handlers link.Handlers
 
@@ -52,12 +61,15 @@ func Open(cfg Config, opts Options) (*Server, error) {
 		return nil, err
 	}
 	input := opts.Input
-	s := &Server{cfg: cfg, input: input, prefix: storePrefix + input.Name + "/", streams: opts.Streams, linked: make(chan struct{})}
+	s := &Server{
+		cfg: cfg, input: input, buffer: opts.Buffer, egresses: opts.Egresses, started: time.Now(),
+		prefix: storePrefix + input.Name + "/", streams: opts.Streams, linked: make(chan struct{}), stalled: make(chan struct{}),
+	}
 	if s.streams == nil { // The turns are the process's, which a simulated network must not wait on.
 		ingress.PaceHandshakes(secure)
 	}
 	s.links = link.NewListener(input.Site(), secure, hub{s})
-	s.links.Handlers = opts.Handlers
+	s.links.Handlers, s.links.Stopping = s.handlers(opts.Handlers), s.handOver
 	if err := s.loadSites(); err != nil {
 		return nil, fmt.Errorf("reading the list of sites: %w", err)
 	}
@@ -79,12 +91,13 @@ func (s *Server) Outbox() *Outbox { return s.commands }
 // Addr returns the address that was bound.
 func (s *Server) Addr() net.Addr { return s.streams.Addr() }
 
-// Serve takes links until ctx ends, and then tells each edge that it is stopping.
+// Serve takes links until ctx ends, and then hands each edge over.
 func (s *Server) Serve(ctx context.Context) error {
-	var quic sync.WaitGroup
-	quic.Go(func() { s.links.ServeQUIC(ctx) })
+	var serving sync.WaitGroup
+	serving.Go(func() { s.watch(ctx) })
+	serving.Go(func() { s.links.ServeQUIC(ctx) })
 	ingress.Accept(ctx, s.streams, s.links.ServeStream)
-	quic.Wait()
+	serving.Wait()
 	s.leaving.Wait()
 	s.links.Close()
 	return nil

@@ -2,21 +2,30 @@ package hub
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 	"sync"
 	"sync/atomic"
 
 	shared "sluice/gateway/link"
+	"sluice/ingress"
 	"sluice/internal/link"
 	"sluice/internal/message"
 )
 
 // A session is one link of one edge, as the hub receives it.
 type session struct {
-	server   *Server
-	conn     *link.Conn
+	server *Server
+	conn   *link.Conn
+	// sender names the edge's messages at every hub. It is empty unless the edge keeps its copies.
+	sender string
+
+	taking     context.Context // ends when the session takes no more batches
+	stopTaking context.CancelFunc
+
 	lanes    [message.Lanes]lane
 	messages atomic.Uint64
 	telling  sync.WaitGroup
@@ -24,68 +33,152 @@ type session struct {
 }
 
 type lane struct {
-	key       string
-	submitted message.Cursor // Receive's own
+	cursorKey, usedKey string
+	progress           progress
 
-	mu      sync.Mutex     // guards the rest
-	untold  message.Cursor // stored, and not yet reported as delivered
-	telling bool
+	receiving sync.Mutex // held while a batch is submitted
+	submitted message.Cursor
 }
 
-// resume reads what the hub holds of each lane.
-func (e *session) resume() (held [message.Lanes]message.Cursor, err error) {
+func newSession(ctx context.Context, s *Server, c *link.Conn) *session {
+	e := &session{server: s, conn: c, gone: make(chan struct{})}
+	e.taking, e.stopTaking = context.WithCancel(ctx)
+	if c.Keeps {
+		e.sender = fmt.Sprintf("%s/%.64s/%d", c.Site, c.Egress, c.Term)
+	}
+	for id := range message.Lanes {
+		l, name := &e.lanes[id], fmt.Sprintf("%s/%.64s/%s", c.Site, c.Egress, id)
+		l.cursorKey, l.usedKey = s.prefix+"cursor/"+name, s.prefix+"used/"+name
+		l.progress.session, l.progress.lane, l.progress.changed = e, id, make(chan struct{})
+	}
+	return e
+}
+
+// resume reads what the hub has stored of each lane.
+func (e *session) resume() (stored [message.Lanes]message.Cursor, err error) {
 	for id := range message.Lanes {
 		l := &e.lanes[id]
-		l.key = fmt.Sprintf("%scursor/%s/%.64s/%s", e.server.prefix, e.conn.Site, e.conn.Egress, id)
-		stored, found, err := e.server.input.Get(l.key)
-		if found {
-			l.submitted, err = message.ParseCursor(stored)
+		if err := e.load(l); err != nil {
+			return stored, fmt.Errorf("the hub cannot read its cursor for site %q: %w", e.conn.Site, err)
 		}
-		if err != nil {
-			return held, fmt.Errorf("the hub cannot read its cursor for site %q: %w", e.conn.Site, err)
+		stored[id] = l.submitted
+		if e.conn.Version < 2 {
+			stored[id] = withGaps(l.submitted, nil)
 		}
-		held[id] = l.submitted
-		e.tellOnceDelivered(id, l.submitted)
 	}
-	return held, nil
+	return stored, nil
 }
 
-// Receive stores the messages of a batch that the hub does not hold yet. It knows
+func (e *session) load(l *lane) error {
+	value, found, err := e.server.input.Get(l.cursorKey)
+	if err != nil || !found {
+		return err
+	}
+	l.submitted, err = message.ParseCursor(value)
+	if err != nil {
+		return err
+	}
+	value, found, err = e.server.input.Get(l.usedKey)
+	if err != nil {
+		return err
+	}
+	var used []string
+	f := message.Fields{Rest: value}
+	for len(f.Rest) > 0 && !f.Short {
+		used = append(used, f.Text())
+	}
+	l.progress.use(used)
+	if !found { // A data folder of format 1 does not say, so the messages may be anywhere.
+		used = slices.Collect(maps.Keys(e.server.egresses()))
+	}
+	l.progress.stored(l.submitted, used)
+	return nil
+}
+
+// withGaps returns a cursor with the gaps that another lists, and no others.
+func withGaps(cursor, gaps message.Cursor) message.Cursor {
+	cursor = slices.Clone(cursor)
+	for i := range cursor {
+		cursor[i].Gaps = ""
+		for _, listed := range gaps {
+			if listed.Run == cursor[i].Run {
+				cursor[i].Gaps = listed.Gaps
+			}
+		}
+	}
+	return cursor
+}
+
+// Receive stores the messages of a batch that the hub does not have yet. It knows
 // them by their place at the sender, not by their IDs: after a failover further
 // back, a later message can come first.
 func (e *session) Receive(ctx context.Context, id message.Lane, b *link.Batch) (func(context.Context) error, error) {
-	l, p, fresh := &e.lanes[id], e.server.input.Publisher(""), uint64(0)
-	for i := range b.Items {
-		item := &b.Items[i]
-		if l.submitted.Covers(message.Mark{Run: b.Run, Place: item.Place}) {
-			continue
-		}
-		err := e.vouch(&item.Message)
-		if err == nil {
-			err = shared.Relay(p, &item.Message, id)
-		}
-		if err != nil {
-			p.Discard()
-			e.server.input.Refused(err, "site", e.conn.Site)
-			return nil, err
-		}
-		fresh++
+	receipt, err := e.submit(&e.lanes[id], id, b)
+	if err != nil && e.taking.Err() != nil {
+		// The edge is changing hub. An error would close the link before it has heard all.
+		<-ctx.Done()
 	}
-	cursor := l.submitted.With(message.Mark{Run: b.Run, Place: b.End})
-	p.Put(l.key, cursor.Append(nil))
-	receipt, err := p.Submit(ctx)
+	return receipt.Wait, err
+}
+
+func (e *session) submit(l *lane, id message.Lane, b *link.Batch) (receipt ingress.Receipt, err error) {
+	l.receiving.Lock()
+	defer l.receiving.Unlock()
+	if err := e.taking.Err(); err != nil {
+		return receipt, err
+	}
+	p := e.server.input.Publisher("")
+	fresh, consumers, err := e.stage(p, l.submitted, id, b)
 	if err != nil {
-		return nil, err
+		p.Discard()
+		e.server.input.Refused(err, "site", e.conn.Site)
+		return receipt, err
+	}
+	cursor := withGaps(l.submitted.With(message.Mark{Run: b.Run, Place: b.End}), b.Gaps)
+	p.Put(l.cursorKey, cursor.Append(nil))
+	used, grew := l.progress.use(consumers)
+	if grew || l.submitted == nil {
+		var value []byte
+		for _, consumer := range used {
+			value = message.AppendField(value, consumer)
+		}
+		p.Put(l.usedKey, value)
+	}
+	receipt, err = p.TrySubmit(e.taking)
+	if errors.Is(err, ingress.ErrFull) {
+		l.progress.setFull(true)
+		receipt, err = p.Submit(e.taking)
+		l.progress.setFull(false)
+	}
+	if err != nil {
+		return receipt, err
 	}
 	l.submitted = cursor
+	l.progress.stored(cursor, consumers)
 	e.messages.Add(fresh)
-	return func(ctx context.Context) error {
-		err := receipt.Wait(ctx)
-		if err == nil {
-			e.tellOnceDelivered(id, cursor)
+	return receipt, nil
+}
+
+func (e *session) stage(p *ingress.Publisher, stored message.Cursor, id message.Lane, b *link.Batch) (fresh uint64, consumers []string, err error) {
+	for i := range b.Items {
+		m, mark := &b.Items[i].Message, message.Mark{Run: b.Run, Place: b.Items[i].Place}
+		if stored.Covers(mark) {
+			continue
 		}
-		return err
-	}, nil
+		if err := e.vouch(m); err != nil {
+			return 0, nil, err
+		}
+		// If this hub's egresses have other names, any of them may be the one that is meant.
+		if slices.ContainsFunc(m.Hop.Only, e.server.lacksEgress) {
+			m.Hop.Only = nil
+		}
+		m.Hop.Sender, m.Hop.Mark = e.sender, mark
+		if err := shared.Relay(p, m, id); err != nil {
+			return 0, nil, err
+		}
+		fresh, consumers = fresh+1, p.AddConsumers(consumers)
+	}
+	return fresh, consumers, nil
 }
 
 // vouch refuses a message whose origin the sender may not speak for.
@@ -111,36 +204,4 @@ func (e *session) vouch(m *message.Message) error {
 		m.Via = append(slices.Clip(m.Via), sender)
 	}
 	return nil
-}
-
-// tellOnceDelivered has the edge told, if it asked, when this site's egresses have
-// all that the cursor covers. That needs no state of its own on disk: it is so
-// once they have all that the lane now holds, whichever run stored it.
-func (e *session) tellOnceDelivered(id message.Lane, stored message.Cursor) {
-	if !e.conn.Hello.Delivered || len(stored) == 0 {
-		return
-	}
-	l := &e.lanes[id]
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.untold = stored; l.telling {
-		return
-	}
-	l.telling = true
-	e.telling.Go(func() {
-		for cursor := l.takeUntold(); cursor != nil; cursor = l.takeUntold() {
-			if err := e.server.input.Latest().Lane(id).Delivered(e.conn.Context()); err != nil {
-				e.conn.Close(err)
-				return
-			}
-			e.conn.TellProgress(id, link.Progress{Delivered: cursor})
-		}
-	})
-}
-
-func (l *lane) takeUntold() (cursor message.Cursor) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	cursor, l.untold, l.telling = l.untold, nil, l.untold != nil
-	return cursor
 }

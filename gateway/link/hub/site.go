@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	shared "sluice/gateway/link"
 	"sluice/ingress"
 	"sluice/internal/link"
 	"sluice/internal/message"
@@ -18,6 +19,7 @@ type site struct {
 	past     link.Site     // without what the present link has added
 	entering chan struct{} // held while a link is being admitted
 	present  *session
+	heard    bool // it has had its link here since the hub started
 }
 
 func newSite(past link.Site) *site { return &site{past: past, entering: make(chan struct{}, 1)} }
@@ -28,6 +30,7 @@ func (st *site) status() link.Site {
 		c, stats := e.conn, e.conn.Stats()
 		s.Connected, s.LastSeen = c.Err() == nil && !c.Visit, time.Now().Add(-stats.Silence).Round(time.Second)
 		s.Address, s.Transport, s.Version, s.Protocol = c.Address, c.Transport, c.Release, c.Version
+		s.Roams = c.Roams
 		s.Backlog, s.LagSeconds = stats.Backlog, stats.Lag.Seconds()
 		s.Messages, s.BytesIn, s.BytesOut = s.Messages+e.messages.Load(), s.BytesIn+stats.BytesIn, s.BytesOut+stats.BytesOut
 	}
@@ -39,15 +42,40 @@ func (s *Server) Sites() map[string]link.Site {
 	s.mu.Lock()
 	all := make(map[string]link.Site, len(s.sites))
 	for name, st := range s.sites {
-		all[name] = st.status()
+		all[name] = s.judge(st)
 	}
 	s.mu.Unlock()
 	s.commands.Tally(func(name string, waiting int, expired uint64) {
-		site := all[name]
+		site, known := all[name]
+		site.Offline = site.Offline || !known
 		site.Commands, site.CommandsExpired = site.Commands+waiting, site.CommandsExpired+expired
 		all[name] = site
 	})
 	return all
+}
+
+// An edge tries a hub that has been away at least every five minutes.
+const restartGrace = 6 * time.Minute
+
+// judge decides whether a site that is not connected is offline, or with another hub.
+func (s *Server) judge(st *site) link.Site {
+	site := st.status()
+	if site.Connected || time.Since(site.LastSeen) > 2*shared.VisitEvery {
+		site.Elsewhere = ""
+	}
+	unheard := site.Roams && !st.heard && time.Since(s.started) < restartGrace
+	site.Offline = !site.Connected && site.Elsewhere == "" && !unheard && (st.present == nil || !st.present.conn.Visit)
+	return site
+}
+
+// sessionOf returns a link's session, or nil.
+func (s *Server) sessionOf(c *link.Conn) *session {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if st := s.sites[c.Site]; st != nil && st.present != nil && st.present.conn == c {
+		return st.present
+	}
+	return nil
 }
 
 // Conn returns a site's link, once it has one that is not just a visit.
@@ -104,18 +132,18 @@ func (h hub) Refused(address string, reason error) { h.input.Refused(reason, "ad
 
 var errAlreadyHere = errors.New("this edge is already linked to this hub")
 
-func (h hub) Admit(c *link.Conn) (_ link.Receiver, held [message.Lanes]message.Cursor, err error) {
+func (h hub) Admit(c *link.Conn) (_ link.Receiver, stored [message.Lanes]message.Cursor, err error) {
 	defer func() {
 		if err != nil && !errors.Is(err, errAlreadyHere) && c.Err() == nil {
 			h.Refused(c.Address, err)
 		}
 	}()
 	if c.Site == h.input.Site() {
-		return nil, held, fmt.Errorf("the edge and the hub are both site %q; give each a name of its own", c.Site)
+		return nil, stored, fmt.Errorf("the edge and the hub are both site %q; give each a name of its own", c.Site)
 	}
 	principal, err := h.input.Login(c.Context(), ingress.Credentials{Site: true, Client: c.Site, Address: c.Address, TLS: c.TLS, Request: c.Visit})
 	if err != nil {
-		return nil, held, err
+		return nil, stored, err
 	}
 	principal.Watch(c.Close)
 	context.AfterFunc(c.Context(), principal.Close)
@@ -130,25 +158,29 @@ func (h hub) Admit(c *link.Conn) (_ link.Receiver, held [message.Lanes]message.C
 	case st.entering <- struct{}{}:
 		defer func() { <-st.entering }()
 	case <-c.Context().Done():
-		return nil, held, c.Err()
+		return nil, stored, c.Err()
 	}
 	if err := h.makeWay(st, c); err != nil {
-		return nil, held, err
+		return nil, stored, err
 	}
 
-	e := &session{server: h.Server, conn: c, gone: make(chan struct{})}
+	e := newSession(c.Context(), h.Server, c)
 	h.mu.Lock()
 	st.present = e
+	if !c.Visit {
+		st.past.Elsewhere, st.heard = "", true
+	}
 	close(h.linked)
 	h.linked = make(chan struct{})
 	status := st.status()
 	h.mu.Unlock()
 	// Saving first means that the cursors read next are synced, and are the last link's last.
-	if err = h.save(c.Context(), c.Site, status); err == nil {
-		held, err = e.resume()
+	err = h.save(c.Context(), c.Site, status)
+	if err == nil {
+		stored, err = e.resume()
 	}
 	h.host(st, e, err == nil)
-	return e, held, err
+	return e, stored, err
 }
 
 // makeWay ends the site's earlier link, unless that is another edge and is alive.
@@ -159,7 +191,8 @@ func (s *Server) makeWay(st *site, c *link.Conn) error {
 	if e == nil {
 		return nil
 	}
-	switch old := e.conn; {
+	old := e.conn
+	switch {
 	case old.Err() != nil:
 	case old.Run == c.Run && old.Egress == c.Egress:
 		if c.Visit {

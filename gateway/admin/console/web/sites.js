@@ -22,18 +22,23 @@ const search = input({ type: "search", name: "search", placeholder: "Name or add
 const summary = h("p", { class: "note" });
 const list = h("div");
 
+/** @param {(typeof all)[number]} site */
+function stateOf(site) {
+  if (site.connected) return state("good", `Online, by ${site.transport?.toUpperCase()}`);
+  if (!site.offline) return state("idle", site.elsewhere ? `At ${site.elsewhere}` : "Awaited");
+  return state("fault", site.last_seen ? `Offline for ${duration(age(site.last_seen))}` : "Never seen");
+}
+
 function draw() {
   const sought = search.value.trim().toLowerCase();
   const found = all.filter(({ name, address }) => `${name} ${address ?? ""}`.toLowerCase().includes(sought));
-  const shown = found.toSorted((a, b) => Number(a.connected) - Number(b.connected)).slice(0, mostSites);
+  const shown = found.toSorted((a, b) => Number(b.offline) - Number(a.offline)).slice(0, mostSites);
   const rows = table(
     ["Site", "State", "Address", "#Backlog there", "#Lag", "#Received", "#Commands waiting", "Version"],
     shown.map((site) => [
       site.key,
       code(site.name),
-      site.connected
-        ? state("good", `Online, by ${site.transport?.toUpperCase()}`)
-        : state("fault", site.last_seen ? `Offline for ${duration(age(site.last_seen))}` : "Never seen"),
+      stateOf(site),
       code(site.address),
       number(site.backlog),
       duration(site.lag_seconds),

@@ -1,0 +1,32 @@
+package egress
+
+import (
+	"time"
+
+	"sluice/internal/message"
+)
+
+// Health is what a hub needs to know of an egress, to tell its edges whether to stay.
+type Health struct {
+	Ready   bool          // it is connected, and no lane is failing
+	Failing time.Duration // for how long a lane has been
+	Paused  bool
+	Onward  bool // it delivers to another site
+}
+
+// An Onward is a Destination that is another site, which may in turn be waiting for this one.
+type Onward interface{ Onward() }
+
+// Health returns a snapshot. It reads nothing from the buffer, so it may be asked often.
+func (l *Loop) Health() Health {
+	_, onward := l.opts.Destination.(Onward)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	h := Health{Ready: l.lanes[message.Normal].open, Paused: l.paused, Onward: onward}
+	for _, lane := range l.lanes {
+		if lane.cause != nil {
+			h.Ready, h.Failing = false, max(h.Failing, time.Since(lane.failingSince))
+		}
+	}
+	return h
+}

@@ -1,0 +1,226 @@
+package egress
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"sluice/internal/message"
+)
+
+// A site's cursor in a Ledger says exactly which of one edge's messages the receiver has, by
+// the edge's own places: all that it covers, but for its holes. It takes up to three kinds
+// of key, so that a batch rewrites only a few bytes for each site:
+//
+//	sites/EGRESS/LANE/at/SENDER               the count of holes, and the cursor of the latest run
+//	sites/EGRESS/LANE/runs/SENDER             the cursor of the earlier runs
+//	sites/EGRESS/LANE/holes-RUN-PAGE/SENDER   the holes among a thousand of a run's records
+//
+// Every change writes the first, so two hubs that change one site's cursor always conflict.
+
+const (
+	siteCursorVersion = 1
+	holePageBits      = partBits + 10
+)
+
+var errSiteCursor = errors.New("it is not in a format that this version of Sluice reads; upgrade this hub")
+
+// A hole is a message that the cursor has passed, but of which the receiver lacks a copy.
+type hole struct {
+	copies int      // that the message makes for this egress
+	have   []uint32 // those of them that the receiver has
+}
+
+// A siteCursor is loaded as far as it is needed, for one batch.
+type siteCursor struct {
+	ledger         Ledger
+	prefix, sender string
+
+	latest  message.Cursor // of one run, or empty
+	holes   uint64
+	earlier message.Cursor             // loaded with the first mark of another run
+	pages   map[string]map[uint64]hole // by key, and then by place
+
+	stored  map[string][]byte // the values that have been loaded or swapped in
+	changed map[string]bool   // keys, since the last swap
+	planned message.Cursor    // covers the messages that are in the batch already
+	touched bool              // by the swaps being made
+}
+
+func (s *siteCursor) key(kind string) string { return s.prefix + kind + "/" + s.sender }
+
+func (s *siteCursor) pageKey(m message.Mark) string {
+	return s.key(fmt.Sprintf("holes-%016x-%d", m.Run, m.Place>>holePageBits))
+}
+
+// read parses a key's value, unless it is absent or has been read.
+func (s *siteCursor) read(ctx context.Context, key string, parse func(f *message.Fields) error) error {
+	if _, loaded := s.stored[key]; loaded {
+		return nil
+	}
+	value, err := s.ledger.Load(ctx, key)
+	if err != nil {
+		return err
+	}
+	s.stored[key] = value
+	f := message.Fields{Rest: value}
+	if value != nil && (f.Uvarint() != siteCursorVersion || parse(&f) != nil || f.Short) {
+		return fmt.Errorf("the cursor %s: %w", key, errSiteCursor)
+	}
+	return nil
+}
+
+func loadSiteCursor(ctx context.Context, ledger Ledger, prefix, sender string) (*siteCursor, error) {
+	s := &siteCursor{
+		ledger: ledger, prefix: prefix, sender: sender,
+		pages: map[string]map[uint64]hole{}, stored: map[string][]byte{}, changed: map[string]bool{},
+	}
+	return s, s.read(ctx, s.key("at"), func(f *message.Fields) (err error) {
+		s.holes = f.Uvarint()
+		s.latest, err = message.ParseCursor(f.Rest)
+		return err
+	})
+}
+
+// load reads what lookUp and record need for a mark.
+func (s *siteCursor) load(ctx context.Context, m message.Mark) error {
+	if len(s.latest) == 0 || s.latest[0].Run != m.Run {
+		err := s.read(ctx, s.key("runs"), func(f *message.Fields) (err error) {
+			s.earlier, err = message.ParseCursor(f.Rest)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if s.holes == 0 {
+		return nil
+	}
+	key := s.pageKey(m)
+	return s.read(ctx, key, func(f *message.Fields) error {
+		s.pages[key] = parseHoles(f)
+		return nil
+	})
+}
+
+// lookUp returns a mark's hole if it is one, and whether the cursor has passed it.
+func (s *siteCursor) lookUp(m message.Mark) (h hole, isHole, passed bool) {
+	if s.holes > 0 {
+		h, isHole = s.pages[s.pageKey(m)][m.Place]
+	}
+	return h, isHole, isHole || s.latest.Covers(m) || s.earlier.Covers(m)
+}
+
+// has reports whether the receiver has one copy of a message.
+func (s *siteCursor) has(m message.Mark, name uint32) bool {
+	h, isHole, passed := s.lookUp(m)
+	if !isHole && s.holes > 0 && s.pages[s.pageKey(m)] == nil && s.ledger.Forgets() {
+		return false // Its hole may have been forgotten, and a repeat is better than a loss.
+	}
+	return passed && (!isHole || slices.Contains(h.have, name))
+}
+
+// record notes that a message makes at least so many more copies than the receiver had,
+// and that it now has this one, unless that was set aside.
+func (s *siteCursor) record(m message.Mark, name uint32, lacking int, setAside bool) {
+	h, wasHole, passed := s.lookUp(m)
+	if passed && !wasHole {
+		return
+	}
+	if !passed {
+		s.advance(m)
+	}
+	if !wasHole && lacking == 1 && !setAside {
+		return
+	}
+	h.copies = max(h.copies, len(h.have)+lacking)
+	if !setAside {
+		h.have = append(slices.Clip(h.have), name)
+	}
+	key := s.pageKey(m)
+	if s.pages[key] == nil {
+		s.pages[key] = map[uint64]hole{}
+	}
+	s.changed[key] = true
+	if len(h.have) >= h.copies {
+		delete(s.pages[key], m.Place)
+		s.holes--
+		return
+	}
+	s.pages[key][m.Place] = h
+	if !wasHole {
+		s.holes++
+	}
+}
+
+func (s *siteCursor) advance(m message.Mark) {
+	if len(s.latest) > 0 && s.latest[0].Run == m.Run {
+		s.latest[0].Place = m.Place
+		return
+	}
+	if len(s.latest) > 0 {
+		s.earlier = s.earlier.With(s.latest[0].Mark())
+		s.changed[s.key("runs")] = true
+	}
+	s.latest = message.Cursor{{Run: m.Run, Place: m.Place}}
+}
+
+func (s *siteCursor) plan(m message.Mark) {
+	if n := len(s.planned); n > 0 && s.planned[n-1].Run == m.Run {
+		s.planned[n-1].Place = max(s.planned[n-1].Place, m.Place)
+		return
+	}
+	s.planned = s.planned.With(m)
+}
+
+// swaps appends what has changed since it was last called.
+func (s *siteCursor) swaps(all []Swap) []Swap {
+	values := map[string][]byte{s.key("at"): s.latest.Append(binary.AppendUvarint([]byte{siteCursorVersion}, s.holes))}
+	for key := range s.changed {
+		if page, isPage := s.pages[key]; isPage {
+			values[key] = appendHoles(page)
+		} else if key == s.key("runs") {
+			values[key] = s.earlier.Append([]byte{siteCursorVersion})
+		}
+	}
+	clear(s.changed)
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		all = append(all, Swap{Key: key, Old: s.stored[key], New: values[key]})
+		s.stored[key] = values[key]
+	}
+	return all
+}
+
+// A page of holes is, for each, the step from the last place, its copies, and a count of
+// those that the receiver has, and their names. An empty page has no value.
+func appendHoles(page map[uint64]hole) []byte {
+	if len(page) == 0 {
+		return nil
+	}
+	b, last := []byte{siteCursorVersion}, uint64(0)
+	for _, place := range slices.Sorted(maps.Keys(page)) {
+		h := page[place]
+		b = binary.AppendUvarint(binary.AppendUvarint(b, place-last), uint64(h.copies))
+		b, last = binary.AppendUvarint(b, uint64(len(h.have))), place
+		for _, name := range h.have {
+			b = binary.AppendUvarint(b, uint64(name))
+		}
+	}
+	return b
+}
+
+func parseHoles(f *message.Fields) map[uint64]hole {
+	page := map[uint64]hole{}
+	for place := uint64(0); len(f.Rest) > 0 && !f.Short; {
+		place += f.Uvarint()
+		h := hole{copies: int(uint16(f.Uvarint()))}
+		for range f.Count() {
+			h.have = append(h.have, uint32(f.Uvarint()))
+		}
+		page[place] = h
+	}
+	return page
+}

@@ -1,0 +1,177 @@
+package egress
+
+import (
+	"context"
+	"hash/crc32"
+	"slices"
+
+	"sluice/internal/message"
+)
+
+// How a message reaches a Ledger once and in order, whichever hubs it has passed.
+//
+// An edge keeps each message until a hub says that it is delivered, and sends the next hub all
+// that it still keeps, in order. So each hub's lane has a site's messages in the site's order,
+// and lacks only those that were delivered before. Several hubs may then have the same
+// messages, and it does not matter which sends them: each leaves out what the site's cursor
+// has, and moves that cursor by compare-and-swap in the batch that holds the rest. No hub owns
+// a site, so one that wakes with an old backlog just finds that there is nothing left to send.
+//
+// A message that a hub sets aside becomes a hole in the site's cursor, in the batch that
+// passes it. Whichever hub first delivers it fills the hole.
+
+// siteBatch is what one batch does to the cursors of the sites that have messages in it.
+// It is nil where the session is no Ledger.
+type siteBatch struct {
+	delivery *delivery
+	ledger   Ledger
+	cursors  map[string]*siteCursor // by sender
+	changes  []siteChange           // in the batch's order, less those that have been swapped in
+}
+
+type siteChange struct {
+	cursor   *siteCursor
+	mark     message.Mark
+	name     uint32 // of the copy
+	lacking  int    // copies of the message that the receiver lacks, this one included
+	setAside bool
+	items    int // of the batch, that must be stored with it or before
+}
+
+func (d *delivery) newSiteBatch() *siteBatch {
+	ledger, ok := d.session.(Ledger)
+	if !ok {
+		return nil
+	}
+	return &siteBatch{delivery: d, ledger: ledger, cursors: map[string]*siteCursor{}}
+}
+
+// copyName tells a message's copies apart, in the same way at every hub.
+func (b *siteBatch) copyName(e *entry) uint32 {
+	return crc32.ChecksumIEEE([]byte(b.delivery.table.RouteName(e.route))) + uint32(e.target.Part)
+}
+
+// cursorOf returns the cursor of an entry's site, or nil if none is kept for the entry.
+func (b *siteBatch) cursorOf(ctx context.Context, e *entry) (cursor *siteCursor, err error) {
+	hop := &e.source.Hop
+	if b == nil || hop.Sender == "" || hop.OutOfOrder || e.source.Step > 0 {
+		return nil, nil
+	}
+	cursor = b.cursors[hop.Sender]
+	if cursor == nil {
+		prefix := LedgerPrefix + b.delivery.loop.opts.Name + "/" + b.delivery.lane.id.String() + "/"
+		cursor, err = loadSiteCursor(ctx, b.ledger, prefix, hop.Sender)
+		if err != nil {
+			return nil, err
+		}
+		b.cursors[hop.Sender] = cursor
+	}
+	return cursor, cursor.load(ctx, hop.Mark)
+}
+
+// consult finds out whether an entry has reached this egress's receiver by another hub.
+func (d *delivery) consult(ctx context.Context, b *siteBatch, e *entry) (err error) {
+	hop := &e.source.Hop
+	if len(hop.Only) > 0 && !hop.OutOfOrder && !slices.Contains(hop.Only, d.loop.opts.Name) {
+		e.elsewhere = true
+		return nil
+	}
+	e.site, err = b.cursorOf(ctx, e)
+	if e.site == nil || err != nil {
+		return err
+	}
+	e.copyName = b.copyName(e)
+	e.elsewhere = e.site.has(hop.Mark, e.copyName)
+	return nil
+}
+
+// consultLane does so for the first n pending entries, and the rest of the last one's record.
+func (d *delivery) consultLane(ctx context.Context, b *siteBatch, n int) error {
+	for n < len(d.pending) && d.pending[n].before == d.pending[n-1].before {
+		n++
+	}
+	for i := range d.pending[:n] {
+		e := &d.pending[i]
+		e.site, e.elsewhere = nil, false
+		if e.received && !e.missed {
+			continue
+		}
+		if err := d.consult(ctx, b, e); err != nil {
+			return err
+		}
+		// A hub has a message twice if its edge has moved between two of its listeners.
+		if e.site != nil {
+			e.elsewhere = e.elsewhere || e.site.planned.Covers(e.source.Hop.Mark)
+			if i == n-1 || d.pending[i+1].before != e.before {
+				e.site.plan(e.source.Hop.Mark)
+			}
+		}
+	}
+	lacking := 0
+	for i := n - 1; i >= 0; i-- {
+		e := &d.pending[i]
+		if i < n-1 && e.before != d.pending[i+1].before {
+			lacking = 0
+		}
+		if e.site != nil && !e.elsewhere {
+			lacking++
+		}
+		e.lacking = lacking
+	}
+	return nil
+}
+
+// note records what becomes of an entry, once the batch has so many items.
+func (b *siteBatch) note(e *entry, setAside bool, items int) {
+	if e.site != nil && !e.elsewhere {
+		b.changes = append(b.changes, siteChange{e.site, e.source.Hop.Mark, e.copyName, e.lacking, setAside, items})
+	}
+}
+
+// noteLetter records that a parked or retried message is sent, or left out. It may fill a
+// hole, but must not move the cursor: the messages before it are the lane's to account for.
+func (b *siteBatch) noteLetter(e *entry, items int) {
+	if e.site == nil {
+		return
+	}
+	if _, isHole, _ := e.site.lookUp(e.source.Hop.Mark); isHole {
+		e.lacking = 1
+		b.note(e, false, items)
+	}
+}
+
+// swapper returns the batch's Swaps.
+func (b *siteBatch) swapper() func(n int) []Swap {
+	if b == nil || len(b.changes) == 0 {
+		return nil
+	}
+	return func(n int) (swaps []Swap) {
+		var touched []*siteCursor
+		for len(b.changes) > 0 && b.changes[0].items <= n {
+			c := b.changes[0]
+			b.changes = b.changes[1:]
+			if !c.cursor.touched {
+				c.cursor.touched, touched = true, append(touched, c.cursor)
+			}
+			c.cursor.record(c.mark, c.name, c.lacking, c.setAside)
+		}
+		for _, cursor := range touched {
+			cursor.touched, swaps = false, cursor.swaps(swaps)
+		}
+		return swaps
+	}
+}
+
+// holesPending reports whether a message has been set aside whose hole may not be in the
+// Ledger yet. Its letter must wait for that, or it would have no hole to fill.
+func (d *delivery) holesPending() bool {
+	if _, ok := d.session.(Ledger); !ok {
+		return false
+	}
+	for mark := range d.lane.diverted {
+		if mark.Place>>partBits >= d.sender.end.Seq() {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,175 @@
+package hub
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"sluice/egress"
+	shared "sluice/gateway/link"
+	"sluice/internal/link"
+	"sluice/internal/message"
+)
+
+// An edge changes hub when its hub stops, dies or cannot reach the core, and when one that it
+// prefers is back. Unless the hub is dead, the edge first has it finish: the hub takes no more
+// from that edge, passes on what it has, and says so. The next hub then gets only what is left,
+// so even a core that keeps no cursor sees nothing twice.
+
+const (
+	finishGrace = 6 * time.Second // for the egresses to take what the hub has of a site
+	leaveGrace  = 2 * time.Second // for the edge to hear of it
+	stalledFor  = 2 * time.Second // an egress that has failed for less may be just reconnecting
+	behindBy    = finishGrace / 2
+	watchEvery  = time.Second
+	asidePage   = 1024
+)
+
+// handlers returns the hub's answers, together with those of its Options.
+func (s *Server) handlers(others link.Handlers) link.Handlers {
+	all := link.Handlers{
+		shared.RequestAside:     answer(s, (*session).answerAside),
+		shared.RequestHealth:    answer(s, (*session).answerHealth),
+		shared.RequestFinish:    answer(s, (*session).answerFinish),
+		shared.RequestElsewhere: answer(s, (*session).answerElsewhere),
+	}
+	for name, handler := range others {
+		all[name] = handler
+	}
+	return all
+}
+
+func answer[Request, Reply any](s *Server, f func(*session, context.Context, Request) (Reply, error)) link.Handler {
+	return link.Answer(func(ctx context.Context, c *link.Conn, request Request) (none Reply, err error) {
+		e := s.sessionOf(c)
+		if e == nil {
+			return none, errors.New("the hub has not admitted this link")
+		}
+		return f(e, ctx, request)
+	})
+}
+
+func (e *session) answerAside(_ context.Context, s shared.Stretch) (shared.Aside, error) {
+	return e.lanes[s.Lane].progress.listAside(s, asidePage)
+}
+
+func (e *session) answerElsewhere(_ context.Context, hub string) (struct{}, error) {
+	if err := link.CheckSite(hub); err != nil {
+		return struct{}{}, err
+	}
+	s := e.server
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.sites[e.conn.Site].past.Elsewhere = hub
+	return struct{}{}, nil
+}
+
+func (e *session) answerHealth(ctx context.Context, query shared.HealthQuery) (shared.Health, error) {
+	for query.UntilStalled {
+		e.server.mu.Lock()
+		stalled := e.server.stalled
+		e.server.mu.Unlock()
+		select {
+		case <-stalled:
+		case <-ctx.Done():
+			return shared.Health{}, ctx.Err()
+		}
+		if h := e.health(); shared.Overlap(h.Used, h.Stalled) > 0 {
+			return h, nil
+		}
+	}
+	return e.health(), nil
+}
+
+func (e *session) health() shared.Health {
+	h := healthOf(e.server.egresses())
+	for id := range e.lanes {
+		p := &e.lanes[id].progress
+		h.Used, h.Behind = shared.Union(h.Used, p.egresses()), h.Behind || p.lag() > behindBy
+	}
+	return h
+}
+
+func healthOf(egresses map[string]egress.Health) (h shared.Health) {
+	for name, each := range egresses {
+		switch {
+		case each.Paused:
+			h.Paused = append(h.Paused, name)
+		case each.Failing >= stalledFor:
+			h.Stalled, h.Unready = append(h.Stalled, name), append(h.Unready, name)
+		case !each.Ready:
+			h.Unready = append(h.Unready, name)
+		}
+	}
+	return h
+}
+
+func (s *Server) lacksEgress(name string) bool {
+	_, found := s.egresses()[name]
+	return !found
+}
+
+// watch wakes the edges that wait to hear of a stalled egress, or of messages no longer set aside.
+func (s *Server) watch(ctx context.Context) {
+	var sessions []*session
+	for shared.Sleep(ctx, watchEvery) {
+		stalled := len(healthOf(s.egresses()).Stalled) > 0
+		s.mu.Lock()
+		if stalled {
+			close(s.stalled)
+			s.stalled = make(chan struct{})
+		}
+		for _, st := range s.sites {
+			if st.present != nil {
+				sessions = append(sessions, st.present)
+			}
+		}
+		s.mu.Unlock()
+		for _, e := range sessions {
+			for id := range e.lanes {
+				e.lanes[id].progress.watchAside()
+			}
+		}
+		clear(sessions)
+		sessions = sessions[:0]
+	}
+}
+
+// answerFinish takes no more batches, and gives the egresses that work some time for the rest.
+func (e *session) answerFinish(ctx context.Context, _ struct{}) (f shared.Finished, err error) {
+	e.stopTaking()
+	for id := range message.Lanes {
+		l := &e.lanes[id]
+		l.receiving.Lock()
+		f.Stored[id] = withGaps(l.submitted, nil)
+		l.receiving.Unlock()
+	}
+	if err := e.server.buffer.Latest().Wait(ctx); err != nil {
+		return f, err
+	}
+	if h := e.health(); shared.Overlap(h.Used, slices.Concat(h.Stalled, h.Paused)) > 0 {
+		return f, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, finishGrace)
+	defer cancel()
+	for id := range message.Lanes {
+		e.lanes[id].progress.awaitTold(ctx, f.Stored[id])
+	}
+	return f, nil
+}
+
+// handOver is called for each link when the hub stops, and the link is closed when it returns.
+func (s *Server) handOver(c *link.Conn) {
+	e := s.sessionOf(c)
+	if e == nil || c.Visit {
+		return
+	}
+	ctx, cancel := context.WithTimeout(c.Context(), finishGrace+leaveGrace)
+	defer cancel()
+	// After any failure the edge sends again what it has not heard of, as after a crash.
+	_, _ = e.answerFinish(ctx, struct{}{})
+	ctx, cancel = context.WithTimeout(ctx, leaveGrace)
+	defer cancel()
+	_, _ = link.Call[struct{}](ctx, c, shared.RequestLeave, struct{}{})
+}

@@ -1,0 +1,282 @@
+package hub
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"sluice/egress"
+	shared "sluice/gateway/link"
+	"sluice/internal/link"
+	"sluice/internal/message"
+	"sluice/routing"
+)
+
+// An edge that keeps its copies frees them when the hub says that they are delivered. The
+// hub needs no record of each message for that. A site's messages are delivered once the
+// consumers that they went to have passed all that the lane held when they were stored. So a
+// site waits only for the egresses that it uses.
+//
+// What an egress has parked or made a dead letter counts as passed. The edge is told of
+// those, keeps them apart from its lane, and is told again when some are gone.
+
+// A progress tells an edge how far the hub has passed one lane on. It has a goroutine only
+// while there is something to tell.
+type progress struct {
+	session *session
+	lane    message.Lane
+
+	mu      sync.Mutex // guards the rest
+	used    []string   // the consumers that the lane's messages have ever gone to
+	untold  step
+	telling bool
+	since   time.Time     // when the last step that is finished began, or else the first
+	told    link.Progress // as last sent
+	aside   int           // how many of the lane's messages were set aside, when last counted
+	full    bool          // a batch waits for room
+	hurry   func()        // ends the wait for other sites, if that has begun
+	changed chan struct{} // closed and replaced when told changes
+}
+
+// A step is batches that are told of together.
+type step struct {
+	cursor    message.Cursor
+	consumers []string
+}
+
+func isStage(consumer string) bool { return strings.HasPrefix(consumer, routing.StagePrefix) }
+
+// use adds to the consumers that the lane uses, and returns them all.
+func (p *progress) use(consumers []string) (used []string, grew bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	known := len(p.used)
+	p.used = shared.Union(p.used, consumers)
+	return p.used, len(p.used) > known
+}
+
+func (p *progress) egresses() []string {
+	used, _ := p.use(nil)
+	return slices.DeleteFunc(slices.Clone(used), isStage)
+}
+
+func (p *progress) setFull(full bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.full = full
+	if full && p.hurry != nil {
+		p.hurry()
+	}
+}
+
+// wanted reports whether the edge has asked to be told.
+func (p *progress) wanted() bool {
+	c := p.session.conn
+	return !c.Visit && (c.Keeps || c.Delivered)
+}
+
+// stored has the edge told once the consumers have passed all that has been submitted.
+func (p *progress) stored(cursor message.Cursor, consumers []string) {
+	if !p.wanted() {
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.untold = step{cursor, shared.Union(p.untold.consumers, consumers)}
+	if p.telling {
+		return
+	}
+	p.telling, p.since = true, time.Now()
+	p.session.telling.Go(func() {
+		if err := p.tellAll(p.session.conn.Context()); err != nil {
+			p.session.conn.Close(err)
+		}
+	})
+}
+
+func (p *progress) tellAll(ctx context.Context) error {
+	for {
+		p.mu.Lock()
+		next, told := p.untold, p.told
+		p.untold, p.telling = step{}, next.cursor != nil
+		p.mu.Unlock()
+		if next.cursor == nil {
+			return nil
+		}
+		began := time.Now()
+		if err := p.await(ctx, next.consumers); err != nil {
+			return err
+		}
+		aside, err := p.extendAside(told, next.cursor)
+		if err != nil {
+			return err
+		}
+		p.mu.Lock()
+		p.told.Delivered, p.told.Aside, p.since = withGaps(next.cursor, nil), aside, began
+		p.tell()
+		p.mu.Unlock()
+	}
+}
+
+// tell sends what has changed. The caller holds the lock.
+func (p *progress) tell() {
+	p.session.conn.TellProgress(p.lane, p.told)
+	close(p.changed)
+	p.changed = make(chan struct{})
+}
+
+// await returns once the consumers have had all that the lane now holds.
+func (p *progress) await(ctx context.Context, consumers []string) error {
+	b, c := p.session.server.buffer, p.session.conn
+	latest := b.Latest().Lane(p.lane)
+	if !c.Keeps { // It cannot keep what is parked, so that must hold up the rest.
+		return b.Delivered(ctx, latest)
+	}
+	var stages, direct, onward []string
+	egresses := p.session.server.egresses()
+	for _, name := range consumers {
+		switch {
+		case isStage(name):
+			stages = append(stages, name)
+		case egresses[name].Onward:
+			onward = append(onward, name)
+		default:
+			direct = append(direct, name)
+		}
+	}
+	if len(stages) > 0 {
+		wait := b.Passed
+		if c.Delivered {
+			wait = b.Delivered // which also waits for windows and delays
+		}
+		if err := wait(ctx, latest, stages...); err != nil {
+			return err
+		}
+		latest = b.Latest().Lane(p.lane) // which has the stages' output
+	}
+	if err := b.Passed(ctx, latest, direct...); err != nil {
+		return err
+	}
+	if len(onward) == 0 {
+		return nil
+	}
+	// Sites in a pair or a ring that are all full would each wait for the next one's room.
+	// So while this one is full, its own disk is enough, unless the edge's config insists.
+	hurried, hurry := context.WithCancel(ctx)
+	defer hurry()
+	if !c.Delivered {
+		p.mu.Lock()
+		p.hurry = hurry
+		if p.full {
+			hurry()
+		}
+		p.mu.Unlock()
+	}
+	err := b.Passed(hurried, latest, onward...)
+	if hurried.Err() != nil {
+		return ctx.Err()
+	}
+	return err
+}
+
+// extendAside returns the last Aside, moved up to the cursor in each run that has had a
+// message set aside since the last Delivered.
+func (p *progress) extendAside(last link.Progress, cursor message.Cursor) (message.Cursor, error) {
+	aside := last.Aside
+	if p.recount() == 0 {
+		return aside, nil
+	}
+	for _, reach := range cursor {
+		stretch := shared.Stretch{Lane: p.lane, Run: reach.Run, To: reach.Place}
+		if i := slices.IndexFunc(last.Delivered, func(r message.Reach) bool { return r.Run == reach.Run }); i >= 0 {
+			stretch.From = last.Delivered[i].Place + 1
+		}
+		found, err := p.listAside(stretch, 1)
+		if err != nil {
+			return nil, err
+		}
+		if len(found.Places) > 0 {
+			aside = aside.With(reach.Mark())
+		}
+	}
+	return aside, nil
+}
+
+// listAside returns the first of a stretch's messages that each egress has set aside.
+func (p *progress) listAside(s shared.Stretch, limit int) (shared.Aside, error) {
+	aside := shared.Aside{Places: map[string][]uint64{}, To: s.To}
+	for _, name := range p.egresses() {
+		places, err := p.index(name).List(message.Mark{Run: s.Run, Place: s.From}, s.To, limit)
+		if err != nil {
+			return aside, err
+		}
+		if len(places) > 0 {
+			aside.Places[name] = places
+		}
+		if len(places) == limit {
+			aside.To = min(aside.To, places[limit-1])
+		}
+	}
+	return aside, nil
+}
+
+func (p *progress) index(name string) egress.AsideIndex {
+	return egress.AsideIndex{Buffer: p.session.server.buffer, Egress: name, Sender: p.session.sender, Lane: p.lane}
+}
+
+// recount returns how many messages are set aside, and tells the edge if there are fewer.
+func (p *progress) recount() (aside int) {
+	if !p.session.conn.Keeps {
+		return 0
+	}
+	for _, name := range p.egresses() {
+		aside += p.index(name).Count()
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if aside < p.aside {
+		p.told.Released++
+		p.tell()
+	}
+	p.aside = aside
+	return aside
+}
+
+// watchAside is called every second or so, since nothing else shows a retry or a drop.
+func (p *progress) watchAside() {
+	p.mu.Lock()
+	some := p.aside > 0
+	p.mu.Unlock()
+	if some {
+		p.recount()
+	}
+}
+
+// lag returns roughly how long the lane's messages take to be delivered, if any are on their
+// way. A wait for windows and delays says nothing of that.
+func (p *progress) lag() time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.telling || p.session.conn.Delivered && slices.ContainsFunc(p.used, isStage) {
+		return 0
+	}
+	return time.Since(p.since)
+}
+
+// awaitTold returns once the edge has been told that all of a cursor is delivered.
+func (p *progress) awaitTold(ctx context.Context, cursor message.Cursor) {
+	for p.wanted() && ctx.Err() == nil {
+		p.mu.Lock()
+		told, changed := p.told.Delivered, p.changed
+		p.mu.Unlock()
+		if !slices.ContainsFunc(cursor, func(r message.Reach) bool { return !told.Covers(r.Mark()) }) {
+			return
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		}
+	}
+}

@@ -1,0 +1,81 @@
+package link
+
+import (
+	"slices"
+	"time"
+
+	"sluice/internal/message"
+)
+
+// The requests by which an edge changes hub. Their bodies are JSON.
+const (
+	// RequestAside asks a hub which messages of a stretch it has parked or made dead letters.
+	RequestAside = "aside"
+	// RequestHealth asks a hub which of its egresses cannot deliver.
+	RequestHealth = "health"
+	// RequestFinish has a hub take no more batches on this link, and pass on those that it has.
+	RequestFinish = "finish"
+	// RequestElsewhere tells a hub the name of the one that has this site's link.
+	RequestElsewhere = "elsewhere"
+	// RequestLeave is the hub's: it is stopping, and the edge is to finish and close the link.
+	RequestLeave = "leave"
+)
+
+// VisitEvery is how often an edge visits its standby hubs, at the least.
+const VisitEvery = time.Hour
+
+// A Stretch is places of one run of a lane, both ends included.
+type Stretch struct {
+	Lane message.Lane `json:"lane"`
+	Run  uint64       `json:"run,string"`
+	From uint64       `json:"from"`
+	To   uint64       `json:"to"`
+}
+
+// Aside answers RequestAside, for the start of a Stretch.
+type Aside struct {
+	Places map[string][]uint64 `json:"places,omitempty"` // by egress, rising
+	To     uint64              `json:"to"`               // how far the answer goes
+}
+
+// A HealthQuery is the body of RequestHealth.
+type HealthQuery struct {
+	// UntilStalled keeps the answer back until an egress that this site uses is stalled.
+	UntilStalled bool `json:"until_stalled,omitempty"`
+}
+
+// Health answers RequestHealth. Its lists name egresses.
+type Health struct {
+	Used    []string `json:"used,omitempty"`    // this site's messages have gone to them
+	Stalled []string `json:"stalled,omitempty"` // they have failed for some seconds
+	Unready []string `json:"unready,omitempty"` // they have failed, or have yet to connect
+	Paused  []string `json:"paused,omitempty"`
+
+	// Behind says that the hub would need more than a moment to pass on this site's messages.
+	Behind bool `json:"behind,omitempty"`
+}
+
+// Finished answers RequestFinish with all that the hub will ever store from this link.
+type Finished struct {
+	Stored [message.Lanes]message.Cursor `json:"stored"`
+}
+
+// Overlap counts the names that are in both lists.
+func Overlap(names, others []string) (n int) {
+	for _, name := range names {
+		if slices.Contains(others, name) {
+			n++
+		}
+	}
+	return n
+}
+
+// Union returns the names of both, and never changes either.
+func Union(names, more []string) []string {
+	for _, name := range more {
+		if !slices.Contains(names, name) {
+			names = append(slices.Clip(names), name)
+		}
+	}
+	return names
+}
