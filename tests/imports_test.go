@@ -29,7 +29,7 @@ var rooms = []struct {
 	{"gateway/adapter", []string{"ingress", "egress", "buffer", "internal/broker", "internal/link"}},
 	{"gateway/status", []string{"ingress", "egress", "routing", "routing/*", "internal/broker", "internal/link", "buffer"}},
 	{"gateway/admin", []string{"gateway/status", "ingress", "egress", "routing", "routing/*", "internal/broker", "internal/link", "buffer"}},
-	{"gateway/link", []string{"ingress", "egress", "internal/link"}},
+	{"gateway/link", []string{"ingress", "egress", "buffer", "internal/link"}},
 	{"gateway/link/*", []string{"routing", "ingress", "egress", "buffer", "internal/link"}},
 	{"gateway/*", []string{"*", "*/*", "*/*/*"}},
 	{"ingress", []string{"internal/access", "routing", "buffer", "internal/wire/socket"}},

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"sluice/buffer"
 	"sluice/ingress"
 	"sluice/internal/link"
 	"sluice/internal/message"
@@ -26,7 +27,8 @@ const (
 // Hubs that read one Kafka topic give a command the same ID, but each has its own
 // queue, and either may have gaps that a retried dead letter fills later. So no
 // cursor will do: the Inbox remembers each of the latest commands by itself.
-// It keeps their fingerprints in the buffer, under link/NAME/seen/LANE/PAGE.
+// It keeps their fingerprints in the buffer, under link/NAME/seen/LANE/PAGE, and in memory.
+// Earlier ones are on disk alone: see older.
 type Inbox struct {
 	input *ingress.Input
 	lanes [message.Lanes]memory
@@ -40,15 +42,17 @@ type memory struct {
 	order  []uint64 // oldest first, from the start of a page
 	first  uint64   // that page's number
 	stale  []uint64 // earlier pages that are still on disk
+	older  *older
 }
 
 // NewInbox returns the inbox of a link egress, whose name the input has.
-func NewInbox(input *ingress.Input) (*Inbox, error) {
+func NewInbox(input *ingress.Input, b *buffer.Buffer) (*Inbox, error) {
 	in := &Inbox{input: input}
 	for id := range message.Lanes {
 		m := &in.lanes[id]
 		m.turn, m.seen = make(chan struct{}, 1), map[uint64]struct{}{}
 		m.prefix = fmt.Sprintf("link/%s/seen/%s/", input.Name, id)
+		m.older = newOlder(b, fmt.Sprintf("link/%s/older/%s/", input.Name, id))
 		if err := m.load(input); err != nil {
 			return nil, err
 		}
@@ -106,23 +110,39 @@ func (in *Inbox) Receive(ctx context.Context, id message.Lane, b *link.Batch) (f
 		return nil, ctx.Err()
 	}
 	p, before := in.input.Publisher(""), len(m.order)
-	err := m.stage(p, id, b)
-	var receipt ingress.Receipt
-	if err != nil {
+	if err := m.stage(p, id, b); err != nil {
 		p.Discard()
 		in.input.Refused(err)
-	} else if len(m.order) == before {
-		return in.input.Latest().Wait, nil
-	} else {
-		surplus := m.save(p, before)
-		if receipt, err = p.Submit(ctx); err == nil {
-			m.forget(0, surplus*pageSize)
-			m.first, m.stale = m.first+uint64(surplus), nil
-			return receipt.Wait, nil
-		}
+		m.forget(before, len(m.order))
+		return nil, err
 	}
-	m.forget(before, len(m.order))
-	return nil, err
+	if len(m.order) == before {
+		return in.input.Latest().Wait, nil
+	}
+	receipt, err := m.submit(ctx, p, before)
+	if err != nil {
+		p.Discard()
+		m.forget(before, len(m.order))
+		return nil, err
+	}
+	return receipt.Wait, nil
+}
+
+// submit stores the staged commands with the fingerprints added since order was this long.
+func (m *memory) submit(ctx context.Context, p *ingress.Publisher, before int) (receipt ingress.Receipt, err error) {
+	surplus := m.save(p, before)
+	submitted, err := m.older.add(p, m.first, m.order[:surplus*pageSize])
+	if err != nil {
+		return receipt, err
+	}
+	receipt, err = p.Submit(ctx)
+	if err != nil {
+		return receipt, err
+	}
+	submitted(receipt)
+	m.forget(0, surplus*pageSize)
+	m.first, m.stale = m.first+uint64(surplus), nil
+	return receipt, nil
 }
 
 func (m *memory) stage(p *ingress.Publisher, id message.Lane, b *link.Batch) error {
@@ -131,6 +151,13 @@ func (m *memory) stage(p *ingress.Publisher, id message.Lane, b *link.Batch) err
 		command.Hop = message.Hop{}
 		mark := fingerprint(command)
 		if _, known := m.seen[mark]; known {
+			continue
+		}
+		known, err := m.older.has(mark)
+		if err != nil {
+			return err
+		}
+		if known {
 			continue
 		}
 		if err := Relay(p, command, id); err != nil {

@@ -46,7 +46,8 @@ func TestAShortOrOddPageIsRefused(t *testing.T) {
 		{"1", "\x0112345678"},
 		{"ffffffffffffffff", "\x0112345678"},
 	} {
-		_, err := NewInbox(siteWithPages(t, map[string]string{c.name: c.value}).Input)
+		site := siteWithPages(t, map[string]string{c.name: c.value})
+		_, err := NewInbox(site.Input, site.Buffer())
 		if err == nil || !strings.Contains(err.Error(), normalPages+c.name) {
 			t.Errorf("page %q of %d bytes: got %v", c.name, len(c.value), err)
 		}
@@ -102,7 +103,7 @@ func wantStored(t *testing.T, site *ingresstest.Site, want ...string) {
 
 func openInbox(t *testing.T, site *ingresstest.Site) *Inbox {
 	t.Helper()
-	in, err := NewInbox(site.Input)
+	in, err := NewInbox(site.Input, site.Buffer())
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -126,23 +127,37 @@ func TestACommandIsTakenOnceFromAnyHub(t *testing.T) {
 	wantStored(t, site, "1", "3", "2", "4", "5")
 }
 
-func TestTheInboxForgetsOnlyItsOldestCommands(t *testing.T) {
-	site := ingresstest.New(t, buffer.Config{}, broker.Config{})
-	in, seqs := openInbox(t, site), make([]int, 4001)
-	last := 0
-	for last <= link.Remembered+2*pageSize {
+// flood gives an inbox the commands from first to at least last, and returns the last that it gave.
+func flood(t *testing.T, site *ingresstest.Site, in *Inbox, first, last int) int {
+	seqs, next := make([]int, 4001), first
+	for next <= last {
 		for i := range seqs {
-			last++
-			seqs[i] = last
+			seqs[i] = next
+			next++
 		}
 		give(t, in, batch("hub", seqs...))
 		site.Drain()
 	}
+	return next - 1
+}
+
+func TestTheInboxKnowsCommandsBeyondItsMemoryUntilTheyHaveNoRoom(t *testing.T) {
+	site := ingresstest.New(t, buffer.Config{MaxSize: 256 << 20}, broker.Config{})
+	last := flood(t, site, openInbox(t, site), 1, link.Remembered+2*pageSize)
 	site.Stop()
 	site.Start()
 	site.Drain()
-	give(t, openInbox(t, site), batch("hub", 1, last-link.Remembered+1, last))
+	in := openInbox(t, site)
+	give(t, in, batch("standby", 1, 2, last-link.Remembered, last-link.Remembered+1, last))
+	wantStored(t, site)
+
+	room := int(site.Buffer().QueueSpace() / olderShare / olderBytes)
+	last = flood(t, site, in, last+1, last+room+1)
+	give(t, in, batch("standby", 1, last-link.Remembered-pageSize-1))
 	wantStored(t, site, "1")
+	if keys, _ := site.Buffer().StateSize("link/devices/older/normal/has/"); keys > room {
+		t.Errorf("%d are kept, in room for %d", keys, room)
+	}
 }
 
 func TestWhatIsKnownOfABatchIsInItsCommit(t *testing.T) {

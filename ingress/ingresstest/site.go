@@ -55,6 +55,9 @@ func New(t testing.TB, space buffer.Config, limits broker.Config) *Site {
 	return s
 }
 
+// Buffer returns the site's, which is new after each Start.
+func (s *Site) Buffer() *buffer.Buffer { return s.buffer }
+
 func (s *Site) must(err error) {
 	s.t.Helper()
 	if err != nil {

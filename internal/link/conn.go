@@ -33,8 +33,8 @@ type Receiver interface {
 	Receive(ctx context.Context, lane message.Lane, b *Batch) (wait func(context.Context) error, err error)
 }
 
-// Remembered is how many of a lane's latest commands an edge knows again, whichever
-// hub sends them.
+// Remembered is how many of a lane's latest commands an edge is sure to know again, whichever
+// hub sends them. It knows earlier ones while it has room for them.
 const Remembered = 1 << 17
 
 // A Report is an edge's account of what it has yet to send.

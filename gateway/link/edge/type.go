@@ -18,7 +18,7 @@ var Type = adapter.Define(adapter.Spec[Config]{
 	Open: func(c *Config, env adapter.Env) (adapter.Parts, error) {
 		opts := Options{
 			Name: env.Name, Site: env.Site, Release: env.Version, Run: env.Buffer.Run(), Now: env.Buffer.Now,
-			Backlog: env.Backlog, Input: env.Input, Log: env.Log,
+			Backlog: env.Backlog, Buffer: env.Buffer, Input: env.Input, Log: env.Log,
 		}
 		if env.Transport != nil {
 			opts.Stream = env.Transport.Dial

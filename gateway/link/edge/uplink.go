@@ -19,6 +19,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"sluice/buffer"
 	"sluice/egress"
 	shared "sluice/gateway/link"
 	"sluice/ingress"
@@ -32,6 +33,7 @@ type Options struct {
 	Run                 uint64         // the buffer's
 	Now                 func() int64   // the buffer's steady clock
 	Backlog             func() uint64  // this egress's, to tell the hub
+	Buffer              *buffer.Buffer // remembers which commands it has had
 	Input               *ingress.Input // takes what comes down the link
 	Handlers            link.Handlers  // answer the hub's requests
 	Log                 *slog.Logger
@@ -71,7 +73,7 @@ func New(cfg Config, opts Options) (*Uplink, error) {
 	if err != nil {
 		return nil, err
 	}
-	inbox, err := shared.NewInbox(opts.Input)
+	inbox, err := shared.NewInbox(opts.Input, opts.Buffer)
 	if err != nil {
 		return nil, err
 	}

@@ -67,7 +67,5 @@ type QueueConfig struct {
 func (c *QueueConfig) Check(f config.Faults) {
 	if c.MaxMessages < 0 {
 		f.At("max_messages").Addf("cannot be negative")
-	} else if c.MaxMessages > link.Remembered {
-		f.At("max_messages").Warnf("an edge remembers only its last %d commands, so a standby hub that holds more can repeat some", link.Remembered)
 	}
 }
