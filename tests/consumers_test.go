@@ -1,6 +1,7 @@
 package tests
 
 import (
+	"bufio"
 	"fmt"
 	"io"
 	"net/http"
@@ -11,6 +12,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"sluice/tests/harness"
 )
@@ -129,4 +131,45 @@ new EventSource("http://%s/v1/subscribe/$queue/jobs").onmessage = (e) => { got +
 	s.Kill()
 	s.Start()
 	await(want + s.number("$queue/jobs", 3000, 3100))
+}
+
+func TestOnlyWhatWasReadLeavesAQueue(t *testing.T) {
+	t.Parallel()
+	s := startWebSite(t, routeEverything)
+	open := func() (*http.Response, *bufio.Reader) {
+		r, err := http.Get("http://" + s.web + "/v1/subscribe/$queue/jobs")
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { _ = r.Body.Close() })
+		return r, bufio.NewReader(r.Body)
+	}
+	expect := func(events *bufio.Reader, n int) {
+		t.Helper()
+		line, err := "", error(nil)
+		for err == nil && !strings.HasPrefix(line, "data: ") {
+			line, err = events.ReadString('\n')
+		}
+		if !strings.Contains(line, fmt.Sprintf(`"payload":"%d"`, n)) {
+			t.Fatalf("got %q where %d was due: %v", line, n, err)
+		}
+	}
+	const total = 300 // more than the client's buffers take from the socket, and less than that holds
+	s.number("$queue/jobs", 0, total)
+	first, events := open()
+	expect(events, 0)
+	time.Sleep(time.Second) // so that the rest is not in doubt merely for being recent
+	_ = first.Body.Close()
+
+	second, events := open()
+	for n := range total {
+		expect(events, n)
+	}
+	var reading sync.WaitGroup
+	reading.Go(func() { _, _ = io.Copy(io.Discard, second.Body) })
+	s.Restart()
+	reading.Wait()
+	s.number("$queue/jobs", total, total+1)
+	_, events = open()
+	expect(events, total)
 }

@@ -2,14 +2,20 @@ package http
 
 import (
 	"bufio"
+	"bytes"
 	"fmt"
 	"io"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/tidwall/gjson"
 
+	"sluice/buffer"
+	"sluice/ingress/ingresstest"
+	"sluice/internal/broker"
+	"sluice/internal/config"
 	"sluice/internal/message"
 )
 
@@ -84,6 +90,52 @@ func TestWhatMayNotHaveBeenReadGoesToTheNextConsumer(t *testing.T) {
 				_, second := s.take(c.next)
 				defer second.Close()
 			})
+		})
+	}
+}
+
+func TestAConsumerThatStaysNeitherFillsTheBufferNorMissesAnything(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it sends 50 MB")
+	}
+	const size, total = 250_000, 100
+	// The small buffer has the stream ended for its room. In the large one, old events count as read.
+	for space, wantsEnding := range map[config.Size]bool{8 << 20: true, 512 << 20: false} {
+		synctest.Test(t, func(t *testing.T) {
+			s := &site{Site: ingresstest.New(t, buffer.Config{MaxSize: space}, broker.Config{}), t: t}
+			s.serve()
+			go func() {
+				for n := range total {
+					s.Publish(message.Message{Topic: "$queue/q", Key: fmt.Append(nil, n), Payload: bytes.Repeat([]byte{'x'}, size), QoS: 1})
+				}
+			}()
+			id, next, streams := "", 0, 0
+			for ; next < total; streams++ {
+				r := s.open("GET /v1/subscribe/$queue/q", nil, "Last-Event-ID: "+id)
+				lines := bufio.NewScanner(r.Body)
+				lines.Buffer(nil, 2*size)
+				for next < total && lines.Scan() {
+					name, value, _ := strings.Cut(lines.Text(), ": ")
+					if name == "id" {
+						id = value
+					} else if name == "data" {
+						if got := gjson.Get(value, "key").Int(); got != int64(next) {
+							t.Fatalf("%d came where %d was due", got, next)
+						}
+						next++
+					}
+				}
+				_ = r.Body.Close()
+			}
+			if streams > 1 != wantsEnding {
+				t.Errorf("a buffer of %v took %d streams", space, streams)
+			}
+			time.Sleep(time.Minute)
+			for queue := range s.Broker.Sessions {
+				if queue.Messages*size > 18<<20 {
+					t.Errorf("%d messages are kept", queue.Messages)
+				}
+			}
 		})
 	}
 }

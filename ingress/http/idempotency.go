@@ -19,7 +19,7 @@ import (
 )
 
 // Each use of an Idempotency-Key is two state entries, written in its messages' commit.
-// Nothing of it stays in memory, so the disk is the only bound.
+// This package keeps nothing of it in memory, so the buffer's room is the only bound.
 //
 //	http/INGRESS/key/HASH TIME   version (1), the content's digest as a field, a uvarint count of messages
 //	http/INGRESS/age/TIME HASH   nothing; a scan finds the oldest first

@@ -66,6 +66,7 @@ func TestWhatCannotBeHonouredIsRefusedByName(t *testing.T) {
 		}{
 			{"POST /v1/publish/up?key=a&key=b", "x", "key 2 times", nil},
 			{"POST /v1/publish/up?Retain=true", "x", "lower case", nil},
+			{"POST /v1/publish/$queue/q?retain=true", "x", "retain is for a topic", nil},
 			{"POST /v1/publish/up?sluice-id=1", "x", "sluice-id", nil},
 			{"POST /v1/publish/up", "x", "Content-Range", []string{"Content-Range: bytes 0-0/2"}},
 			{"POST /v1/publish/up", "x", "Idempotency-Key has 2", []string{"Idempotency-Key: a", "Idempotency-Key: b"}},

@@ -12,6 +12,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"sluice/ingress"
+	"sluice/internal/broker"
 	"sluice/internal/message"
 )
 
@@ -168,6 +169,9 @@ func (p *publication) readLine(line []byte, m *message.Message, maxMessage int64
 }
 
 func add(publisher *ingress.Publisher, m *message.Message) error {
+	if m.Retain && broker.IsQueue(m.Topic) {
+		return invalid(broker.ErrRetainedInQueue)
+	}
 	if err := publisher.Add(m); err != nil {
 		return invalid(err)
 	}

@@ -146,6 +146,7 @@ func TestFaultsNameTheCauseAndStoreNothing(t *testing.T) {
 		{frame("SEND destination:/topic/up.a AMQ_SCHEDULED_DELAY:5000", "bad"), "AMQ_SCHEDULED_DELAY is not supported"},
 		{frame("SEND destination:/queue/q JMSXGroupID:g", "bad"), "JMSXGroupID is not supported"},
 		{frame("SEND destination:/topic/up.a expires:1", "bad"), "expired already"},
+		{frame("SEND destination:/queue/q retain:true", "bad"), "retain is for a topic"},
 		{frame("SEND destination:/topic/up.a retain:yes", "bad"), "not true or false"},
 		{frame("SEND destination:/topic/up.a reply-to:a reply-to-dest:b", "bad"), "one reply address"},
 		{frame("SEND destination:/topic/up.a,/topic/up.b", "bad"), "composite"},

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 
+	"sluice/internal/broker"
 	"sluice/internal/message"
 	wire "sluice/internal/wire/stomp"
 )
@@ -138,6 +139,9 @@ func (n *names) read(f *wire.Frame, m *message.Message) error {
 		if err != nil {
 			return err
 		}
+	}
+	if m.Retain && broker.IsQueue(m.Topic) {
+		return broker.ErrRetainedInQueue
 	}
 	m.Correlation = message.ParseCorrelation(m.Correlation)
 	if replyTo == "" {

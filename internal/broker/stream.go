@@ -82,6 +82,9 @@ type Event struct {
 	Number  uint64
 }
 
+// ErrRetainedInQueue is for an adapter to refuse with, since Offer does not retain a queue's message.
+var ErrRetainedInQueue = errors.New("retain is for a topic; a queue keeps each message until one consumer has it")
+
 // IsQueue reports whether a client's filter names a queue.
 func IsQueue(filter string) bool { return strings.HasPrefix(filter, queueRoot) }
 
