@@ -1,6 +1,8 @@
 package buffer
 
 import (
+	"errors"
+	"os"
 	"time"
 
 	"sluice/internal/message"
@@ -8,18 +10,15 @@ import (
 
 const ballastFile = "ballast"
 
-// allocate creates a segment, of the usual size if the disk has room for that.
-// If it has not, the ballast makes room for the commit in hand and for saving
-// cursors, which is what frees space; new messages are pushed back meanwhile.
-func (c *committer) allocate(s *segment, h *header, need, usual int64) (size int64, err error) {
+// untilRoom calls write until it does not fail for a full disk. The ballast makes room
+// for the commit in hand and for saving cursors, which is what frees space; new messages
+// are pushed back meanwhile. If that is not enough, someone else must make room.
+func (c *committer) untilRoom(write func() error) error {
 	for attempt := 0; ; attempt++ {
-		if size = max(need, usual); c.diskFull.Load() {
-			size = max(need, c.budget.ballast/16)
+		err := write()
+		if !isDiskFull(err) {
+			return err
 		}
-		if err = c.folder.createSegment(s, h, size); !isDiskFull(err) {
-			return size, err
-		}
-		_ = c.folder.fs.Remove(s.path)
 		_ = c.folder.fs.Remove(c.folder.path(ballastFile))
 		c.setDiskFull(true)
 		if attempt > 0 {
@@ -27,11 +26,72 @@ func (c *committer) allocate(s *segment, h *header, need, usual int64) (size int
 			giveUp := c.closing || !c.started
 			c.mu.Unlock()
 			if giveUp {
-				return 0, err
+				return err
 			}
 			time.Sleep(housekeeping)
 		}
 	}
+}
+
+// allocate creates a segment, of the usual size if the disk has room for that.
+func (c *committer) allocate(s *segment, h *header, need, usual int64) (size int64, err error) {
+	err = c.untilRoom(func() error {
+		size = max(need, usual)
+		if c.diskFull.Load() {
+			size = max(need, c.budget.ballast/16)
+		}
+		err := c.folder.createSegment(s, h, size)
+		if isDiskFull(err) {
+			_ = c.folder.fs.Remove(s.path)
+		}
+		return err
+	})
+	return size, err
+}
+
+// writeBallast makes a file that takes so much of the disk, or no file. On some file
+// systems, as ZFS and UBIFS, allocating takes nothing and neither do zeros. There it is
+// filled with random bytes, and kept from one run to the next to spare the flash.
+func (f folder) writeBallast(size int64) (err error) {
+	path := f.path(ballastFile)
+	file, err := f.fs.Open(path, os.O_RDWR|os.O_CREATE)
+	if err != nil {
+		return err
+	}
+	err = f.fillBallast(file, size)
+	if err == nil {
+		err = file.Sync()
+	}
+	if err = errors.Join(err, file.Close()); err != nil {
+		_ = f.fs.Remove(path)
+	}
+	return err
+}
+
+func (f folder) fillBallast(file File, size int64) error {
+	var end [8]byte
+	if _, err := file.ReadAt(end[:], size-int64(len(end))); err == nil && end != [8]byte{} {
+		return file.Truncate(size)
+	}
+	if err := file.Truncate(0); err != nil {
+		return err
+	}
+	before, err := f.fs.Free(f.dir)
+	if err != nil {
+		return err
+	}
+	if err := file.Allocate(size); err != nil {
+		return err
+	}
+	if after, err := f.fs.Free(f.dir); err != nil || before-after >= size/2 {
+		return err
+	}
+	for offset := int64(0); offset < size; offset += scanChunk {
+		if _, err := file.WriteAt(randomBytes(int(min(scanChunk, size-offset))), offset); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // restoreBallast ends a spell of a full disk, once there is room for the ballast
@@ -43,7 +103,7 @@ func (c *committer) restoreBallast() {
 	free, err := c.folder.fs.Free(c.folder.dir)
 	if err == nil && (!c.diskFull.Load() || free >= 2*c.budget.ballast) {
 		// Any other error says nothing about room, and a commit will meet it if it lasts.
-		err := c.folder.writeFile(c.folder.path(ballastFile), nil, c.budget.ballast)
+		err := c.folder.writeBallast(c.budget.ballast)
 		c.hasBallast = err == nil
 		c.setDiskFull(isDiskFull(err))
 	}
@@ -66,5 +126,6 @@ func (c *committer) setDiskFull(full bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.diskFull.Store(full)
+	c.offerRoom()
 	c.room.fire()
 }

@@ -1,7 +1,7 @@
 // Package buffer keeps messages and state on local disk, and knows no protocol.
 //
 // It has four logs: one for each lane, and the store, which holds state keys and
-// named queues. Its invariants:
+// named queues. All are bounded by the disk, and none by memory. Its invariants:
 //
 //   - A Batch is atomic across all four. When its Receipt is ready it is synced,
 //     and no crash or power cut takes it back.
@@ -10,14 +10,14 @@
 //     if it is whole.
 //   - Readers see only synced commits.
 //   - A failed write or sync is final: nothing is acknowledged after it until the
-//     buffer has been opened again.
+//     buffer has been opened again. A write that only lacks room waits for it.
 //   - A segment is deleted only after what replaces it is synced: the cursors
 //     that passed it, or the copies of what was live in it.
 //
 // It asks of the disk that a sync is honest, and that a write which is cut short
 // leaves the bytes around it alone.
 //
-// Lock order: store.files, store.mu, Buffer.mu, damageLog.mu.
+// Lock order: valueFiles.inUse, store.mu, valueFiles.mu, Buffer.mu, damageLog.mu.
 package buffer
 
 import (
@@ -54,6 +54,8 @@ type Options struct {
 	// the limits that are set, Config.MaxSize and MaxAge. At the default size it pushes back.
 	Archive bool
 	MaxAge  time.Duration
+
+	tuneIndex func(*indexLimits) // for tests
 }
 
 // A Buffer is safe for concurrent use. mu guards the fields below it, and the
@@ -70,7 +72,10 @@ type Buffer struct {
 	store  *store
 	logs   [logCount]*log
 
-	diskFull atomic.Bool // set by the committer
+	// The committer sets these.
+	diskFull      atomic.Bool
+	storeSpace    atomic.Int64 // what the lanes leave of the pool
+	storeLogBytes atomic.Int64
 
 	kick    chan struct{} // wakes the committer
 	hurried chan struct{} // closed by Hurry
@@ -124,7 +129,7 @@ func Open(opts Options) (*Buffer, error) {
 		open:   newCommit(), cursors: map[string]*[message.Lanes]Cursor{}, addressByName: map[[2]string]*Address{},
 	}
 	b.damage = &damageLog{folder: b.folder, log: opts.Log}
-	b.store = newStore(b.damage)
+	b.store = b.newStore()
 	if b.lock, err = b.folder.lock(); err != nil {
 		return nil, err
 	}
@@ -137,23 +142,29 @@ func Open(opts Options) (*Buffer, error) {
 
 func (b *Buffer) start() error {
 	lastCommit, err := b.recover()
+	if isDiskFull(err) { // as where even a write in place takes new blocks
+		_ = b.folder.fs.Remove(b.folder.path(ballastFile))
+		lastCommit, err = b.recover()
+	}
 	if err != nil {
 		return err
 	}
-	free, err := b.folder.fs.Free(b.folder.dir)
-	if err != nil {
-		return err
-	}
-	b.budget = newBudget(b.opts, free+b.bytesOnDisk())
+	b.offerRoom()
 
 	// The first commit puts the buffer's id on disk, and shows any later recovery
 	// that the commit before it was whole.
 	c := &committer{Buffer: b, number: lastCommit}
+	for _, s := range b.logs[storeLog].segments {
+		if b.folder.keys.retired(s) {
+			c.lastRetired = s.commit
+		}
+	}
 	b.saveDue = true
 	if b.opts.Archive {
 		b.consumer(archiveConsumer)
 	}
 	if err := c.commit(); err != nil {
+		c.compaction.close()
 		return err
 	}
 	c.started = true
@@ -189,6 +200,7 @@ func (b *Buffer) Close() error {
 
 // closeFiles ignores errors: all that matters has been synced, or has failed.
 func (b *Buffer) closeFiles() {
+	b.store.close()
 	for _, l := range b.logs {
 		if l != nil {
 			for _, s := range l.segments {

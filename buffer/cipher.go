@@ -6,8 +6,6 @@ import (
 	"crypto/hkdf"
 	"crypto/rand"
 	"crypto/sha256"
-
-	"sluice/internal/message"
 )
 
 // In an encrypted segment the header and the frames' heads are as ever, so tears
@@ -40,16 +38,33 @@ func (k keyring) cipher(s *segment) (*segmentCipher, error) {
 	if err := k.has(s); err != nil || s.key == "" {
 		return nil, err
 	}
-	key, err := hkdf.Key(sha256.New, k.byID[s.key], s.seed, "sluice segment 1", keySize)
-	if err != nil {
-		return nil, err
-	}
-	block, err := aes.NewCipher(key)
+	block, err := k.derive(s.key, s.seed, "sluice segment 1")
 	if err != nil {
 		return nil, err
 	}
 	aead, err := cipher.NewGCM(block)
 	return &segmentCipher{aead, s.log == storeLog}, err
+}
+
+// indexCipher returns nil if no key writes. An index's page is written many times, so
+// each write draws a whole nonce.
+func (k keyring) indexCipher(seed []byte) (cipher.AEAD, error) {
+	if k.current == "" {
+		return nil, nil
+	}
+	block, err := k.derive(k.current, seed, "sluice index 1")
+	if err != nil {
+		return nil, err
+	}
+	return cipher.NewGCMWithRandomNonce(block)
+}
+
+func (k keyring) derive(id string, seed []byte, use string) (cipher.Block, error) {
+	key, err := hkdf.Key(sha256.New, k.byID[id], seed, use, keySize)
+	if err != nil {
+		return nil, err
+	}
+	return aes.NewCipher(key)
 }
 
 // frameOverhead is what encryption adds to each frame of a log.
@@ -87,37 +102,21 @@ func (c *segmentCipher) encrypt(out, frames []byte, offset int64) []byte {
 		le.PutUint32(nonce[boxRandom:], uint32(offset+int64(len(out))))
 		return c.aead.Seal(append(out, nonce[:boxRandom]...), nonce, plain, nil)
 	}
+	var o op
 	for out = out[:0]; len(frames) > 0; {
 		var body []byte
 		var start int
 		body, frames = cutFrame(frames)
 		out, start = beginFrame(out)
 		if c.store {
-			head := len(body) - len(opData(body))
+			o.decode(body)
+			head := len(body) - len(o.data)
 			out = appendBox(le.AppendUint32(out, uint32(head+boxOverhead)), body[:head])
 			body = body[head:]
 		}
 		out = endFrame(appendBox(out, body), start)
 	}
 	return out
-}
-
-// opData returns the value or the item that ends an op's body, if it has one.
-func opData(body []byte) []byte {
-	f := message.Fields{Rest: body}
-	switch f.Uvarint() {
-	case opPut:
-		f.Bytes()
-	case opPush:
-		f.Uvarint()
-		f.Uvarint()
-		for range f.Count() {
-			f.Bytes()
-		}
-	default:
-		return nil
-	}
-	return f.Rest
 }
 
 // decrypt opens, in place, a frame's body that was read at offset. It returns nil

@@ -38,17 +38,20 @@ func (b *Buffer) wake(u urgency) {
 // The committer is the one goroutine that writes to the folder.
 type committer struct {
 	*Buffer
-	number     uint64 // of the last commit
-	started    bool
-	hasBallast bool
-	lastSync   time.Time
-	lastSave   clockReading
-	sizes      [logCount]int64 // on disk, of the commit in hand
-	encrypted  []byte          // the memory of the last frames that were encrypted
+	number      uint64 // of the last commit
+	started     bool
+	hasBallast  bool
+	lastSync    time.Time
+	lastSave    clockReading
+	sizes       [logCount]int64 // on disk, of the commit in hand
+	compaction  compaction
+	lastRetired uint64 // the commit that made the store's last segment under an old key
+	encrypted   []byte // the memory of the last frames that were encrypted
 }
 
 func (c *committer) loop() {
 	defer close(c.stopped)
+	defer c.compaction.close()
 	tick := time.NewTicker(housekeeping)
 	defer tick.Stop()
 	var lazy <-chan time.Time
@@ -61,7 +64,9 @@ func (c *committer) loop() {
 		case <-c.quit:
 			due = now
 		case <-tick.C:
-			c.keepHouse()
+			if err := c.keepHouse(); err != nil {
+				return
+			}
 		}
 		c.mu.Lock()
 		due = max(due, c.due)
@@ -90,22 +95,32 @@ func (c *committer) loop() {
 	}
 }
 
-func (c *committer) keepHouse() {
+func (c *committer) keepHouse() error {
 	c.restoreBallast()
 	c.expire()
+	if err := c.store.tend(c.spareRoom(), true); err != nil {
+		return c.fail(nil, err)
+	}
+	c.compaction.failed = false
+	c.continueCompaction()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.reopenShares()
 	c.offerRoom()
+	c.room.fire() // the store may have shrunk
 	if c.cursorsMoved() || c.sharesTaken() || c.clock.read().worthSaving(c.lastSave) {
 		c.saveDue = true
 		c.wake(now)
 	}
+	return nil
 }
 
 // commit writes and syncs all that is pending, and then frees what it can.
 func (c *committer) commit() error {
-	emptied, copies := c.compact()
+	c.mu.Lock()
+	pending := len(c.pending[storeLog])
+	c.mu.Unlock()
+	emptied, copies := c.compact(int64(pending))
 
 	c.mu.Lock()
 	this, frames := c.open, c.pending
@@ -139,9 +154,22 @@ func (c *committer) commit() error {
 	if err != nil {
 		return c.fail(this, err)
 	}
-	c.publish(this, frames, next, saved, time.Since(began))
+	took := time.Since(began)
+	watchers, err := c.store.applyCommit(frames[storeLog])
+	if err != nil {
+		return c.fail(this, err)
+	}
+	c.publish(this, frames, next, saved, took)
+	for _, f := range watchers {
+		f()
+	}
 	if err := c.reclaim(emptied); err != nil {
 		return c.fail(nil, err)
+	}
+	if len(frames[storeLog]) > 0 {
+		if err := c.store.tend(c.spareRoom(), false); err != nil {
+			return c.fail(nil, err)
+		}
 	}
 	return nil
 }
@@ -176,10 +204,15 @@ func (c *committer) write(frames [logCount][]byte, addresses int) (next [logCoun
 				}
 			}
 			next[i] = sealFrames(data, s.salt, s.size, c.number, l.next, touched)
-			if _, err := s.file.WriteAt(data, s.size); err != nil {
+			// Where allocating reserves nothing, this is where a full disk shows.
+			err := c.untilRoom(func() error {
+				_, err := s.file.WriteAt(data, s.size)
+				return err
+			})
+			if err != nil {
 				return next, err
 			}
-			if err := l.prime(int64(len(data))); err != nil {
+			if err := l.prime(int64(len(data))); err != nil && !isDiskFull(err) {
 				return next, err
 			}
 			files = append(files, s.file)
@@ -207,13 +240,11 @@ func (c *committer) roll(i int, need int64) error {
 	l := c.logs[i]
 	if old := l.active; old != nil {
 		// This only gives back the unused tail, so it need not be durable.
-		if err := old.file.Truncate(old.size); err != nil {
+		if err := old.file.Truncate(old.size); err != nil && !isDiskFull(err) {
 			return err
 		}
-		if i != storeLog {
-			old.close()
-			old.file = nil
-		}
+		old.close()
+		old.file = nil
 	}
 	s, err := c.folder.newSegment(i, c.number, l.next)
 	if err != nil {
@@ -228,6 +259,9 @@ func (c *committer) roll(i int, need int64) error {
 		return err
 	}
 	l.active, l.header, l.limit, l.primed, l.stale = s, h, s.size+size, 0, false
+	if i == storeLog {
+		c.store.add(s)
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	l.segments = append(l.segments, s)
@@ -237,11 +271,6 @@ func (c *committer) roll(i int, need int64) error {
 
 // publish shows a synced commit to its readers and its waiters.
 func (c *committer) publish(this *commit, frames [logCount][]byte, next [logCount]uint64, saved []move, took time.Duration) {
-	var watchers []func()
-	if l := c.logs[storeLog]; len(frames[storeLog]) > 0 {
-		watchers = c.store.applyCommit(l.active, c.run, l.next, frames[storeLog])
-	}
-
 	c.mu.Lock()
 	for i, l := range c.logs {
 		if size := c.sizes[i]; size > 0 {
@@ -268,15 +297,12 @@ func (c *committer) publish(this *commit, frames [logCount][]byte, next [logCoun
 
 	copy(this.ends[:], next[:])
 	this.settle(nil)
-	for _, f := range watchers {
-		f()
-	}
 }
 
-// fail stops the buffer for good. After a failed sync the kernel may have
+// fail stops the buffer until it is opened again. After a failed sync the kernel may have
 // dropped the pages and would call a second sync good, so there is no retry.
 func (c *committer) fail(this *commit, cause error) error {
-	err := fmt.Errorf("%w; nothing more is acknowledged: check the disk, then restart Sluice", cause)
+	err := fmt.Errorf("%w; nothing is acknowledged until the buffer has recovered: check the disk", cause)
 	c.opts.Log.Error("the buffer has stopped", "error", err)
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"sluice/internal/config"
-	"sluice/internal/message"
 )
 
 // Config is the `buffer` section.
@@ -78,50 +77,4 @@ func (c *Config) Check(f config.Faults) {
 	if c.SyncInterval < 0 || c.SyncInterval > maxSyncInterval {
 		f.At("sync_interval").Addf("must be from 0 to %v, since every ack waits for it", maxSyncInterval)
 	}
-}
-
-// A budget divides max_size, so that no one use can take the room that another
-// needs to make progress.
-type budget struct {
-	total   int64
-	segment [logCount]int64      // the size of a new segment
-	commit  int64                // batches wait for the next commit once one holds this much
-	lanes   [message.Lanes]int64 // a lane is full when all lanes together hold this much
-	drops   [message.Lanes]bool
-	relay   int64 // what a batch from another site may use beyond that
-	queues  int64 // live bytes in the store, for Room
-	store   int64 // the same, for ReserveRoom
-	ballast int64 // held back against the day that something else fills the disk
-}
-
-func newBudget(opts Options, available int64) budget {
-	total := int64(opts.Config.MaxSize)
-	if total == 0 {
-		if total = available / 2; opts.Archive {
-			total /= 2 // the gateway's own buffer may take its half of the same disk
-		}
-		total = max(total, int64(MinSize))
-	}
-	segment := min(max(total/128, 16*kib), 32*mib)
-	storeSegment := min(segment, 8*mib)
-	g := budget{
-		total: total, segment: [logCount]int64{segment, segment, segment, storeSegment},
-		commit: min(segment, 4*mib), relay: 3 * segment, store: min(total/16, 512*mib), ballast: 2 * storeSegment,
-	}
-	g.queues = g.store / 4 * 3
-
-	// Every log has a preallocated tail, and the store has garbage until it is compacted.
-	shared := total - g.ballast - int64(message.Lanes)*segment - 3*storeSegment
-	if opts.Archive {
-		for lane := range message.Lanes {
-			g.lanes[lane], g.drops[lane] = shared, opts.Config.MaxSize != 0
-		}
-		return g
-	}
-	shared -= g.store/2*5 + g.relay
-	urgentReserve := total / 25
-	lanes := opts.Config.Lanes
-	g.lanes = [...]int64{shared, shared - urgentReserve, shared - urgentReserve}
-	g.drops = [...]bool{lanes.Urgent.WhenFull == DropOldest, lanes.Normal.WhenFull == DropOldest, lanes.Bulk.WhenFull == DropOldest}
-	return g
 }

@@ -152,14 +152,14 @@ func (r *rig) expect(what string, either ...model) model {
 	return got
 }
 
-// The workload rolls segments in every log, deletes them and compacts the store.
+// The workload rolls segments in every log, deletes them, compacts the store and saves its index.
 // After each fault the buffer must hold every acknowledged batch, and the next one
 // whole or not at all. What it shows then must survive a power cut too.
 func TestAFaultAtEveryWriteAndSyncLosesNothingAcknowledged(t *testing.T) {
 	for name, fault := range map[string]simdisk.Fault{"power cut": simdisk.PowerCut, "kill": simdisk.Kill, "I/O error": simdisk.IOError, "encrypted power cut": simdisk.PowerCut} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			var tune []func(*buffer.Options)
+			tune := []func(*buffer.Options){buffer.SmallIndex}
 			if strings.HasPrefix(name, "encrypted") {
 				tune = append(tune, encrypted(keyA))
 			}
@@ -215,7 +215,7 @@ func TestFaultsDuringRecoveryLoseNothing(t *testing.T) {
 	faults := []simdisk.Fault{simdisk.PowerCut, simdisk.PowerCut, simdisk.Kill, simdisk.IOError}
 	for seed := range uint64(40 / stride()) {
 		rng := rand.New(rand.NewPCG(seed, 0))
-		r := newRig(t, seed)
+		r := newRig(t, seed, buffer.SmallIndex)
 		held := model{State: map[string]string{}}
 		for life := range 10 {
 			r.failAt(rng.IntN(120), faults[rng.IntN(len(faults))])
@@ -287,7 +287,7 @@ func TestASegmentsFirstCommitNeverOutlivesItsHeader(t *testing.T) {
 	}
 }
 
-func TestAFailedSyncStopsAcksForGood(t *testing.T) {
+func TestAFailedSyncStopsAcksUntilTheBufferIsOpenedAgain(t *testing.T) {
 	r := newRig(t, 0)
 	r.send(message.Normal, "safe")
 	failed := false

@@ -235,9 +235,9 @@ func TestALaterFormatIsRefusedUntouched(t *testing.T) {
 	r.send(message.Normal, "kept")
 	r.stop()
 	path := r.files("normal")[0]
-	later := append([]byte("SLUICE\x00\x02"), bytes.Repeat([]byte("later"), 1000)...)
+	later := append([]byte("SLUICE\x00\x03"), bytes.Repeat([]byte("later"), 1000)...)
 	r.disk.Edit(path, func(data []byte) { copy(data, later) })
-	if err := r.open(); err == nil || !strings.Contains(err.Error(), "format 2") {
+	if err := r.open(); err == nil || !strings.Contains(err.Error(), "format 3") {
 		t.Fatalf("opened with %v", err)
 	}
 	r.disk.Edit(path, func(data []byte) {

@@ -30,7 +30,7 @@ type File interface {
 	io.ReaderAt
 	io.WriterAt
 	io.Closer
-	Allocate(size int64) error // reserves room, which reads as zeros
+	Allocate(size int64) error // sets the size, and reserves the room if the file system can
 	Zero(from, to int64) error // writes those zeros; from is a multiple of 4 KiB
 	Truncate(size int64) error
 	Sync() error

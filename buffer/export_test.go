@@ -38,3 +38,8 @@ func Forge(path string, data []byte, which int, edit func(body []byte) []byte) e
 	le.PutUint32(forged, headCheck(forged, s.salt, f.offset))
 	return nil
 }
+
+// SmallIndex has a few dozen keys or items overflow the index's memory, and call for a snapshot.
+func SmallIndex(o *Options) {
+	o.tuneIndex = func(l *indexLimits) { l.cache, l.recent, l.work = 2*kib, 600, 300 }
+}

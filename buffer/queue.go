@@ -1,6 +1,10 @@
 package buffer
 
-import "slices"
+import (
+	"math"
+	"slices"
+	"strings"
+)
 
 // An Item is one entry of a queue. Numbers rise in the order of pushing, over all
 // queues and all runs, so Run and Number make a message.Mark.
@@ -11,39 +15,50 @@ type Item struct {
 
 // Items reads the start of what a queue holds after the item numbered after: at
 // most maxItems, and no more once they come to maxBytes.
-func (b *Buffer) Items(queue string, after uint64, maxItems, maxBytes int) ([]Item, error) {
-	s := b.store
-	s.files.RLock()
-	defer s.files.RUnlock()
-	var items []Item
-	var blobs []*blob
-	for len(items) == 0 && maxItems > 0 {
-		s.mu.RLock()
-		if q, ok := s.queues.Get(queue); ok {
-			bytes := 0
-			q.items.Ascend(after+1, func(number uint64, data *blob) bool {
-				items, blobs = append(items, Item{Run: data.run, Number: number}), append(blobs, data)
-				bytes += int(data.size)
-				return len(items) < maxItems && bytes < maxBytes
-			})
+func (b *Buffer) Items(queue string, after uint64, maxItems, maxBytes int) (items []Item, err error) {
+	for bytes, more := 0, true; more && len(items) < maxItems && (bytes < maxBytes || len(items) == 0); {
+		var page []Item
+		page, more, err = b.store.itemPage(queue, after, min(maxItems-len(items), lastScanPage), maxBytes-bytes)
+		if err != nil {
+			return nil, err
 		}
-		s.mu.RUnlock()
-		if len(items) == 0 {
-			break
+		if items == nil {
+			items = page[:0]
 		}
-		after = items[len(items)-1].Number
-		for i, data := range blobs {
-			var sound bool
-			var err error
-			if items[i].Data, sound, err = s.read(data); err != nil {
-				return nil, err
-			} else if !sound {
-				b.forget(op{kind: opRemove, name: queue, number: items[i].Number})
+		for _, item := range page {
+			after = item.Number
+			if item.Data == nil {
+				b.forget(op{kind: opRemove, name: queue, number: item.Number})
+				continue
 			}
+			items, bytes = append(items, item), bytes+len(item.Data)
 		}
-		items, blobs = slices.DeleteFunc(items, func(item Item) bool { return item.Data == nil }), nil
 	}
 	return items, nil
+}
+
+// itemPage gives no data for an item that is damaged.
+func (s *store) itemPage(queue string, after uint64, maxItems, maxBytes int) (items []Item, more bool, err error) {
+	s.beginReading()
+	defer s.endReading()
+	var page []found
+	err = s.view(func(x *index) {
+		page, more = nil, false
+		bytes := int64(0)
+		x.items(queue, after+1, func(e entry) bool {
+			page, bytes = append(page, s.locate("", e)), bytes+int64(e.blob.size)
+			more = len(page) == maxItems || bytes >= int64(maxBytes)
+			return !more
+		})
+	})
+	items = slices.Grow(items, len(page))
+	for i := 0; err == nil && i < len(page); i++ {
+		var item Item
+		item, _, err = s.read(page[i])
+		item.Number = page[i].number
+		items = append(items, item)
+	}
+	return items, more, err
 }
 
 // forget has the next commit take something damaged out of the index.
@@ -56,16 +71,26 @@ func (b *Buffer) forget(o op) {
 
 // QueueSize returns how many items a queue holds, and the bytes of their data.
 func (b *Buffer) QueueSize(queue string) (items int, bytes int64) {
-	b.store.mu.RLock()
-	defer b.store.mu.RUnlock()
-	if q, ok := b.store.queues.Get(queue); ok {
-		return q.items.Len(), q.bytes
-	}
-	return 0, 0
+	// An error here stops the buffer, which reports it.
+	_ = b.store.view(func(x *index) {
+		sum := x.queueSize(queue)
+		items, bytes = int(min(sum.Count, math.MaxInt)), sum.Size
+	})
+	return items, bytes
 }
 
 // Queues lists, in order, the queues that have the prefix and are not empty.
-func (b *Buffer) Queues(prefix string) []string { return withPrefix(b.store, &b.store.queues, prefix) }
+func (b *Buffer) Queues(prefix string) (queues []string) {
+	for from := prefix; ; {
+		var queue string
+		var ok bool
+		err := b.store.view(func(x *index) { queue, ok = x.nextQueue(from) })
+		if err != nil || !ok || !strings.HasPrefix(queue, prefix) {
+			return queues
+		}
+		queues, from = append(queues, queue), queue+"\x00"
+	}
+}
 
 // Watch has f called after each synced commit that pushed to the queue. The
 // committer calls it, so it must be quick, and must not wait for the buffer.

@@ -13,8 +13,8 @@ import (
 const archiveConsumer = "archive"
 
 // reclaim deletes the segments that the last commit made needless.
-func (c *committer) reclaim(emptied *segment) error {
-	if emptied != nil {
+func (c *committer) reclaim(emptied int) error {
+	for range emptied {
 		if err := c.deleteOldest(storeLog); err != nil {
 			return err
 		}
@@ -41,12 +41,16 @@ func (c *committer) reclaim(emptied *segment) error {
 			break // the more urgent lanes may fit once these have gone
 		}
 	}
-	if c.wantsCompaction() {
-		c.mu.Lock()
-		c.wake(soon)
-		c.mu.Unlock()
-	}
+	c.continueCompaction()
 	return nil
+}
+
+func (c *committer) continueCompaction() {
+	if c.canCompact() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.wake(now)
+	}
 }
 
 // consumed reports whether the saved cursors need none of a lane's records before end.
@@ -70,8 +74,8 @@ func (c *committer) overflow(lane message.Lane) (n int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	segments := c.logs[lane].segments
-	held := c.bytesOnDisk() - c.logs[storeLog].bytes + c.pendingBytes(storeLog)
-	for ; n+1 < len(segments) && held > c.budget.lanes[lane]-2*c.budget.segment[lane]; n++ {
+	held := c.laneFiles() + c.pendingBytes(storeLog)
+	for ; n+1 < len(segments) && held > c.laneLimit(lane)-2*c.budget.segment[lane]; n++ {
 		held -= segments[n].size
 	}
 	return n
@@ -106,16 +110,13 @@ func (c *committer) deleteOldest(i int) error {
 	s := l.segments[0]
 	l.segments = slices.Delete(l.segments, 0, 1)
 	l.bytes -= s.size
-	if i != storeLog {
-		c.tooTight = [message.Lanes]bool{}
-	}
+	c.tooTight = [message.Lanes]bool{}
+	c.offerRoom()
 	c.room.fire()
 	c.mu.Unlock()
 
 	if i == storeLog {
-		c.store.files.Lock()
-		s.close()
-		c.store.files.Unlock()
+		c.store.forgetOldest()
 	}
 	if err := c.folder.fs.Remove(s.path); err != nil && !errors.Is(err, os.ErrNotExist) {
 		return err

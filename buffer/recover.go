@@ -110,8 +110,8 @@ func (b *Buffer) repair(t tail) error {
 	return file.Sync()
 }
 
-// recover repairs the logs and loads what they say. It reads the whole store,
-// but only the last segment of each lane. It returns the last commit's number.
+// recover repairs the logs and loads what they say. It reads the last segment of
+// each lane, and the store from its index's snapshot on. It returns the last commit's number.
 func (b *Buffer) recover() (uint64, error) {
 	logs, err := b.folder.segments()
 	if err != nil {
@@ -156,8 +156,9 @@ func (b *Buffer) recover() (uint64, error) {
 }
 
 // walk visits the sound frames of a log's segments, and reports what is missing
-// between them and before end. It returns the next sequence number.
-func (f folder) walk(log int, segments []*segment, end uint64,
+// between them and before end. It starts at from, if that is in the first of them.
+// It returns the next sequence number.
+func (f folder) walk(log int, segments []*segment, from place, end uint64,
 	enter func(*segmentReader) error, visit func(*segmentReader, frame), report func(Damage),
 ) (next uint64, err error) {
 	for i, s := range segments {
@@ -166,7 +167,11 @@ func (f folder) walk(log int, segments []*segment, end uint64,
 			return 0, err
 		}
 		next = s.first
-		sound, seen := r.offset, s.first
+		if s.commit == from.Segment {
+			r.seek(from.Offset)
+			next = from.Next
+		}
+		sound, seen := r.offset, next
 		for err = enter(r); err == nil; {
 			var frame frame
 			var ok bool
@@ -198,24 +203,30 @@ func (f folder) walk(log int, segments []*segment, end uint64,
 	return max(next, end, 1), nil
 }
 
-func (b *Buffer) loadStore() (err error) {
+// loadStore sets the budget too, since that sizes the index.
+func (b *Buffer) loadStore() error {
+	available, err := b.folder.fs.Free(b.folder.dir)
+	if err != nil {
+		return err
+	}
+	sizes, err := b.folder.fs.List(b.folder.dir)
+	if err != nil {
+		return err
+	}
+	for _, size := range sizes {
+		available += size
+	}
+	b.budget = newBudget(b.opts, available)
+
 	l := b.logs[storeLog]
-	var run uint64
-	l.next, err = b.folder.walk(storeLog, l.segments, 0,
-		func(r *segmentReader) (err error) {
-			if run = b.run; r.header != nil {
-				b.id, run = r.header.Buffer, r.header.Run
-			}
-			r.segment.cipher = r.cipher
-			r.segment.file, err = b.folder.fs.Open(r.segment.path, os.O_RDONLY)
+	for i := len(l.segments) - 1; i >= 0 && b.id == ""; i-- {
+		h, err := b.folder.header(l.segments[i], l.segments[i].size)
+		if err != nil {
 			return err
-		},
-		func(r *segmentReader, f frame) {
-			if !b.store.apply(r.segment, run, f.seq, f.end, f.body) {
-				b.damage.report(r.damage(storeLog, f.offset, f.end, f.seq, f.seq+1))
-			}
-		},
-		b.damage.report)
+		}
+		b.id = h.Buffer
+	}
+	l.next, err = b.store.load(l.segments, b.budget.index)
 	return err
 }
 
@@ -231,7 +242,7 @@ func (b *Buffer) loadLane(lane message.Lane, end uint64) (err error) {
 		}
 	}
 	var addresses []*Address
-	l.next, err = b.folder.walk(int(lane), l.segments[from:], end,
+	l.next, err = b.folder.walk(int(lane), l.segments[from:], place{}, end,
 		func(r *segmentReader) error {
 			if r.header == nil {
 				return nil

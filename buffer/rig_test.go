@@ -11,6 +11,7 @@ import (
 
 	"sluice/buffer"
 	"sluice/buffer/simdisk"
+	"sluice/internal/config"
 	"sluice/internal/message"
 )
 
@@ -43,6 +44,10 @@ func newRig(t testing.TB, seed uint64, tune ...func(*buffer.Options)) *rig {
 	r.must(r.open())
 	t.Cleanup(r.stop)
 	return r
+}
+
+func sized(maxSize int) func(*buffer.Options) {
+	return func(o *buffer.Options) { o.Config.MaxSize = config.Size(maxSize) }
 }
 
 func (r *rig) must(err error) {

@@ -21,17 +21,21 @@ import (
 // key of that id: see cipher.go. It holds:
 //
 //	"SLUICE", a zero byte and the format version
-//	a frame whose body is the header, as JSON
+//	a frame whose body is the header: the version again, and JSON
 //	zeros up to a multiple of 4 KiB, so that one bad block cannot take both copies
 //	the header's frame again
 //	frames, all of one run
 //	zeros, while it is the log's last
+//
+// Format 1 is read too. Its header is JSON alone, and it has no op that deletes a prefix.
 const (
 	magic         = "SLUICE\x00"
-	formatVersion = 1
+	formatVersion = 2
 	segmentName   = "%s-%012d-%012d-%08x"
 	newSegment    = "segment.new"
 	blockSize     = 4 * kib
+
+	storeHeaderSize = blockSize + 256 // at most, with both copies
 )
 
 // The logs are the lanes, by their numbers, and then the store.
@@ -73,10 +77,9 @@ type segment struct {
 	log    int
 	key    string // its key's id, if it is encrypted
 	seed   []byte
-	cipher *segmentCipher // set with file, if it is encrypted
+	cipher *segmentCipher // set if this run made it, and it is encrypted
 	size   int64          // up to the end of its last synced frame; guarded by Buffer.mu
-	file   File           // open while it is written, and always in the store
-	blobs  int            // how many of the store's values are in it; the committer's
+	file   File           // open while it is written
 }
 
 // segments lists each log's segments, oldest first.
@@ -98,6 +101,11 @@ func (f folder) segments() (logs [logCount][]*segment, err error) {
 		slices.SortFunc(logs[i], func(a, b *segment) int { return cmp.Compare(a.commit, b.commit) })
 	}
 	return logs, nil
+}
+
+// segmentPattern stands for the name of a segment that is gone.
+func segmentPattern(log int, commit uint64) string {
+	return fmt.Sprintf("%s-%012d-*.seg", logName(log), commit)
 }
 
 // parseName reads what follows the log's name in a segment's.
@@ -132,7 +140,7 @@ func (f folder) createSegment(s *segment, h *header, size int64) (err error) {
 	}
 	appendHeader := func(b []byte) []byte {
 		b, start := beginFrame(b)
-		b = endFrame(append(b, body...), start)
+		b = endFrame(append(append(b, formatVersion), body...), start)
 		sealFrames(b[start:], s.salt, int64(start), 0, 0, 0)
 		return b
 	}
@@ -225,7 +233,7 @@ func (r *segmentReader) readHeader() error {
 			r.seek(start)
 			break
 		}
-		if h := new(header); json.Unmarshal(f.body, h) == nil {
+		if h := new(header); json.Unmarshal(bytes.TrimPrefix(f.body, []byte{formatVersion}), h) == nil {
 			r.header = h
 			r.copies++
 		}
@@ -233,7 +241,7 @@ func (r *segmentReader) readHeader() error {
 	r.garbage = 0
 	// A later format must not write a header that passes for this one's, so that a
 	// version byte is believed only where no header contradicts it.
-	if r.header == nil && version != formatVersion {
+	if r.header == nil && version != formatVersion && version != 1 {
 		return fmt.Errorf("%s is in format %d, and this Sluice reads format %d; run the newer Sluice that wrote it",
 			r.segment.path, version, formatVersion)
 	}

@@ -40,8 +40,9 @@ const (
 	spansPerShare = 64
 )
 
-// LaneSpace is how many bytes the lanes hold before the first pushes back.
-func (b *Buffer) LaneSpace() int64 { return slices.Min(b.budget.lanes[:]) }
+// LaneSpace is how many bytes the lanes hold before the first pushes back, unless
+// state has taken more than its reserve.
+func (b *Buffer) LaneSpace() int64 { return b.budget.laneLimit(message.Normal, 0) }
 
 // Share returns the share of this name, with a new limit in bytes.
 func (b *Buffer) Share(name string, limit int64) (*Share, error) {

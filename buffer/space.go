@@ -2,16 +2,21 @@ package buffer
 
 import (
 	"slices"
-	"time"
 
 	"sluice/internal/message"
 )
 
-func (b *Buffer) bytesOnDisk() (total int64) {
-	for _, l := range b.logs {
+// laneFiles is what the lanes have on disk. The caller holds mu.
+func (b *Buffer) laneFiles() (total int64) {
+	for _, l := range b.logs[:storeLog] {
 		total += l.bytes
 	}
 	return total
+}
+
+// laneLimit is what all the lanes together hold when this one is full.
+func (b *Buffer) laneLimit(lane message.Lane) int64 {
+	return b.budget.laneLimit(lane, max(b.storeOnDisk(), b.store.liveBytes.Load()/4*5))
 }
 
 // laneBytes is what the lanes hold or have been promised. A lane that drops keeps
@@ -29,7 +34,7 @@ func (b *Buffer) laneBytes() int64 {
 
 // full reports whether a lane pushes back. The caller holds mu.
 func (b *Buffer) full(lane message.Lane, relayed bool) bool {
-	limit := b.budget.lanes[lane]
+	limit := b.laneLimit(lane)
 	if relayed {
 		limit += b.budget.relay
 	}
@@ -47,7 +52,7 @@ func (b *Buffer) fits(lane message.Lane, batch *Batch) bool {
 		}
 	}
 	segment := b.budget.segment[lane]
-	return size <= segment || held+size <= b.budget.lanes[lane] || held <= int64(message.Lanes)*oversize*segment
+	return size <= segment || held+size <= b.laneLimit(lane) || held <= int64(message.Lanes)*oversize*segment
 }
 
 // A lane's last segment cannot be deleted until another follows it. If it is this
@@ -78,78 +83,4 @@ func (b *Buffer) outpaced(lane message.Lane) bool {
 	return len(segments) > paceSegments && slices.ContainsFunc(b.paced, func(c *Cursor) bool {
 		return c.lane == lane && c.backlog() > 0 && c.at.seq < segments[len(segments)-paceSegments].first
 	})
-}
-
-// Room reports whether the store can take more. A batch that Grows waits until it can.
-func (b *Buffer) Room() bool { return b.storeBelow(b.budget.queues, queueIndexBytes) }
-
-// RoomFreed returns a channel that is closed once there is Room, or the buffer has
-// stopped. Until then its caller counts as pushed back.
-func (b *Buffer) RoomFreed() <-chan struct{} {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.Room() || b.refusal() != nil {
-		return alwaysDone
-	}
-	return b.wantRoom()
-}
-
-// RoomWanted returns a channel that is closed once someone is pushed back for want of
-// Room. It returns a closed one from then until there is Room again.
-func (b *Buffer) RoomWanted() <-chan struct{} {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.pushesStateBack() {
-		return alwaysDone
-	}
-	return b.roomWanted.wait()
-}
-
-// A batch that waits for its When asks again at each housekeeping, so one that has not
-// asked for two of them has gone.
-func (b *Buffer) pushesStateBack() bool { return b.stateFull || time.Since(b.unmetAt) < 2*housekeeping }
-
-func (b *Buffer) wantRoom() (freed <-chan struct{}) {
-	b.stateFull = true
-	b.roomWanted.fire()
-	return b.roomFreed.wait()
-}
-
-// offerRoom wakes those who wait for Room, if there is some. The caller holds mu.
-func (b *Buffer) offerRoom() {
-	b.reconsider.fire()
-	if b.stateFull && b.Room() {
-		b.stateFull = false
-		b.roomFreed.fire()
-	}
-}
-
-// ReserveRoom is Room for what must be written even when queues have filled the
-// store, because a lane waits behind it.
-func (b *Buffer) ReserveRoom() bool { return b.storeBelow(b.budget.store, maxIndexBytes) }
-
-// Fill is how much of Room is in use. It is 1 or more when there is none left.
-func (b *Buffer) Fill() float64 { return b.fill(b.store.liveBytes.Load(), b.store.indexBytes.Load()) }
-
-// QueueSpace is the number of bytes that Fill is a part of. It shrinks as the lanes fill.
-func (b *Buffer) QueueSpace() int64 { return b.budget.queues }
-
-// QueueFill is about what a queue would add to Fill if it shared no item with another.
-func (b *Buffer) QueueFill(queue string) float64 {
-	items, bytes := b.QueueSize(queue)
-	return b.fill(bytes+int64(items)*int64(blobOverhead+len(queue)), int64(items)*(blobMemory+refMemory))
-}
-
-// StateFill is about what so many state keys, with values of this size in all, add to Fill.
-func (b *Buffer) StateFill(keys int, bytes int64) float64 {
-	const typicalKey = 64
-	return b.fill(bytes+int64(keys)*blobOverhead, int64(keys)*(typicalKey+blobMemory+refMemory))
-}
-
-func (b *Buffer) fill(bytes, indexBytes int64) float64 {
-	return max(float64(bytes)/float64(b.budget.queues), float64(indexBytes)/queueIndexBytes)
-}
-
-func (b *Buffer) storeBelow(bytes, indexBytes int64) bool {
-	return b.store.liveBytes.Load() < bytes && b.store.indexBytes.Load() < indexBytes && !b.diskFull.Load()
 }

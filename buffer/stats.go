@@ -11,9 +11,9 @@ import (
 // with each run.
 type Stats struct {
 	MaxSize    int64 // the configured or chosen limit
-	Bytes      int64 // in all four logs
+	Bytes      int64 // in all four logs, and the index
 	StoreBytes int64 // of live state and queues
-	StoreLimit int64 // what Room allows
+	StoreLimit int64 // what Room allows, beside what the lanes hold now
 	StoreFull  bool  // someone is pushed back for want of Room
 	Lanes      [message.Lanes]LaneStats
 	Commits    uint64
@@ -35,16 +35,16 @@ type LaneStats struct {
 
 // Stats returns a snapshot.
 func (b *Buffer) Stats() Stats {
-	s := Stats{MaxSize: b.budget.total, StoreBytes: b.store.liveBytes.Load(), StoreLimit: b.budget.queues}
+	s := Stats{MaxSize: b.budget.total, StoreBytes: b.store.liveBytes.Load(), StoreLimit: b.QueueSpace()}
 	s.Damage, s.Damaged = b.damage.snapshot()
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	s.Commits, s.DiskFull, s.Failure, s.Bytes = b.open.ordinal, b.diskFull.Load(), b.failure, b.bytesOnDisk()
+	s.Commits, s.DiskFull, s.Failure, s.Bytes = b.open.ordinal, b.diskFull.Load(), b.failure, b.laneFiles()+b.storeOnDisk()
 	s.Syncs, s.StoreFull = b.syncs, b.pushesStateBack()
 	for lane := range message.Lanes {
 		l := b.logs[lane]
 		s.Lanes[lane] = LaneStats{
-			Bytes: l.bytes, Limit: b.budget.lanes[lane], Full: b.full(lane, false) || b.tooTight[lane],
+			Bytes: l.bytes, Limit: b.laneLimit(lane), Full: b.full(lane, false) || b.tooTight[lane],
 			Appended: l.appended, Dropped: l.dropped,
 		}
 	}

@@ -1,275 +1,316 @@
 package buffer
 
 import (
-	"encoding/binary"
-	"errors"
-	"io"
-	"strings"
+	"fmt"
+	"log/slog"
 	"sync"
 	"sync/atomic"
 
-	"github.com/tidwall/btree"
-
-	"sluice/internal/message"
+	"sluice/internal/pagetree"
 )
 
-// An op is the body of a frame in the store's log: a kind, and then
+// The store is state keys and queues. Its log is the truth, and holds every value. Its
+// index only says where in the log each live value is, and can always be built again by
+// reading the log from the start. That is what happens when the index is missing, out of
+// date, damaged, or under another key.
 //
-//	put     key, value
-//	delete  key
-//	push    run, number, a count and that many queues, data
-//	remove  queue, number
-//	drop    queue
-//
-// A new push has a zero run and number, and takes its segment's run and its
-// frame's sequence number. Compaction writes them out when it copies the item.
-type op struct {
-	kind        byte
-	name        string
-	run, number uint64
-	queues      []string
-	data        []byte
-}
-
-const (
-	opPut = iota + 1
-	opDelete
-	opPush
-	opRemove
-	opDrop
-	opDeletePrefix
-)
-
-func (o op) append(frames []byte) []byte {
-	b, start := beginFrame(frames)
-	b = append(b, o.kind)
-	switch o.kind {
-	case opPush:
-		b = binary.AppendUvarint(binary.AppendUvarint(binary.AppendUvarint(b, o.run), o.number), uint64(len(o.queues)))
-		for _, name := range o.queues {
-			b = message.AppendField(b, name)
-		}
-	case opRemove:
-		b = binary.AppendUvarint(message.AppendField(b, o.name), o.number)
-	default:
-		b = message.AppendField(b, o.name)
-	}
-	return endFrame(append(b, o.data...), start)
-}
-
-// A blob is where a value or an item's data is on disk.
-type blob struct {
-	segment      *segment
-	run          uint64
-	offset, size uint32
-	check        uint32
-	refs         int32
-}
-
-type queue struct {
-	items btree.Map[uint64, *blob]
-	bytes int64
-}
-
-// What the index costs in memory, and what a copy costs on disk besides its names
-// and data. maxIndexBytes bounds the first.
-const (
-	blobMemory, refMemory, queueMemory = 32, 32, 256
-	blobOverhead                       = frameHead + 24
-	maxIndexBytes                      = 32 * mib
-	queueIndexBytes                    = maxIndexBytes / 4 * 3
-)
-
-// The store is an index, in memory, of the store's log. Values stay on disk.
-// Only the committer adds to it; mu guards the maps and the blobs.
+//   - The index (index.go) is a B+tree in a file, behind a cache. The newest items of each
+//     queue wait in memory before they enter it, since most are removed again at once.
+//   - The committer applies each commit to the index once that is synced.
+//   - Now and then the index is saved (snapshot.go), with the place in the log that it has
+//     reached, so that a start replays only what follows. No commit waits for that sync.
+//   - Compaction (compact.go) copies what is live in the oldest segment to the end of the
+//     log, a slice with each commit, and then the segment is deleted.
 type store struct {
-	damage                *damageLog
-	liveBytes, indexBytes atomic.Int64
+	folder folder
+	damage *damageLog
+	log    *slog.Logger
+	limits indexLimits
+	run    uint64 // stands in for that of a segment whose header is lost
 
-	files sync.RWMutex // held by readers, so that their segments stay open
+	// These can be read with no lock. Only a holder of mu sets them.
+	liveBytes   atomic.Int64 // what would be on disk with no garbage
+	liveCost    atomic.Int64 // how much of that is frames in the log
+	oldestEmpty atomic.Bool  // the oldest segment is known to have none of them
+	indexBytes  atomic.Int64 // the size of the index's file
+	stalled     atomic.Bool  // the index cannot be written, and grows in memory
 
-	mu       sync.RWMutex
-	keys     btree.Map[string, *blob]
-	queues   btree.Map[string, *queue]
+	values valueFiles
+	saver  sync.WaitGroup
+
+	mu       sync.Mutex // guards the rest
+	index    *index
+	segments []*storeSegment
+	next     uint64 // the sequence number after the last that was applied
+	saving   snapshotState
+	closed   bool
+	failure  error // of reading the log, so that there is no index
 	watchers map[string][]*func()
 	pushed   map[string]struct{} // watched queues that the commit in hand pushed to
+	op       op                  // scratch
 }
 
-func newStore(damage *damageLog) *store {
-	return &store{damage: damage, watchers: map[string][]*func(){}, pushed: map[string]struct{}{}}
+// A storeSegment is a segment as the store sees it. Its size is how much has been applied.
+type storeSegment struct {
+	segment *segment
+
+	// If all of it was applied in this run, at most refs entries of the index are in it.
+	refs    int
+	counted bool
+
+	opened valueFile
 }
 
-// applyCommit indexes frames that were just synced at the end of seg, and returns
-// the watchers to call.
-func (s *store) applyCommit(seg *segment, run, seq uint64, frames []byte) (watchers []func()) {
+func (s *storeSegment) empty() bool { return s.counted && s.refs <= 0 }
+
+func (b *Buffer) newStore() *store {
+	return &store{
+		folder: b.folder, damage: b.damage, log: b.opts.Log, run: b.run,
+		watchers: map[string][]*func(){}, pushed: map[string]struct{}{},
+	}
+}
+
+// add follows the start of a segment of the store's log.
+func (s *store) add(seg *segment) {
+	own := *seg
+	own.file = nil
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for end := seg.size; len(frames) > 0; seq++ {
-		var body []byte
-		body, frames = cutFrame(frames)
-		end += frameHead + int64(len(body)) + seg.cipher.overhead()
-		s.apply(seg, run, seq, end, body)
+	s.segments = append(s.segments, &storeSegment{segment: &own, counted: true})
+}
+
+// forgetOldest comes before the deletion of the oldest segment.
+func (s *store) forgetOldest() {
+	s.values.inUse.Lock()
+	defer s.values.inUse.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.values.close(s.segments[0])
+	s.segments[0] = nil
+	s.segments = s.segments[1:]
+	s.measure()
+}
+
+// segment returns the segment that a commit made, or nil if that is gone.
+func (s *store) segment(commit uint64) *storeSegment {
+	low, high := 0, len(s.segments)-1
+	if high >= 0 && s.segments[high].segment.commit == commit {
+		return s.segments[high]
 	}
+	for low < high {
+		if middle := (low + high) / 2; s.segments[middle].segment.commit < commit {
+			low = middle + 1
+		} else {
+			high = middle
+		}
+	}
+	if high < 0 || s.segments[low].segment.commit != commit {
+		return nil
+	}
+	return s.segments[low]
+}
+
+// load opens the index and brings it up to date. It returns the log's next sequence number.
+func (s *store) load(segments []*segment, limits indexLimits) (next uint64, err error) {
+	for _, seg := range segments {
+		s.add(seg)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.limits = limits
+	at, found := s.openSnapshot()
+	if !found || s.replay(at) != nil {
+		err = s.rebuild()
+	}
+	s.measure()
+	return s.next, err
+}
+
+// rebuild makes a new index from the whole log.
+func (s *store) rebuild() error {
+	if s.index != nil {
+		s.index.file.close()
+	}
+	// If the files stay, the checksums of a later start find that they do not agree.
+	_ = s.folder.fs.Remove(s.folder.path(snapshotName))
+	_ = s.folder.fs.Remove(s.folder.path(indexName))
+	file, err := s.folder.newIndexFile(randomBytes(seedSize))
+	if err != nil {
+		return err
+	}
+	s.index = &index{file: file, tree: pagetree.New(file.options(s.limits.cache)), limit: s.limits.recent}
+	s.saving.work = 0
+	return s.replay(place{})
+}
+
+// replay applies the log from a place on. The zero place is its start.
+func (s *store) replay(from place) (err error) {
+	var segments []*segment
+	for _, seg := range s.segments {
+		seg.refs, seg.counted = 0, seg.segment.commit > from.Segment
+		if seg.segment.commit >= from.Segment {
+			segments = append(segments, seg.segment)
+		}
+	}
+	s.next, err = s.folder.walk(storeLog, segments, from, s.next,
+		func(*segmentReader) error { return s.index.err },
+		func(r *segmentReader, f frame) {
+			if !s.apply(s.segment(r.segment.commit), f) {
+				s.damage.report(r.damage(storeLog, f.offset, f.end, f.seq, f.seq+1))
+			}
+		},
+		s.damage.report)
+	if err != nil {
+		return err
+	}
+	return s.index.err
+}
+
+// mend builds the index again if it has failed, and reports whether it had.
+func (s *store) mend() bool {
+	cause := s.index.err
+	if cause == nil || s.failure != nil {
+		return false
+	}
+	if s.closed {
+		s.failure = ErrClosed
+		return false
+	}
+	s.log.Warn("the buffer's index cannot be read, and is built again from the log; no message is lost by this", "error", cause)
+	if err := s.rebuild(); err != nil {
+		s.failure = fmt.Errorf("cannot build the index of state and queues: %w", err)
+	}
+	s.measure()
+	return true
+}
+
+// view calls read with the index, and again if that had to be built anew.
+func (s *store) view(read func(*index)) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for attempt := 0; s.failure == nil; attempt++ {
+		read(s.index)
+		if attempt > 0 && s.index.err != nil {
+			s.failure = fmt.Errorf("the disk does not keep the index of state and queues: %w", s.index.err)
+		}
+		if !s.mend() {
+			break
+		}
+	}
+	return s.failure
+}
+
+// applyCommit indexes frames that were just synced at the end of the log, and returns
+// the watchers to call.
+func (s *store) applyCommit(frames []byte) (watchers []func(), err error) {
+	if len(frames) == 0 {
+		return nil, nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	last := s.segments[len(s.segments)-1]
+	for overhead := frameHead + last.segment.cipher.overhead(); len(frames) > 0; s.next++ {
+		f := frame{seq: s.next, offset: last.segment.size}
+		f.body, frames = cutFrame(frames)
+		f.end = f.offset + overhead + int64(len(f.body))
+		last.segment.size = f.end
+		s.apply(last, f)
+	}
+	s.mend()
+	s.measure()
 	for name := range s.pushed {
 		for _, f := range s.watchers[name] {
 			watchers = append(watchers, *f)
 		}
 	}
 	clear(s.pushed)
-	return watchers
+	return watchers, s.failure
 }
 
-// apply indexes one op, whose frame ends at end. One that is cut short, or of no
-// known kind, changes nothing and is not ok.
-func (s *store) apply(seg *segment, run, seq uint64, end int64, body []byte) (ok bool) {
-	f := message.Fields{Rest: body}
-	newBlob := func() *blob {
-		return &blob{segment: seg, run: run, offset: uint32(end - int64(len(f.Rest))), size: uint32(len(f.Rest)), check: checksum(f.Rest)}
-	}
-	switch f.Uvarint() {
-	case opPut:
-		key := string(f.Bytes())
-		if f.Short {
-			return false
-		}
-		value := newBlob()
-		s.ref(value, key, len(key), 1)
-		if old, ok := s.keys.Set(key, value); ok {
-			s.ref(old, key, len(key), -1)
-		}
-	case opDelete:
-		if key := f.Text(); !f.Short {
-			s.deleteKey(key)
-		}
-	case opDeletePrefix:
-		prefix := f.Text()
-		var keys []string
-		s.keys.Ascend(prefix, func(key string, _ *blob) bool {
-			if strings.HasPrefix(key, prefix) {
-				keys = append(keys, key)
-			}
-			return !f.Short && strings.HasPrefix(key, prefix)
-		})
-		for _, key := range keys {
-			if !f.Short {
-				s.deleteKey(key)
-			}
-		}
-	case opPush:
-		copied := false
-		if origin, number := f.Uvarint(), f.Uvarint(); number != 0 {
-			run, seq, copied = origin, number, true
-		}
-		count := f.Count()
-		names := f
-		for range count {
-			f.Bytes()
-		}
-		if f.Short {
-			return false
-		}
-		data := newBlob()
-		for range count {
-			s.push(names.Text(), seq, data, copied)
-		}
-	case opRemove:
-		if name, number := f.Text(), f.Uvarint(); !f.Short {
-			s.remove(name, number)
-		}
-	case opDrop:
-		name := f.Text()
-		if q, ok := s.queues.Get(name); ok && !f.Short {
-			for _, number := range q.items.Keys() {
-				s.remove(name, number)
-			}
-		}
-	default:
+// apply indexes one op. One that makes no sense changes nothing and is not ok.
+func (s *store) apply(seg *storeSegment, f frame) (ok bool) {
+	o, x := &s.op, s.index
+	if !o.decode(f.body) || o.kind == opPush && o.number >= f.seq {
 		return false
 	}
-	return !f.Short
+	before := x.work()
+	data := blob{
+		segment: seg.segment.commit, offset: uint32(f.end) - uint32(len(o.data)), size: uint32(len(o.data)),
+		check: checksum(o.data), cost: uint32(f.end - f.offset),
+	}
+	switch o.kind {
+	case opPut:
+		seg.refs++
+		s.unref(x.put(o.name, data))
+	case opDelete:
+		s.unref(x.delete(o.name))
+	case opDeletePrefix:
+		x.deletePrefix(o.name)
+	case opPush:
+		s.applyPush(o, f.seq, data)
+		seg.refs += len(o.queues)
+	case opRemove:
+		s.unref(x.remove(o.name, o.number))
+	case opDrop:
+		x.drop(o.name)
+	}
+	s.saving.work += 1 + int64(len(o.queues)) + (f.end-f.offset)/bytesPerWork + x.work() - before
+	return true
 }
 
-// ref accounts for a name that starts (+1) or ceases (-1) to refer to a blob.
-func (s *store) ref(b *blob, name string, memory int, delta int32) {
-	live, index := int64(len(name)+2), int64(memory+refMemory)
-	if b.refs == 0 || b.refs+delta == 0 {
-		live, index = live+int64(b.size)+blobOverhead+b.segment.cipher.overhead(), index+blobMemory
-		b.segment.blobs += int(delta)
+// applyPush charges the frame to its queues in equal parts. When some have let go, the
+// others pin more than they are charged for, until compaction copies the item for them.
+func (s *store) applyPush(o *op, seq uint64, data blob) {
+	cost, n := data.cost, uint32(len(o.queues))
+	for i, name := range o.queues {
+		data.cost = (cost + uint32(i)) / n
+		if o.number != 0 {
+			data.run = o.run
+			s.unref(s.index.move(name, o.number, data))
+			continue
+		}
+		s.index.push(name, seq, data)
+		if _, seen := s.pushed[name]; !seen && len(s.watchers[name]) > 0 {
+			s.pushed[name] = struct{}{} // the name is borrowed until the commit has been applied
+		}
 	}
-	b.refs += delta
-	s.liveBytes.Add(live * int64(delta))
-	s.indexBytes.Add(index * int64(delta))
+	s.index.trim()
 }
 
-func (s *store) deleteKey(key string) {
-	if old, ok := s.keys.Delete(key); ok {
-		s.ref(old, key, len(key), -1)
-	}
-}
-
-func (s *store) push(name string, number uint64, data *blob, copied bool) {
-	q, ok := s.queues.Get(name)
-	if !ok {
-		q = new(queue)
-		s.queues.Set(strings.Clone(name), q)
-		s.indexBytes.Add(int64(queueMemory + len(name)))
-	}
-	s.ref(data, name, 0, 1)
-	q.bytes += int64(data.size)
-	if old, ok := q.items.Load(number, data); ok {
-		s.ref(old, name, 0, -1)
-		q.bytes -= int64(old.size)
-	}
-	if _, seen := s.pushed[name]; !seen && !copied && len(s.watchers[name]) > 0 {
-		s.pushed[name] = struct{}{}
-	}
-}
-
-func (s *store) remove(name string, number uint64) {
-	q, ok := s.queues.Get(name)
-	if !ok {
+func (s *store) unref(old blob, found bool) {
+	if !found {
 		return
 	}
-	if old, ok := q.items.Delete(number); ok {
-		s.ref(old, name, 0, -1)
-		q.bytes -= int64(old.size)
-	}
-	if q.items.Len() == 0 {
-		s.queues.Delete(name)
-		s.indexBytes.Add(-int64(queueMemory + len(name)))
+	if seg := s.segment(old.segment); seg != nil {
+		seg.refs--
 	}
 }
 
-// read returns a blob's bytes, or false if they are damaged, which it reports.
-// The caller holds files, or is the committer.
-func (s *store) read(b *blob) (data []byte, sound bool, err error) {
-	offset, size, cipher := int64(b.offset), int64(b.size), b.segment.cipher
-	if cipher != nil {
-		offset, size = offset-boxOverhead, size+boxOverhead // the box ends where the data would
+// measure publishes the figures that are read with no lock.
+func (s *store) measure() {
+	if s.index == nil {
+		return
 	}
-	data = make([]byte, size)
-	if _, err := b.segment.file.ReadAt(data, offset); err != nil && !errors.Is(err, io.EOF) {
-		return nil, false, err
-	}
-	if cipher != nil {
-		data = cipher.open(data, offset)
-	}
-	if data == nil || checksum(data) != b.check {
-		s.damage.report(Damage{File: b.segment.path, Offset: offset, End: offset + size, Records: 1, Store: true, seq: uint64(offset)})
-		return nil, false, nil
-	}
-	return data, true, nil
+	x := s.index
+	space, cost := x.tree.Space(), x.cost()
+	headers := cost / kib * storeHeaderSize / (s.limits.segment / kib)
+	s.liveBytes.Store(cost + headers + space.Used + x.recent.Count*entrySize)
+	s.liveCost.Store(cost)
+	s.oldestEmpty.Store(len(s.segments) > 0 && s.segments[0].empty())
+	s.indexBytes.Store(space.File)
+	s.stalled.Store(x.tree.WriteErr() != nil)
 }
 
-func withPrefix[V any](s *store, m *btree.Map[string, V], prefix string) (names []string) {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	m.Ascend(prefix, func(name string, _ V) bool {
-		if !strings.HasPrefix(name, prefix) {
-			return false
-		}
-		names = append(names, name)
-		return true
-	})
-	return names
+// close waits for a snapshot that is being saved. Then nothing touches the folder.
+func (s *store) close() {
+	s.saver.Wait()
+	s.values.inUse.Lock()
+	defer s.values.inUse.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.closed, s.values.closed = true, true
+	s.values.closeAll()
+	if s.index != nil {
+		s.index.file.close()
+	}
 }

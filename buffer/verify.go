@@ -80,7 +80,7 @@ func (f folder) verify(report *Report, watch func(done, total int64) error) erro
 				copy(ends[:], lanes[:])
 			}
 		}
-		if _, err := f.walk(i, logs[i], ends[i], enter, visit, func(d Damage) { report.Damage = append(report.Damage, d) }); err != nil {
+		if _, err := f.walk(i, logs[i], place{}, ends[i], enter, visit, func(d Damage) { report.Damage = append(report.Damage, d) }); err != nil {
 			return err
 		}
 	}

@@ -47,12 +47,12 @@ func TestACorrectedTemplateHealsWhatIsParked(t *testing.T) {
 func TestWhenParkingIsFullTheLaneWaitsAndSaysWhy(t *testing.T) {
 	inBubble(t, 0, func(r *rig) { r.missing["late"] = true }, func(r *rig) {
 		var want []string
-		for i := range 200 {
+		for i := range 160 {
 			want = append(want, fmt.Sprintf("%-60000d", i))
 			r.publish("late=" + want[i])
 			time.Sleep(time.Second)
 		}
-		if s := r.expectCounts(200, 0); !strings.Contains(s.Cause, `waits for topic "late": no such topic`) || !s.Connected || !r.buffer.Room() {
+		if s := r.expectCounts(160, 0); !strings.Contains(s.Cause, `waits for topic "late": no such topic`) || !s.Connected || !r.buffer.Room() {
 			t.Errorf("status %+v", s)
 		}
 		r.set(func() { clear(r.missing) })

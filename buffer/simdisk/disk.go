@@ -30,6 +30,7 @@ const (
 	PowerCut       // the call is under way as the power fails
 	Kill           // the process ends before the call, and the page cache stays
 	IOError        // the call fails; a sync forgets its dirty pages, as Linux does
+	NoSpace        // the same, with the error of a full disk
 )
 
 // A Disk outlives the processes that mount it. mu guards all of it, and its files.
@@ -38,6 +39,7 @@ type Disk struct {
 	rng      *rand.Rand
 	process  int // mounts by earlier ones are dead
 	capacity int64
+	sparse   bool
 	locks    map[string]bool
 	names    map[string]*inode // as a process sees them
 	durable  map[string]*inode
@@ -91,6 +93,14 @@ func (d *Disk) SetCapacity(bytes int64) {
 	d.capacity = bytes
 }
 
+// SetSparse makes the disk like ZFS or UBIFS: allocating reserves nothing and zeros take
+// no room, so it is a write that finds the disk full, after storing the part that fits.
+func (d *Disk) SetSparse() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.sparse = true
+}
+
 // Used returns the size of all files.
 func (d *Disk) Used() int64 {
 	d.mu.Lock()
@@ -100,7 +110,11 @@ func (d *Disk) Used() int64 {
 
 func (d *Disk) used() (total int64) {
 	for _, n := range d.names {
-		total += int64(len(n.cache))
+		if d.sparse {
+			total += n.written
+		} else {
+			total += int64(len(n.cache))
+		}
 	}
 	return total
 }
@@ -144,6 +158,7 @@ func (d *Disk) Snapshot() *Disk {
 	defer d.mu.Unlock()
 	s := New(d.rng.Uint64())
 	s.capacity, s.durable, s.changes = d.capacity, maps.Clone(d.durable), slices.Clone(d.changes)
+	s.sparse = d.sparse
 	s.powerCut()
 	return s
 }
@@ -180,11 +195,14 @@ func (m mount) do(op, path string, call func(failed bool) error) error {
 	switch fault {
 	case None:
 		err = call(false)
-	case IOError:
+	case IOError, NoSpace:
 		if op == "sync" {
 			_ = call(true)
 		}
 		err = syscall.EIO
+		if fault == NoSpace {
+			err = syscall.ENOSPC
+		}
 	case Kill:
 		m.kill()
 		return ErrDead

@@ -1,6 +1,7 @@
 package simdisk
 
 import (
+	"bytes"
 	"io"
 	"io/fs"
 	"math/rand/v2"
@@ -14,6 +15,8 @@ type inode struct {
 	cache []byte // what reads see
 	disk  []byte // what is sure to survive
 	dirty []edit // the difference, unless a sync has failed
+
+	written int64 // nothing but zeros is past this
 }
 
 // An edit writes data at offset or, with no data, sets the size to offset.
@@ -34,7 +37,18 @@ func (e edit) apply(b []byte) []byte {
 	return b
 }
 
-func (n *inode) change(e edit) { n.cache, n.dirty = e.apply(n.cache), append(n.dirty, e) }
+func (n *inode) change(e edit) {
+	n.cache, n.dirty = e.apply(n.cache), append(n.dirty, e)
+	n.written = min(max(n.written, e.reach()), int64(len(n.cache)))
+}
+
+// reach is where the edit's data ends, or zero if that is all zeros.
+func (e edit) reach() int64 {
+	if bytes.Count(e.data, []byte{0}) == len(e.data) {
+		return 0
+	}
+	return e.offset + int64(len(e.data))
+}
 
 func (n *inode) afterPowerCut(rng *rand.Rand) *inode {
 	b := slices.Clone(n.disk)
@@ -55,7 +69,7 @@ func (n *inode) afterPowerCut(rng *rand.Rand) *inode {
 			}
 		}
 	}
-	return &inode{cache: slices.Clone(b), disk: b}
+	return &inode{cache: slices.Clone(b), disk: b, written: min(n.written, int64(len(b)))}
 }
 
 type file struct {
@@ -77,7 +91,14 @@ func (f *file) do(op string, call func(failed bool) error) error {
 func (f *file) change(op string, e edit) error {
 	return f.do(op, func(bool) error {
 		growth := e.offset + int64(len(e.data)-len(f.inode.cache))
-		if growth > 0 && f.mount.used()+growth > f.mount.capacity {
+		taken := growth
+		if f.mount.sparse {
+			taken = e.reach() - f.inode.written
+		}
+		if lacking := min(taken, f.mount.used()+taken-f.mount.capacity); lacking > 0 {
+			if fits := int64(len(e.data)) - lacking; f.mount.sparse && fits > 0 {
+				f.inode.change(edit{e.offset, e.data[:fits]})
+			}
 			return syscall.ENOSPC
 		}
 		if op != "allocate" || growth > 0 {
