@@ -48,7 +48,7 @@ func (b *bench) storeAndResume(name string, fleet load.Fleet) []row {
 	s.Start()
 	_, err = load.Fleet{Addr: fleet.Addr, Name: "probe", Topic: "$queue", Count: 1}.Start(ctx).Wait(ctx)
 	b.must(err)
-	restarting := time.Since(began)
+	restarting, restartCPU := time.Since(began), b.cpuTime(s.PID())
 
 	began = time.Now()
 	clients, err := fleet.ResumeSessions(ctx)
@@ -62,6 +62,7 @@ func (b *bench) storeAndResume(name string, fleet load.Fleet) []row {
 		{name + ": missing, repeated or out of order", float64(report.Lost + report.Duplicated + report.Reordered), "", 0, atMost(0)},
 		{name + ": resident MiB", max(peak, b.peakMiB(s.Process)), "", 0, atMost(256)},
 		{name + ": seconds to acknowledge after a restart", restarting.Seconds(), "", 0, atMost(5)},
+		{name + ": seconds of CPU in that", restartCPU.Seconds(), "", 0, nil},
 		{name + ": stored a second", float64(ledger.Acked) / storing.Seconds(), "", 0, nil},
 		{name + ": delivered a second", float64(report.Arrived) / taking.Seconds(), "", 0, nil},
 	}
