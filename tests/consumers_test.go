@@ -167,7 +167,8 @@ func TestOnlyWhatWasReadLeavesAQueue(t *testing.T) {
 	}
 	var reading sync.WaitGroup
 	reading.Go(func() { _, _ = io.Copy(io.Discard, second.Body) })
-	s.Restart()
+	s.Stop()
+	s.Start()
 	reading.Wait()
 	s.number("$queue/jobs", total, total+1)
 	_, events = open()

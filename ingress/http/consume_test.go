@@ -94,6 +94,16 @@ func TestWhatMayNotHaveBeenReadGoesToTheNextConsumer(t *testing.T) {
 	}
 }
 
+func TestAConsumerThatComesBackBeforeItIsMissedKeepsTheOrder(t *testing.T) {
+	simulate(t, Config{}, func(_ *testing.T, s *site) {
+		s.enqueue("a b")
+		_, first := s.take("a")
+		time.AfterFunc(100*time.Millisecond, func() { _ = first.Close(); s.enqueue("c") })
+		_, second := s.take("a b c")
+		defer second.Close()
+	})
+}
+
 func TestAConsumerThatStaysNeitherFillsTheBufferNorMissesAnything(t *testing.T) {
 	if testing.Short() {
 		t.Skip("it sends 50 MB")

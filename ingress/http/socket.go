@@ -68,8 +68,6 @@ func (s *Server) plainSocket(w http.ResponseWriter, r *http.Request, principal *
 // serve reads until the client or ctx ends, and then sends the acks that are owed.
 func (c *session) serve(ctx context.Context) {
 	defer c.input.Connected()()
-	var pings sync.WaitGroup
-	defer pings.Wait()
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
 	defer end()
 	ctx, c.stop = context.WithCancel(ctx)
@@ -78,7 +76,7 @@ func (c *session) serve(ctx context.Context) {
 		time.AfterFunc(stopGrace, func() { end(); _ = c.socket.Close() })
 	})
 	c.replies = ingress.NewReplies(life, lineWriter{c.socket}, func(error) { c.stop() })
-	pings.Go(func() { c.socket.ping(life) })
+	c.socket.keepAlive(life)
 
 	err := c.work(ctx)
 	c.stop()

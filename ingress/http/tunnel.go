@@ -191,17 +191,19 @@ func (c *socket) confirm(ctx context.Context) error {
 	}
 }
 
-// ping keeps proxies from closing a quiet socket. No pong is demanded, as none may be
-// read while the buffer is full; TCP finds a peer that has gone.
-func (c *socket) ping(ctx context.Context) {
-	for tick := time.Tick(keepAlive); ; {
-		select {
-		case <-ctx.Done():
+// keepAlive pings until ctx ends, so that proxies do not close a quiet socket. No pong is
+// demanded, as none may be read while the buffer is full; TCP finds a peer that has gone.
+// It takes no goroutine between pings, since there can be thousands of sockets.
+func (c *socket) keepAlive(ctx context.Context) {
+	due, cancel := context.WithTimeout(ctx, keepAlive)
+	context.AfterFunc(due, func() {
+		cancel()
+		if ctx.Err() != nil {
 			return
-		case <-tick:
-			wait, cancel := context.WithTimeout(ctx, keepAlive)
-			_ = c.ws.Ping(wait)
-			cancel()
 		}
-	}
+		c.keepAlive(ctx)
+		wait, cancel := context.WithTimeout(ctx, keepAlive)
+		defer cancel()
+		_ = c.ws.Ping(wait)
+	})
 }

@@ -54,6 +54,9 @@ const (
 	// returnAfter is how long a client has to come back, before other consumers are given
 	// what it may have read. EventSource takes three seconds.
 	returnAfter = 5 * time.Second
+	// departureTime is how long a new stream waits if its queue has a consumer. That may be the
+	// same client's, which has just closed, and what it left unread must come first.
+	departureTime = 250 * time.Millisecond
 	// confirmAfter is how long a client that left cleanly can still say that it read less.
 	confirmAfter = 15 * time.Second
 )
@@ -95,6 +98,13 @@ func (b *Broker) Stream(ctx context.Context, view View, queue, lastID string) (*
 	s := &Stream{b: b, id: rand.Text(), topic: asker.mount(queue), done: make(chan struct{})}
 	if err := asker.permit(s.topic); err != nil {
 		return nil, err
+	}
+	if lastID == "" && b.consumers(s.topic) > 0 {
+		select {
+		case <-time.After(departureTime):
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
 	}
 	// Numbers come from the clock, so that those of a resumed stream are all new.
 	s.first = uint64(max(b.buf.Now(), 1))
