@@ -213,9 +213,10 @@ func (a *aggregator) Take(t Turn, m *message.Message) error {
 func (a *aggregator) numbers(m *message.Message, texts []string, numbers []decimal) ([]string, []decimal, error) {
 	texts, err := a.fields.read(m, texts)
 	for i, text := range texts {
-		n, ok := parseDecimal(text)
+		texts[i] = unquoteNumber(text)
+		n, ok := parseDecimal(texts[i])
 		if !ok && text != "" {
-			return nil, nil, fmt.Errorf("%s is %.40s, which is not a number that can be added up", a.fields[i].label(), text)
+			return nil, nil, fmt.Errorf("%s is %s, which is not a number that can be added up", a.fields[i].name, excerpt(text))
 		}
 		numbers = append(numbers, n)
 	}

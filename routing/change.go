@@ -56,7 +56,7 @@ func compileChange(settings *Change, c *compilation) *Step {
 		switch {
 		case listed >= 0:
 			d.bands[d.fields[listed].name] = band
-		case len(d.fields) == 0 && len(named.path) <= 1:
+		case len(d.fields) == 0 && (len(named.path) <= 1 || isDigit(named.path[1][0])): // such as PM2.5
 			d.bands[named.name] = band
 		default:
 			f.Addf("%s is not among the fields that are compared; add it to fields", name)
@@ -86,7 +86,7 @@ func parseDeadband(text string, f config.Faults) deadband {
 // Whoever gives a band says that the field is a number, even if its device quotes it.
 func (b deadband) covers(was, is string) bool {
 	if b.given {
-		was, is = unquoted(was), unquoted(is)
+		was, is = unquoteNumber(was), unquoteNumber(is)
 	}
 	old, wasNumber := parseDecimal(was)
 	now, isNumber := parseDecimal(is)
@@ -98,16 +98,6 @@ func (b deadband) covers(was, is string) bool {
 		width = width.percentOf(old)
 	}
 	return old.distance(now).compare(width) <= 0
-}
-
-func unquoted(raw string) string {
-	if len(raw) < 2 || raw[0] != '"' {
-		return raw
-	}
-	if inner := strings.TrimSpace(raw[1 : len(raw)-1]); gjson.Valid(inner) {
-		return inner
-	}
-	return raw
 }
 
 // A changeDetector compares with the last values that passed, so a slow drift passes in the end.
@@ -177,6 +167,9 @@ func (l *lastPassed) update(values []fieldValue) {
 
 // read appends the values that m has. They point into m.
 func (d *changeDetector) read(m *message.Message, values []fieldValue) ([]fieldValue, error) {
+	if len(d.fields) == 1 && d.fields[0].source == fromPayload {
+		return append(values, fieldValue{wholePayload, wholeValue(m)}), nil
+	}
 	if len(d.fields) > 0 {
 		texts, err := d.fields.read(m, make([]string, 0, 8))
 		for i, value := range texts {
@@ -199,14 +192,17 @@ func (d *changeDetector) read(m *message.Message, values []fieldValue) ([]fieldV
 	return append(values[:0], fieldValue{wholePayload, whole}), nil
 }
 
-// wholeValue is the payload as JSON, or else as bytes that no JSON can equal.
+// wholeValue is the payload as JSON, or else as bytes that no JSON can equal. Nothing is
+// trimmed off what is not JSON, since a binary reading can look like padded text.
 func wholeValue(m *message.Message) string {
-	whole := field{name: wholePayload, source: fromPayload}
-	raw, err := whole.json(m)
-	if err != nil {
-		return "\x00" + string(m.Payload)
+	text := trimPayload(m.Payload)
+	if _, err := parseJSON(text); err == nil {
+		return text
 	}
-	return raw
+	if len(text) == len(m.Payload) && isText(text) && strings.IndexAny(text, "{[") != 0 {
+		return string(appendString(nil, text))
+	}
+	return "\x00" + string(m.Payload)
 }
 
 func (d *changeDetector) same(was string, is fieldValue) bool {

@@ -144,10 +144,10 @@ func TestPayloadsAsDevicesSendThem(t *testing.T) {
 		{`payload.w == 1`, `{"v":NaN,"w":1}`, "true"},
 		{`payload[1] == 1`, `[NaN,1,2]`, "true"},
 		{`payload.w == 1`, `{"v":-inf,"u":nan,"w":1}`, "true"},
-		{`payload.v > 3`, `{"v":"high"}`, "failed: invalid operation: string > int"},
+		{`payload.v > 3`, `{"v":"high"}`, `failed: payload.v is "high", and payload.v > 3 needs a number on each side`},
 		{`payload.x > 3 or payload.v > 3`, `{"v":"high"}`, "failed"},
-		{`payload.v`, `{"v":1}`, "failed: the condition gave a value of type int"},
-		{`int(payload.v) > 3`, `{"v":"\u001b[2J"}`, `failed: invalid operation: int(\x1b[2J)`},
+		{`payload.v`, `{"v":2}`, "failed: payload.v is 2, and true or false is needed"},
+		{`int(payload.v) > 3`, `{"v":"\u001b[2J"}`, `failed: payload.v is "\x1b[2J", and int(payload.v) needs a number`},
 	})
 	if strconv.IntSize == 64 {
 		checkConditions(t, []conditionCase{
@@ -162,7 +162,7 @@ func TestARuleHasLimitsOnDepthAndWork(t *testing.T) {
 		return `{"deep":` + strings.Repeat("[", depth) + strings.Repeat("]", depth) + `,"v":1}`
 	}
 	list := func(n int) string { return `{"a":[` + strings.Repeat("1,", n-1) + `1],"limit":2}` }
-	const overworked = "failed: the condition needs more than"
+	const overworked = "failed: the expression needs more than"
 	checkConditions(t, []conditionCase{
 		{`len(payload.deep) == 1`, nested(maxJSONDepth), "true"},
 		{`len(payload.deep) == 1`, nested(maxJSONDepth + 1), "failed: payload.deep is nested more than 64 deep"},

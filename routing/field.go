@@ -2,9 +2,11 @@ package routing
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/tidwall/gjson"
 
@@ -100,7 +102,8 @@ func (f *field) text(m *message.Message) (string, error) {
 	case fromTime:
 		return time.Unix(0, m.Time).UTC().Format(time.RFC3339Nano), nil
 	case fromPayload:
-		return trimPayload(m.Payload), nil
+		text, _ := payloadText(m.Payload)
+		return text, nil
 	case fromKey:
 		return present(message.Borrow(m.Key), m.Key != nil)
 	case fromHeader:
@@ -115,6 +118,50 @@ func (f *field) text(m *message.Message) (string, error) {
 		return value.Raw, err // a number keeps its very digits
 	}
 }
+
+// value returns the field as an expression has it. It may point into m.
+func (f *field) value(m *message.Message, budget *int) (any, error) {
+	switch f.source {
+	case fromTime:
+		return time.Unix(0, m.Time).UTC(), nil
+	case fromJSON:
+		found, err := findJSON(m.Payload, f.path)
+		if err != nil {
+			return nil, err
+		}
+		return decodeJSON(found, budget), nil
+	case fromPayload:
+		parsed, err := parseJSON(trimPayload(m.Payload))
+		if err == nil {
+			return decodeJSON(parsed, budget), nil
+		}
+		// Devices also send bare words, such as ON, and bytes.
+		text, ok := payloadText(m.Payload)
+		switch {
+		case !ok:
+			return m.Payload, nil
+		case errors.Is(err, errMalformed):
+			return text, nil
+		}
+		return nil, err
+	case fromHeaders:
+		headers := map[string]any{}
+		for name, value := range m.AllHeaders() {
+			if name = strings.ToLower(name); headers[name] == nil {
+				headers[name] = value
+			}
+		}
+		return headers, nil
+	}
+	text, err := f.text(m)
+	if !utf8.ValidString(text) {
+		return []byte(text), err
+	}
+	return text, err
+}
+
+// blame names the field in an error from reading it.
+func (f *field) blame(err error) error { return fmt.Errorf("%s is %w", f.name, err) }
 
 func present(s string, ok bool) (string, error) {
 	if !ok {

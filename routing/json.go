@@ -31,6 +31,22 @@ func trimPayload(payload []byte) string {
 	return skipSpace(s)
 }
 
+// payloadText is trimPayload for a payload that is text. Any other keeps all its bytes.
+func payloadText(payload []byte) (_ string, ok bool) {
+	text, all := trimPayload(payload), message.Borrow(payload)
+	if isText(text) && (text != "" || isText(all)) {
+		return text, true
+	}
+	return all, false
+}
+
+// A malformedError is errMalformed with the text at fault. That may point into a message, and is
+// put in words only if the error is shown.
+type malformedError string
+
+func (e malformedError) Error() string { return errMalformed.Error() + ": " + excerpt(string(e)) }
+func (malformedError) Unwrap() error   { return errMalformed }
+
 func skipSpace(s string) string {
 	for s != "" && isSpace(s[0]) {
 		s = s[1:]
@@ -54,21 +70,30 @@ func findJSON(payload []byte, path []string) (gjson.Result, error) {
 	if !bracketed(text) {
 		return gjson.Result{}, errNotJSON
 	}
-	for _, step := range path {
-		switch {
-		case strings.HasPrefix(text, "{"):
-			text = seekMember(text, step)
-		case strings.HasPrefix(text, "["):
-			text = seekItem(text, step)
-		default:
-			text = ""
-		}
-	}
+	text = seek(text, path)
 	raw, _ := cutValue(text)
 	if text == "" || raw == "null" {
 		return gjson.Result{}, errMissing
 	}
 	return parseJSON(raw)
+}
+
+// seek returns text from the value at path onward, or nothing. Where steps lead nowhere, they
+// may be one name with dots in it, such as PM2.5.
+func seek(text string, path []string) string {
+	switch {
+	case len(path) == 0:
+		return text
+	case strings.HasPrefix(text, "["):
+		return seek(seekItem(text, path[0]), path[1:])
+	case strings.HasPrefix(text, "{"):
+		for n := 1; n <= len(path); n++ {
+			if found := seek(seekMember(text, strings.Join(path[:n], ".")), path[n:]); found != "" {
+				return found
+			}
+		}
+	}
+	return ""
 }
 
 func parseJSON(raw string) (gjson.Result, error) {
@@ -82,7 +107,7 @@ func parseJSON(raw string) (gjson.Result, error) {
 		}
 	}
 	if !gjson.Valid(raw) {
-		return gjson.Result{}, errMalformed
+		return gjson.Result{}, malformedError(raw)
 	}
 	return gjson.Parse(raw), nil
 }
@@ -189,15 +214,13 @@ func nestedLength(text string) (length, deepest int) {
 	return len(text), deepest
 }
 
-// decodeJSON turns a checked value into what expr computes with, for a step of
-// the budget each. Whole numbers become ints where they fit, since a float64
-// would round those above 2^53.
+// decodeJSON turns checked JSON into a value for expressions, for a step of the budget each.
 func decodeJSON(value gjson.Result, budget *int) any {
 	*budget--
 	switch {
 	case value.Type == gjson.Number:
 		if strings.IndexByte(value.Raw, '.') < 0 {
-			if n, err := strconv.Atoi(value.Raw); err == nil {
+			if n, ok := parseNumber(value.Raw); ok {
 				return n
 			}
 		}

@@ -1,14 +1,11 @@
 package routing
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"regexp"
 	"slices"
 	"strings"
-
-	"github.com/tidwall/gjson"
 
 	"sluice/internal/config"
 	"sluice/internal/message"
@@ -26,128 +23,6 @@ var (
 const maxResult = 16 << 20
 
 var arrayIndex = regexp.MustCompile(`\[\d+\]`)
-
-// A value is valid JSON that can be edited. Only the objects that a rule goes into
-// are taken apart, so all else keeps its very bytes.
-type value struct {
-	raw     string // empty for an object that has been taken apart
-	members []member
-}
-
-type member struct {
-	name, quoted string
-	*value
-}
-
-// parseWhole checks all of a payload, and says which field spoils it if one does.
-func parseWhole(m *message.Message) (string, error) {
-	text := trimPayload(m.Payload)
-	_, err := parseJSON(text)
-	if err == nil {
-		return text, nil
-	}
-	for rest := text; strings.HasPrefix(rest, "{") || strings.HasPrefix(rest, ","); {
-		var name, raw string
-		if name, rest = cutValue(skipSpace(rest[1:])); !gjson.Valid(name) || !strings.HasPrefix(rest, ":") {
-			break
-		}
-		raw, rest = cutValue(skipSpace(rest[1:]))
-		if _, err := parseJSON(raw); err != nil {
-			return "", fmt.Errorf("payload.%.100s is %w", gjson.Parse(name).Str, err)
-		}
-	}
-	return "", fmt.Errorf("payload is %w", err)
-}
-
-func parseObject(m *message.Message) (*value, error) {
-	text, err := parseWhole(m)
-	if err != nil {
-		return nil, err
-	}
-	v := &value{raw: text}
-	if !v.open() {
-		return nil, errors.New("payload is not a JSON object")
-	}
-	return v, nil
-}
-
-// open takes an object apart, and reports whether v is one.
-func (v *value) open() bool {
-	if strings.HasPrefix(v.raw, "{") {
-		gjson.Parse(v.raw).ForEach(func(name, item gjson.Result) bool {
-			v.members = append(v.members, member{name.Str, name.Raw, &value{raw: item.Raw}})
-			return true
-		})
-		v.raw = ""
-	}
-	return v.raw == ""
-}
-
-func named(name string) func(member) bool { return func(m member) bool { return m.name == name } }
-
-// get returns the value at path, or nil.
-func (v *value) get(path []string) *value {
-	for _, name := range path {
-		if !v.open() {
-			return nil
-		}
-		i := slices.IndexFunc(v.members, named(name))
-		if i < 0 {
-			return nil
-		}
-		v = v.members[i].value
-	}
-	return v
-}
-
-// set makes the objects on the way, and reports false if something else is there.
-func (v *value) set(path []string, to *value) bool {
-	for _, name := range path {
-		if !v.open() {
-			return false
-		}
-		i := slices.IndexFunc(v.members, named(name))
-		if i < 0 {
-			quoted, _ := marshal(name)
-			i, v.members = len(v.members), append(v.members, member{name, quoted, new(value)})
-		} else {
-			// Other readers take the last of a repeated name, and must see this value too.
-			v.members = v.members[:i+1+len(slices.DeleteFunc(v.members[i+1:], named(name)))]
-		}
-		v = v.members[i].value
-	}
-	*v = value{raw: string(to.append(nil))}
-	return true
-}
-
-func (v *value) remove(path []string) {
-	if !v.open() {
-		return
-	}
-	if len(path) == 1 {
-		v.members = slices.DeleteFunc(v.members, named(path[0]))
-		return
-	}
-	for _, m := range v.members {
-		if m.name == path[0] {
-			m.remove(path[1:])
-		}
-	}
-}
-
-func (v *value) append(b []byte) []byte {
-	if v.raw != "" {
-		return append(b, v.raw...)
-	}
-	b = append(b, '{')
-	for i, m := range v.members {
-		if i > 0 {
-			b = append(b, ',')
-		}
-		b = m.append(append(append(b, m.quoted...), ':'))
-	}
-	return append(b, '}')
-}
 
 // parsePayloadField reads the name of a field, in which "payload." may be left out.
 func parsePayloadField(text string, f config.Faults) field {
@@ -184,10 +59,6 @@ func parsePaths(texts []string, f config.Faults) (paths [][]string) {
 	return paths
 }
 
-func errInTheWay(path []string) error {
-	return fmt.Errorf("payload.%s cannot be set, as what it would be in is not an object", strings.Join(path, "."))
-}
-
 // reshaping makes an edit of a function from the payload's object to its new one.
 func reshaping(change func(*value) (*value, error)) edit {
 	return func(m *message.Message) error {
@@ -205,13 +76,14 @@ func reshaping(change func(*value) (*value, error)) edit {
 func compilePick(fields []string, c *compilation) edit {
 	paths := parsePaths(fields, c.faults)
 	return reshaping(func(object *value) (*value, error) {
+		found, err := object.locateAll(paths)
 		picked := new(value)
-		for _, path := range paths {
-			if v := object.get(path); v != nil {
-				picked.set(path, v)
+		for _, f := range found {
+			if f.value != nil {
+				_ = picked.set(f.path, f.value) // the payload has objects on this path
 			}
 		}
-		return picked, nil
+		return picked, err
 	})
 }
 
@@ -232,13 +104,22 @@ func compileRename(names map[string]string, c *compilation) edit {
 	}
 	return reshaping(func(object *value) (*value, error) {
 		moved := make([]*value, len(from)) // all are taken out first, so that two can swap
-		for i, path := range from {
-			moved[i] = object.get(path)
-			object.remove(path)
+		for i := range from {
+			found, err := object.locateAll(from[i : i+1])
+			if err != nil {
+				return nil, err
+			}
+			moved[i] = found[0].value
+			if moved[i] != nil {
+				object.take(found[0].path)
+			}
 		}
 		for i, v := range moved {
-			if v != nil && !object.set(to[i], v) {
-				return nil, errInTheWay(to[i])
+			if v == nil {
+				continue
+			}
+			if err := object.assign(to[i], v); err != nil {
+				return nil, err
 			}
 		}
 		return object, nil
@@ -270,8 +151,8 @@ func setting(fields map[string]string, keepRest bool, c *compilation) edit {
 			if size += len(raw); size > maxResult {
 				return fmt.Errorf("the values come to more than %v", config.Size(maxResult))
 			}
-			if !object.set(paths[i], &value{raw: raw}) {
-				return errInTheWay(paths[i])
+			if err := object.assign(paths[i], &value{raw: raw}); err != nil {
+				return err
 			}
 		}
 		if m.Payload, m.Tombstone = object.append(nil), false; !keepRest && m.ContentType != "" {

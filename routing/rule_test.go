@@ -47,19 +47,29 @@ func TestRulesReshapeAndCheckPayloads(t *testing.T) {
 		{`pick: [id, s.t, absent]`, "{\"x\":1, \"s\":{\"t\":1.50,\"u\":2},\"id\":9007199254740993}\x00", `{"id":9007199254740993,"s":{"t":1.50}}`},
 		{`pick: [s, s.t]`, `{"s":{"t":1,"u":2}}`, `{"s":{"t":1,"u":2}}`},
 		{`pick: ['["a.b"]']`, `{"a.b":1,"a":{"b":2}}`, `{"a.b":1}`},
-		{`pick: [w]`, `{"w":1,"v":NaN}`, `!pick: payload.v is not a valid JSON value`},
-		{`pick: [w]`, `[1]`, `!not a JSON object`},
+		{`pick: [PM2.5, PM10]`, `{"PM2.5":12,"PM10":20,"x":1}`, `{"PM2.5":12,"PM10":20}`},
+		{`pick: [air.PM2.5.max]`, `{"air":{"PM2":1,"PM2.5":{"max":3,"min":2}}}`, `{"air":{"PM2.5":{"max":3}}}`},
+		{`pick: [rs.v]`, `{"rs":[{"v":1}]}`, `!payload.rs is [{"v":1}], and rs.v needs an object there`},
+		{`remove: [user.pin]`, `{"user.pin":1,"user":[{"pin":2,"n":1.0},[{"pin":3}],4]}`, `{"user":[{"n":1.0},[{}],4]}`},
+		{`rename: {PM2.5: pm25}`, `{"PM2.5":12}`, `{"pm25":12}`},
+		{`set: {PM2.5: 'payload["PM2.5"] * 2'}`, `{"PM2.5":12}`, `{"PM2.5":24}`},
+		{`set: {ip: payload.net.ip}`, `{"net.ip":"a"}`, `{"net.ip":"a","ip":"a"}`},
+		{`set: {meta.site: site}`, `{"meta":null}`, `{"meta":{"site":"here"}}`},
+		{`replace: {v: payload}`, "\n\x02\x08\x00", `{"v":"\n\u0002\u0008\u0000"}`},
+		{`replace: {v: payload}`, "\xff\x00", `!payload has the bytes ff 00, and JSON needs text in UTF-8; put it in toBase64()`},
+		{`pick: [w]`, `{"w":1,"v":NaN}`, `!pick: payload.v is not a valid JSON value: NaN`},
+		{`pick: [w]`, `[1]`, `!not a JSON object: [1]`},
 		{`pick: [w]`, ``, `!payload is not a valid JSON value`},
 		{`pick: [a]`, deep, `!nested more than 64`},
 		{`remove: [pin, s.pin]`, `{"pin":1,"s":{"pin":2,"k":3},"p\u0069n":4}`, `{"s":{"k":3}}`},
 		{`rename: {a: b, b: a, c: n.c, absent: x}`, `{"a":1,"b":2,"c":3}`, `{"b":1,"a":2,"n":{"c":3}}`},
-		{`rename: {a: b.c}`, `{"a":1,"b":2}`, `!payload.b.c cannot be set`},
+		{`rename: {a: b.c}`, `{"a":1,"b":2}`, `!payload.b.c cannot be set, as payload.b is 2 and not an object`},
 		{`set: {f: payload.c * 1.8 + 32, site: site, at: time, l: line}`, `{"c":10}`, `{"c":10,"at":"1970-01-01T00:00:01Z","f":50,"l":"a<b","site":"here"}`},
 		{`set: {copy: payload.id}`, `{"id":123456789012345678901234567890}`, `{"id":123456789012345678901234567890,"copy":123456789012345678901234567890}`},
 		{`set: {a: "3"}`, `{"a":1,"b":0,"a":2}`, `{"a":3,"b":0}`},
 		{`set: {u: 'payload.u ?? "C"'}`, `{}`, `{"u":"C"}`},
 		{`set: {f: payload.c + 1}`, `{}`, `!set: f: payload.c is missing`},
-		{`set: {f: payload.c / 0}`, `{"c":1}`, `!cannot be written as JSON`},
+		{`set: {f: payload.c / 0}`, `{"c":1}`, `!payload.c is 1, and payload.c / 0 divides by zero`},
 		{`replace: {v: payload}`, "21.50\r\n", `{"v":21.50}`},
 		{`replace: {v: payload}`, `ON`, `{"v":"ON"}`},
 		{`replace: {v: payload}`, `{"v":NaN}`, `!payload.v is not a valid`},
@@ -96,6 +106,20 @@ func TestRulesReshapeAndCheckPayloads(t *testing.T) {
 	}
 }
 
+func TestAnEmptyRetainedMessageStaysEmptyThroughEveryEdit(t *testing.T) {
+	route, err := withRules(t, `rules: [{set: {a: site}}, {replace: {v: payload}}, {pick: [v]}, {validate: s.json}, {time: ts}, {headers: {l: "{line}"}}]`)
+	if err != nil {
+		t.Fatal(err)
+	}
+	targets, err := route.Render(&message.Message{Topic: "plant/a", Retain: true}, "core", nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if m := targets[0].Message; !m.Clears() || len(m.Headers) != 1 {
+		t.Errorf("it became %+v", m)
+	}
+}
+
 func TestAHeadersRuleReplacesAndRemoves(t *testing.T) {
 	route, err := withRules(t, `rules: [{headers: {X-Line: "{line}/{headers.x-line}", debug: "", content-type: text/plain}}]`)
 	if err != nil {
@@ -114,6 +138,12 @@ func TestAHeadersRuleReplacesAndRemoves(t *testing.T) {
 func TestARuleThatCannotCompileHasItsPlace(t *testing.T) {
 	for rule, want := range map[string]string{
 		`set: {a: payload.x + lien}`:     `f.yaml:2:24: rules[0].set.a: nothing is named "lien"`,
+		`drop: payload.PM2.5 > 3`:        `write a name with a dot like payload["PM2.5"]`,
+		`drop: payload.a matches "("`:    `needs a regular expression`,
+		`drop: time > date("soon")`:      `date("soon") needs a time such as`,
+		`drop: time.Huor() > 3`:          `did you mean "Hour"`,
+		`drop: upper() == "A"`:           `upper has too few arguments`,
+		`drop: len(payload)`:             `len(payload) is not true or false`,
 		`{pick: [a], drop: "true"}`:      `drop and pick are rules of their own`,
 		`{}`:                             `the rule is empty`,
 		`pick: ["a[0]"]`:                 `cannot go into an array`,

@@ -68,24 +68,24 @@ func (s *splitter) items(m *message.Message) (items [][]byte, size int, err erro
 		return nil, 0, err
 	}
 	if array[0] != '[' {
-		return nil, 0, fmt.Errorf("%s is not an array", s.array.name)
+		return nil, 0, fmt.Errorf("%s is not an array: %s", s.array.name, excerpt(array))
 	}
-	kept := make([]*value, len(s.keep))
-	if len(kept) > 0 {
+	var kept []located
+	if len(s.keep) > 0 {
 		parent, err := parseObject(m)
+		if err == nil {
+			kept, err = parent.locateAll(s.keep)
+		}
 		if err != nil {
 			return nil, 0, err
-		}
-		for i, path := range s.keep {
-			kept[i] = parent.get(path)
 		}
 	}
 	overhead := len(m.Append(nil)) - len(m.Payload)
 	gjson.Parse(array).ForEach(func(_, found gjson.Result) bool {
 		item := &value{raw: found.Raw}
-		for i, path := range s.keep {
-			if kept[i] != nil && item.get(path) == nil && !item.set(path, kept[i]) {
-				err = fmt.Errorf("item %d has no object to keep %s in", len(items), strings.Join(path, "."))
+		for _, k := range kept {
+			if k.value != nil && item.get(k.path) == nil && item.set(k.path, k.value) != nil {
+				err = fmt.Errorf("%s[%d] is %s, and has no object to keep %s in", s.array.name, len(items), excerpt(found.Raw), strings.Join(k.path, "."))
 			}
 		}
 		items = append(items, item.append(nil))

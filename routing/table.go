@@ -135,12 +135,8 @@ func (r *Route) Explain(m *message.Message) string {
 	case r.when == nil:
 		return ""
 	}
-	s := openScope(m, r.when.fields)
-	defer s.close()
-	holds, err := r.when.root(s)
+	holds, err := r.when.eval(m)
 	switch {
-	case errors.Is(err, errMissing) && s.absent != "":
-		return fmt.Sprintf("its condition has no answer: %s is %v", s.absent, err)
 	case err != nil:
 		return fmt.Sprintf("its condition has no answer: %v", err)
 	case !holds:

@@ -116,10 +116,10 @@ func (p *part) render(m *message.Message) (string, error) {
 	}
 	s, err := p.field.text(m)
 	if err != nil {
-		return "", fmt.Errorf("%s is %w", p.field.name, err)
+		return "", p.field.blame(err)
 	}
 	if len(s) > maxRendered {
-		return "", errTooLong
+		return "", fmt.Errorf("%s has %d bytes, so %w", p.field.name, len(s), errTooLong)
 	}
 	return s, nil
 }

@@ -17,13 +17,13 @@ func compileTime(name string, c *compilation) edit {
 	return func(m *message.Message) error {
 		text, err := from.text(m)
 		if err != nil {
-			return fmt.Errorf("%s is %w", from.name, err)
+			return from.blame(err)
 		}
-		t, err := parseTimestamp(strings.Trim(text, `"`))
+		t, err := ParseMessageTime(strings.Trim(text, `"`))
 		if err != nil {
-			return fmt.Errorf("%s is %.60q, %w", from.name, text, err)
+			return fmt.Errorf("%s is %s, %w", from.name, describe(text), err)
 		}
-		m.Time, m.Clock = t, message.PayloadClock
+		m.Time, m.Clock = t.UnixNano(), message.PayloadClock
 		return nil
 	}
 }

@@ -13,31 +13,39 @@ import (
 // lastTime is the end of 2199, which leaves room in 64 bits to add any window or delay.
 var lastTime = time.Date(2200, 1, 1, 0, 0, 0, 0, time.UTC).UnixNano() - 1
 
+const timeForms = "a time such as 2026-03-01T10:00:00Z, or a number of s, ms, µs or ns since 1970"
+
 var (
-	errNotATime  = errors.New("not a time such as 2026-03-01T10:00:00Z, or a number of s, ms, µs or ns since 1970")
+	errNotATime  = errors.New("not " + timeForms)
 	errTimeRange = errors.New("a time outside the years 1970 to 2199")
 )
 
 func formatDate(t int64) string { return time.Unix(0, t).UTC().Format(time.RFC3339Nano) }
 
-// parseTimestamp reads a time as devices write it, and returns Unix nanoseconds. One with
-// no zone is in UTC.
-func parseTimestamp(text string) (int64, error) {
+// ParseTime reads a time as devices and people write it. One with no zone is in UTC.
+func ParseTime(text string) (time.Time, error) {
 	text = strings.TrimSpace(text)
 	if n, ok := parseDecimal(text); ok && gjson.Valid(text) {
-		return fromEpoch(n)
+		t, err := fromEpoch(n)
+		return time.Unix(0, t).UTC(), err
 	}
 	t, err := time.Parse(time.RFC3339, text)
 	if err != nil {
 		t, err = parseDate(text)
 	}
-	switch {
-	case err != nil:
-		return 0, errNotATime
-	case t.Unix() < 0 || t.After(time.Unix(0, lastTime)):
-		return 0, errTimeRange
+	if err != nil {
+		return time.Time{}, errNotATime
 	}
-	return t.UnixNano(), nil
+	return t, nil
+}
+
+// ParseMessageTime is ParseTime for the years in which a message's own time can lie.
+func ParseMessageTime(text string) (time.Time, error) {
+	t, err := ParseTime(text)
+	if err == nil && (t.Unix() < 0 || t.After(time.Unix(0, lastTime))) {
+		return time.Time{}, errTimeRange
+	}
+	return t, err
 }
 
 // fromEpoch tells the unit by the size: 1e11 is the year 5138 in seconds, and 1973 in

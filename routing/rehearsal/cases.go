@@ -1,6 +1,7 @@
 package rehearsal
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -18,8 +19,10 @@ type Cases struct {
 	Site *Site
 
 	// Start is when each case begins. The default is the start of 2026.
-	Start time.Time `yaml:"start"`
-	Cases []Case    `yaml:"cases"`
+	Start string `yaml:"start"`
+	Cases []Case `yaml:"cases"`
+
+	start time.Time
 }
 
 // A Case is messages, and everything that is to come of them.
@@ -47,8 +50,10 @@ type Expectation struct {
 
 // Check refuses a file whose cases could pass without testing anything.
 func (c *Cases) Check(f config.Faults) {
-	if c.Start.IsZero() {
-		c.Start = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
+	var err error
+	c.start, err = routing.ParseMessageTime(cmp.Or(c.Start, "2026-01-01"))
+	if err != nil {
+		f.At("start").Addf("%q is %v", c.Start, err)
 	}
 	if len(c.Cases) == 0 {
 		f.At("cases").Addf("there is no case; add one, with a name, messages and expect")
@@ -84,7 +89,7 @@ func (s *Site) Check(in Input) error {
 
 // Try runs a case, and returns each way in which it failed.
 func (c *Cases) Try(one Case) (failures []string) {
-	left := slices.DeleteFunc(c.Site.Run(c.Start, one.Messages), func(o Outcome) bool { return one.Route != "" && o.Route != one.Route })
+	left := slices.DeleteFunc(c.Site.Run(c.start, one.Messages), func(o Outcome) bool { return one.Route != "" && o.Route != one.Route })
 	for n, want := range one.Expect {
 		i := slices.IndexFunc(left, func(o Outcome) bool { return want.Egress == "" || o.Egress == want.Egress })
 		if i < 0 {

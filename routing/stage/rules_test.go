@@ -20,6 +20,13 @@ func TestFiltersPassWhatTheyShouldAndCountTheRest(t *testing.T) {
 			`{"id":9007199254740993} {"id":9007199254740992}`, `dedupe:1`},
 		{`change: {}`, `a=ON a=ON a=OFF a=1 a=1.0 a={NaN} a={NaN}`, `ON OFF 1 {NaN}`, `change:3`},
 		{`change: {}`, `a=9007199254740992 a=9007199254740993`, `9007199254740992 9007199254740993`, ``},
+		{`change: {}`, `a={"temp":20} a={"rpm":5} a={"temp":20} a={"rpm":5}`, `{"temp":20} {"rpm":5}`, `change:2`},
+		{`change: {fields: [temp, rpm]}`, `a={"temp":20} a={"rpm":5} a={"temp":20} a={"rpm":5}`, `{"temp":20} {"rpm":5}`, `change:2`},
+		{`change: {}`, "a=A\x00 a=A\x00\x00 a=A\x00\x00", "A\x00 A\x00\x00", `change:1`},
+		{`change: {deadband: {t: 0.5, PM2.5: 10%}, fields: [t, PM2.5]}`, `a={"t":20,"PM2.5":50} a={"t":"20.5","PM2.5":55} a={"PM2.5":55.1} a={"t":19.4}`,
+			`{"t":20,"PM2.5":50} {"PM2.5":55.1} {"t":19.4}`, `change:1`},
+		{`change: {deadband: {PM2.5: 10%}}`, `a={"PM2.5":50} a={"PM2.5":45} a={"PM2.5":44}`, `{"PM2.5":50} {"PM2.5":44}`, `change:1`},
+		{`dedupe: {within: 1m, key: "{payload}"}`, "a=\x01 a=\x01\x00 b=\x01", "\x01 \x01\x00", `dedupe:1`},
 		{`change: {deadband: 0.2}`, `a=20.1 a=20.2 a=20.3 a=20.4 a=20.1`, `20.1 20.4 20.1`, `change:2`},
 		{`change: {fields: [v], heartbeat: 2s}`, `a={"v":1} a={"v":1,"n":2} a={"v":1,"n":3}`, `{"v":1} {"v":1,"n":3}`, `change:1`},
 		{`change: {max_keys: 2}`, `a=1 b=2 a=1 c=3 b=2 a=1`, `1 2 3 1`, `change:2`},
@@ -43,7 +50,7 @@ func TestFiltersPassWhatTheyShouldAndCountTheRest(t *testing.T) {
 
 func TestAWindowIsExactAndLeavesOutOnlyTheBadReading(t *testing.T) {
 	inBubble(t, route(`rules: [{aggregate: {window: 1m, key: "{topic}", fields: [v, n]}}]`), func(r *rig) {
-		for _, payload := range []string{`{"v":0.10,"n":9007199254740993}`, `{"v":5,"n":NaN}`, `{"v":5,"n":"7"}`, `{}`, "{\"v\":0.2}\x00", `{"n":2}`} {
+		for _, payload := range []string{`{"v":0.10,"n":9007199254740993}`, `{"v":5,"n":NaN}`, `{"v":5,"n":"n/a"}`, `{}`, "{\"v\":0.2}\x00", `{"n":" 02"}`} {
 			r.publish("a", payload)
 		}
 		r.after(59 * time.Second)
