@@ -126,9 +126,10 @@ func TestAConsumerThatStaysNeitherFillsTheBufferNorMissesAnything(t *testing.T) 
 				lines.Buffer(nil, 2*size)
 				for next < total && lines.Scan() {
 					name, value, _ := strings.Cut(lines.Text(), ": ")
-					if name == "id" {
+					switch name {
+					case "id":
 						id = value
-					} else if name == "data" {
+					case "data":
 						if got := gjson.Get(value, "key").Int(); got != int64(next) {
 							t.Fatalf("%d came where %d was due", got, next)
 						}

@@ -56,12 +56,13 @@ func TestAcksBehindTooMuchEndTheConnectionWithNoGap(t *testing.T) {
 		receipts := 0
 		var last *wire.Frame
 		for last = range c.frames {
-			if last.Command == wire.Receipt {
+			switch last.Command {
+			case wire.Receipt:
 				if last.Get("receipt-id") != fmt.Sprint(receipts) {
 					t.Fatalf("got %q after %d receipts", last.Headers, receipts)
 				}
 				receipts++
-			} else if last.Command == wire.Message {
+			case wire.Message:
 				_, _ = io.WriteString(c, frame("ACK id:"+last.Get("ack"), "")) // the server hangs up at last
 			}
 		}

@@ -186,7 +186,7 @@ func (r *Reservation) readAll(src io.Reader, expected, limit int) (b Bytes, err 
 			(*b.array)[b.length] = room[0]
 		}
 		b.length += n
-		if err == io.EOF { //nolint:errorlint // a wrapped EOF is a message cut short
+		if err == io.EOF { // a wrapped EOF is a message cut short
 			return b, nil
 		} else if err != nil {
 			return b, err
