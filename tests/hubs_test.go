@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"sluice/internal/load"
@@ -24,12 +25,14 @@ import (
 // A network is edges with default settings, and hubs that deliver to one Kafka. The first level
 // of a message's topic names its Kafka topic, and what is published under hook/ goes to a webhook.
 type network struct {
-	t     *testing.T
-	kafka *harness.Kafka
-	topic string // exists, and takes the load
-	hubs  []networkHub
-	edges []linkSite
-	runs  []*load.Run
+	t      *testing.T
+	kafka  *harness.Kafka
+	ca     *tlstest.CA
+	topic  string // exists, and takes the load
+	hubs   []networkHub
+	edges  []linkSite
+	behind []linkSite // the sites that send to those, in a chain
+	runs   []*load.Run
 
 	mu     sync.Mutex
 	hooked []string
@@ -42,7 +45,8 @@ type networkHub struct {
 
 // newNetwork starts nothing.
 func newNetwork(t *testing.T, kafka *harness.Kafka, hubs, edges int) *network {
-	n, ca := &network{t: t, kafka: kafka, topic: harness.Unique("t")}, tlstest.New(t)
+	ca := tlstest.New(t)
+	n := &network{t: t, kafka: kafka, ca: ca, topic: harness.Unique("t")}
 	kafka.CreateTopic(t, n.topic, 3)
 	hook := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
@@ -122,7 +126,7 @@ func (n *network) backUp(hub int) {
 
 func (n *network) awaitEmpty() {
 	n.t.Helper()
-	for _, edge := range n.edges {
+	for _, edge := range slices.Concat(n.behind, n.edges) {
 		edge.WaitStatus("egress.central.backlog", 0)
 	}
 	for _, hub := range n.hubs {
@@ -196,8 +200,7 @@ func TestAHubIsDestroyedAndAnotherReturnsWithABacklog(t *testing.T) {
 
 func TestAFrozenHubIsFencedInTheMiddleOfATransaction(t *testing.T) {
 	t.Parallel()
-	// The Kafka is its own, since the open transaction would hold up others' consumers.
-	n := newNetwork(t, harness.StartKafka(t, 1), 2, 1)
+	n := newNetwork(t, harness.SharedKafka(t), 2, 1)
 	config, err := os.ReadFile(n.hubs[0].File)
 	if err == nil { // Only a fence can then end the transaction in time.
 		err = os.WriteFile(n.hubs[0].File, []byte(strings.Replace(string(config), "type: kafka,", "type: kafka, transaction_timeout: 15m,", 1)), 0o600)
@@ -266,12 +269,13 @@ func TestAnEdgeLeavesAHubThatCannotReachKafka(t *testing.T) {
 
 func TestWhatAHubSetsAsideOutlivesItAndHoldsUpNoEdge(t *testing.T) {
 	t.Parallel()
-	n := newNetwork(t, harness.StartKafka(t, 1, "auto.create.topics.enable=false"), 2, 2).start()
-	n.kafka.CreateTopic(t, "small", 1, "max.message.bytes=1000")
+	n := newNetwork(t, harness.SharedKafka(t), 2, 2).start()
+	late, small := harness.Unique("late"), harness.Unique("small")
+	n.kafka.CreateTopic(t, small, 1, "max.message.bytes=1000")
 	edge, large := n.edges[0], strings.Repeat("x", 2000)
-	harness.Publish(t, edge.devices, "late/pump", series("m", 30)...)
-	harness.Publish(t, edge.devices, "small/pump", "before", large, "after")
-	harness.Publish(t, n.edges[1].devices, "small/fan", "other")
+	harness.Publish(t, edge.devices, late+"/pump", series("m", 30)...)
+	harness.Publish(t, edge.devices, small+"/pump", "before", large, "after")
+	harness.Publish(t, n.edges[1].devices, small+"/fan", "other")
 	edge.WaitStatus("egress.central.[backlog,kept]", "[0,31]")
 	n.edges[1].WaitStatus("egress.central.[backlog,delivered]", "[0,1]")
 	n.hubs[0].WaitStatus("egress.core.[backlog,dead]", "[30,1]")
@@ -279,23 +283,26 @@ func TestWhatAHubSetsAsideOutlivesItAndHoldsUpNoEdge(t *testing.T) {
 	t.Log("the next hub gets them from the edge, and both then have them")
 	edge.Restart()
 	n.hubs[0].Stop()
-	harness.Publish(t, edge.devices, "late/pump", "last")
+	harness.Publish(t, edge.devices, late+"/pump", "last")
 	n.hubs[1].WaitStatus("egress.core.[backlog,dead]", "[31,1]")
 	n.hubs[1].destroy(t)
 	n.hubs[1].Start()
 	n.hubs[1].WaitStatus("egress.core.[backlog,dead]", "[31,1]")
 	n.hubs[0].Start()
-	n.kafka.CreateTopic(t, "late", 1)
+	n.kafka.CreateTopic(t, late, 1)
 	edge.WaitStatus("egress.central.kept", 1)
 	for _, hub := range n.hubs {
 		hub.WaitStatus("egress.core.backlog", 0)
 	}
-	if got, want := n.read("late"), append(series("m", 30), "last"); !slices.Equal(got, want) {
+	if got, want := n.read(late), append(series("m", 30), "last"); !slices.Equal(got, want) {
 		t.Errorf("the late topic has %q", got)
 	}
 
 	t.Log("a dead letter that is retried at both hubs arrives once")
-	n.kafka.Tool(t, "", "kafka.admin.ConfigCommand", "--bootstrap-server", n.kafka.Brokers(), "--alter", "--topic", "small", "--add-config", "max.message.bytes=100000")
+	_, err := n.kafka.Admin.AlterTopicConfigs(t.Context(), []kadm.AlterConfig{{Name: "max.message.bytes", Value: new("100000")}}, small)
+	if err != nil {
+		t.Fatal(err)
+	}
 	for _, hub := range n.hubs {
 		harness.Eventually(t, "the retry to succeed", func() bool {
 			_, _, _ = hub.Try("dead", "retry", "core", "--all")
@@ -303,12 +310,15 @@ func TestWhatAHubSetsAsideOutlivesItAndHoldsUpNoEdge(t *testing.T) {
 		})
 	}
 	edge.WaitStatus("egress.central.kept", "")
-	if got := slices.Sorted(slices.Values(n.read("small"))); !slices.Equal(got, []string{"after", "before", "other", large}) {
+	if got := slices.Sorted(slices.Values(n.read(small))); !slices.Equal(got, []string{"after", "before", "other", large}) {
 		t.Errorf("the small topic has %.20q", got)
 	}
 }
 
 func TestARollingUpgradeFromTheReleaseLosesNothing(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it builds the released version")
+	}
 	t.Parallel()
 	for _, order := range []string{"hubs first", "edges first"} {
 		t.Run(order, func(t *testing.T) {
@@ -343,23 +353,76 @@ func TestARollingUpgradeFromTheReleaseLosesNothing(t *testing.T) {
 	}
 }
 
-func TestTenEdgesThreeHubsAndThreeBrokers(t *testing.T) {
+// The first hub is frozen throughout, so the sites move many times before it wakes.
+func TestTenEdgesArriveOnceThroughThreeHubsAndThreeBrokers(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes more than a minute")
+	}
+	t.Parallel()
 	n := newNetwork(t, harness.StartKafka(t, 3), 3, 10).start()
 	n.load(n.topic)
 	n.flowsBy(0, "core")
-
-	t.Log("the sites move twice before their first hub wakes")
 	n.hubs[0].Signal(syscall.SIGSTOP)
 	frozen := time.Now()
 	n.flowsBy(1, "core")
-	t.Logf("all were delivering again after %v", time.Since(frozen).Round(time.Second/10))
-	n.kafka.Nodes[0].Kill()
-	n.flowsBy(1, "core")
-	n.hubs[1].destroy(t)
+	t.Logf("all were delivering again %v after their hub froze", time.Since(frozen).Round(time.Second/10))
+
+	t.Log("a hub is killed with a backlog, and returns")
+	n.backUp(1)
+	n.hubs[1].Kill()
 	n.flowsBy(2, "core")
+	n.hubs[1].Start()
+	n.hubs[1].Run("resume", "core")
+
+	t.Log("a hub is destroyed under load")
+	n.hubs[2].destroy(t)
+	n.flowsBy(1, "core")
+	n.hubs[2].Start()
+
+	t.Log("both are restarted cleanly, in turn")
+	for _, turn := range [][2]int{{1, 2}, {2, 1}} {
+		n.hubs[turn[0]].Stop()
+		n.flowsBy(turn[1], "core")
+		n.hubs[turn[0]].Start()
+	}
+
+	t.Log("a broker is killed, and the first hub wakes")
+	n.kafka.Nodes[0].Kill()
 	harness.Eventually(t, "a minute to pass", func() bool { return time.Since(frozen) > time.Minute })
 	n.hubs[0].Signal(syscall.SIGCONT)
 	n.hubs[2].Stop()
+	n.hubs[1].Stop()
+	n.flowsBy(0, "core")
+	n.expectExactlyOnce()
+}
+
+func TestAChainArrivesOnceWhenItsLastHopChangesHub(t *testing.T) {
+	t.Parallel()
+	n := newNetwork(t, harness.SharedKafka(t), 2, 0)
+	region, plant := linkSite{link: harness.Addr(t)}, linkSite{devices: harness.Addr(t)}
+	name := harness.Unique("region-")
+	region.Sluice = harness.NewSluice(t, fmt.Sprintf(`
+site: %s
+ingress: {sites: {type: link, listen: %q, %[3]s}}
+egress: {central: {type: link, address: [%[4]q, %q], %[3]s}}
+routes: [{name: up, match: "#", to: [{egress: central}]}]
+`, name, region.link, tlsKey(n.ca.Issue(name)), n.hubs[0].link, n.hubs[1].link))
+	plant.Sluice = harness.StartSluice(t, fmt.Sprintf(`
+site: plant
+ingress: {devices: {type: mqtt, listen: %q}}
+egress: {central: {type: link, address: %q, %s}}
+routes: [{name: up, match: "#", to: [{egress: central}]}]
+`, plant.devices, region.link, tlsKey(n.ca.Issue("plant"))))
+	region.devices = plant.devices
+	n.edges, n.behind = []linkSite{region}, []linkSite{plant}
+	n.start().load(n.topic)
+	n.flowsBy(0, "core")
+	n.backUp(0)
+	n.hubs[0].Kill()
+	n.flowsBy(1, "core")
+	n.hubs[0].Start()
+	n.hubs[0].Run("resume", "core")
+	n.hubs[1].destroy(t)
 	n.flowsBy(0, "core")
 	n.expectExactlyOnce()
 }

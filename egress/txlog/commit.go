@@ -31,46 +31,59 @@ const pollInterval = 20 * time.Millisecond
 //
 //  1. Write. From here on, whoever writes one of these keys will find this record before its own.
 //  2. Read the log up to those records, and so find whoever wrote before.
-//  3. Outlast each earlier transaction that is still open: wait, and fence it after patience.
+//  3. Wait for each earlier transaction that is still open, and fence it after patience.
 //  4. Compare what is now committed with what the swaps were made from.
 //  5. Commit.
 //
 // Of two transactions with a key in common, the later one so compares only once the earlier
 // has ended. No step depends on a clock, so a writer may freeze anywhere for any time.
 func (v *View) Commit(ctx context.Context, tx Transaction, swaps []egress.Swap, patience time.Duration) error {
-	// This costs nothing for keys that were loaded, and makes the View reach back to each.
-	if err := v.compare(ctx, tx, swaps); err != nil {
-		return err
-	}
-	offsets, err := tx.Write(ctx, swaps)
-	if err != nil {
-		return err
-	}
-	own, last := make(map[string]int64, len(swaps)), int64(-1)
-	for i, swap := range swaps {
-		own[swap.Key], last = offsets[i], max(last, offsets[i])
-	}
-	if err := v.readOn(ctx, tx, last+1); err != nil {
-		return err
-	}
-	if err := v.outlast(ctx, tx, own, patience); err != nil {
-		return err
-	}
-	if err := v.compare(ctx, tx, swaps); err != nil {
-		return err
-	}
-	if err := tx.Commit(ctx); err != nil {
-		return err
-	}
-	// The marker may be written later, and the next swaps start from these values.
-	if r, open := v.Open(func(r Record) bool { return r.Offset == last }); open {
-		v.known.end(r.Producer, Commit)
+	for _, step := range v.Steps(ctx, tx, swaps, patience) {
+		if err := step(); err != nil {
+			return err
+		}
 	}
 	return nil
 }
 
-// outlast returns once no record of these keys is open before the given offsets.
-func (v *View) outlast(ctx context.Context, tx Transaction, own map[string]int64, patience time.Duration) error {
+// StepNames are those of Commit's steps, in order.
+var StepNames = [...]string{"write", "read", "wait", "compare", "commit"}
+
+// Steps returns what Commit does, so that the simulation can show that no other order will do.
+func (v *View) Steps(ctx context.Context, tx Transaction, swaps []egress.Swap, patience time.Duration) [len(StepNames)]func() error {
+	own, last := make(map[string]int64, len(swaps)), int64(-1)
+	write := func() error {
+		// This costs nothing for keys that were loaded, and makes the View reach back to each.
+		if err := v.compare(ctx, tx, swaps); err != nil {
+			return err
+		}
+		offsets, err := tx.Write(ctx, swaps)
+		for i, offset := range offsets {
+			own[swaps[i].Key], last = offset, max(last, offset)
+		}
+		return err
+	}
+	commit := func() error {
+		if err := tx.Commit(ctx); err != nil {
+			return err
+		}
+		// The marker may be written later, and the next swaps start from these values.
+		if r, open := v.Open(func(r Record) bool { return r.Offset == last }); open {
+			v.known.end(r.Producer, Commit)
+		}
+		return nil
+	}
+	return [...]func() error{
+		write,
+		func() error { return v.readOn(ctx, tx, last+1) },
+		func() error { return v.awaitEarlier(ctx, tx, own, patience) },
+		func() error { return v.compare(ctx, tx, swaps) },
+		commit,
+	}
+}
+
+// awaitEarlier returns once no record of these keys is open before the given offsets.
+func (v *View) awaitEarlier(ctx context.Context, tx Transaction, own map[string]int64, patience time.Duration) error {
 	fenceAt := time.Now().Add(patience)
 	for {
 		rival, open := v.Open(func(r Record) bool { return r.Offset < own[r.Key] })

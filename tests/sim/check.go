@@ -113,13 +113,16 @@ func (a *audit) wentWith(d lostDisk, m *sent) bool {
 	switch {
 	case m.at > d.at:
 		return false
-	case d.hub: // its edges confirm by the core, so it takes only what it had set aside
-		return a.atCore() && m.poison
+	case d.hub:
+		return a.atCore() && a.freesEarly[m.edge]
 	case d.site != m.edge:
 		return false
 	}
 	return m.command || m.will || !m.acked || m.ackedBy <= d.disk && m.ackedAt >= d.since
 }
+
+// dependsOnHub reports whether the config has given up exactly once through a change of hub.
+func (a *audit) dependsOnHub(m *sent) bool { return a.staged || a.freesEarly[m.edge] }
 
 func (a *audit) checkRepeats() {
 	for _, m := range a.sent {
@@ -133,8 +136,9 @@ func (a *audit) checkRepeats() {
 		for _, got := range a.got[m.name] {
 			s := scope{disk: got.disk}
 			if ids[got.id] = true; a.atCore() {
-				s, limit = scope{id: got.id, via: got.via}, 1
-			} else if got.twice {
+				s, limit = scope{id: got.id}, 1
+			}
+			if got.twice || a.atCore() && a.dependsOnHub(m) {
 				s.via = got.via
 			}
 			if counts[s]++; counts[s] == limit+1 {
@@ -171,15 +175,16 @@ func (a *audit) checkOrder() {
 	}
 }
 
-// mayBeLate covers a retried dead letter, and a second copy of what a fault took: its
-// publisher's or, of a command, another hub's.
+// mayBeLate covers a dead letter, which an operator retries or an edge gives to another hub,
+// and a second copy of what a fault took: its publisher's or, of a command, another hub's.
 func (a *audit) mayBeLate(m *sent) bool {
-	return a.retried[m.name] && (a.atCore() || m.command) || (m.copies > 1 || m.command) && a.mayBeLost(m)
+	return a.atCore() && m.poison || a.retried[m.name] && (a.atCore() || m.command) || (m.copies > 1 || m.command) && a.mayBeLost(m)
 }
 
-// tookAnotherWay reports whether a change of hub or of lane let other overtake m.
+// tookAnotherWay reports whether a change of lane let other overtake m. A change of hub can
+// do so only if the config allows it, or if the edge no longer had m to give to the next hub.
 func (a *audit) tookAnotherWay(m *sent, other arrival) bool {
 	return a.atCore() && slices.ContainsFunc(a.got[m.name], func(got arrival) bool {
-		return got.via != other.via || got.lane != other.lane
+		return got.lane != other.lane || got.via != other.via && (a.dependsOnHub(m) || a.mayBeLost(m))
 	})
 }

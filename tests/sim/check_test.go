@@ -57,7 +57,10 @@ func TestTheCheckerFailsUnlessAFaultExcusesIt(t *testing.T) {
 		{what: "another edge's message", want: "astray", then: func(s story) { s.message(1).edge = "edge1" }},
 
 		{what: "a repeat", want: "d#2 was repeated", then: func(s story) { s.get(s.core, hub0, 2) }},
-		{what: "a repeat by another hub", then: func(s story) { s.get(s.core, hub1, 2) }},
+		{what: "a repeat by another hub", want: "d#2 was repeated", then: func(s story) { s.get(s.core, hub1, 2) }},
+		{what: "the same under confirm: hub", then: func(s story) { s.freesEarly["edge0"] = true; s.get(s.core, hub1, 2) }},
+		{what: "the same through a stage", then: func(s story) { s.staged = true; s.get(s.core, hub1, 2) }},
+		{what: "a repeat by one hub under confirm: hub", want: "repeated", then: func(s story) { s.freesEarly["edge0"] = true; s.get(s.core, hub0, 2) }},
 		{what: "a repeat under another id", want: "under 2 ids", then: func(s story) { s.get(s.core, anew, 2) }},
 		{what: "a message sent twice", then: func(s story) { s.message(2).copies = 2; s.get(s.core, anew, 2) }},
 		{what: "a message sent twice, under one id", want: "repeated", then: func(s story) { s.message(2).copies = 2; s.get(s.core, hub0, 2) }},
@@ -70,7 +73,8 @@ func TestTheCheckerFailsUnlessAFaultExcusesIt(t *testing.T) {
 
 		{what: "disorder", core: []int{1, 3, 2}, want: "d#2 was reordered behind d#3"},
 		{what: "disorder at a subscriber", subscriber: []int{2, 1, 3}, want: "sub: d#1 was reordered"},
-		{what: "disorder between hubs", core: []int{1, 3}, then: func(s story) { s.get(s.core, hub1, 2) }},
+		{what: "disorder between hubs", core: []int{1, 3}, want: "reordered", then: func(s story) { s.get(s.core, hub1, 2) }},
+		{what: "the same under confirm: hub", core: []int{1, 3}, then: func(s story) { s.freesEarly["edge0"] = true; s.get(s.core, hub1, 2) }},
 		{what: "a retried letter", core: []int{1, 3, 2}, then: func(s story) { s.retried[two] = true }},
 		{what: "a retry of another letter", core: []int{2, 3, 1}, want: "reordered", then: func(s story) { s.retried[two] = true }},
 
@@ -84,6 +88,9 @@ func TestTheCheckerFailsUnlessAFaultExcusesIt(t *testing.T) {
 		{what: "a loss after a restoring", core: []int{1}, want: "d#3", then: loseDisk(lostDisk{site: "edge0", since: 1500e6, at: 2500e6})},
 		{what: "another edge's disk", core: []int{1, 3}, want: "d#2", then: loseDisk(lostDisk{site: "edge1", at: time.Hour})},
 		{what: "a hub's disk", core: []int{1, 3}, want: "d#2", then: loseDisk(lostDisk{site: "hub0", hub: true, at: time.Hour})},
+		{what: "the same under confirm: hub", core: []int{1, 3}, then: func(s story) {
+			s.freesEarly["edge0"], s.lostDisks = true, []lostDisk{{site: "hub0", hub: true, at: time.Hour}}
+		}},
 	} {
 		s, all := newStory(), []int{1, 2, 3}
 		if c.core == nil {

@@ -2,15 +2,12 @@ package sim
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"math/rand/v2"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
-	"sluice/egress"
+	"sluice/egress/txlog/txlogtest"
 	"sluice/ingress"
 	"sluice/internal/message"
 )
@@ -21,23 +18,26 @@ type coreFault string
 const (
 	coreUp      coreFault = ""
 	coreDown    coreFault = "core outage"
-	coreFlaky   coreFault = "lost commit replies" // a commit may fail, before or after it lands
+	coreFlaky   coreFault = "lost commit replies" // a request may fail, before or after it lands
 	coreMissing coreFault = "missing topic"       // those of lateTopics
 )
 
-// The core is a log as Kafka is one: it stores each batch atomically with its
-// sender's cursor, fences a sender's earlier session, and holds commands for any
-// hub to read. mu guards it.
+// The core is a log as Kafka is one. A hub's lane writes to it in transactions, which count
+// only once they are committed, and not if their producer has been fenced. It also holds commands
+// for any hub to read. mu guards it, and is taken before the log's lock.
 type core struct {
 	history *history
 	sink    *sink
+	log     *txlogtest.Log
+	latency time.Duration // the most that a request or an answer takes, as a rule
+	swapped [2]int        // two of a commit's steps that the hubs take in each other's place
 
 	mu       sync.Mutex
 	rng      *rand.Rand
 	fault    coreFault
-	lenient  bool // it takes poison
-	writers  map[string]*coreSession
-	cursors  map[string]message.Cursor
+	cutOff   map[*site]bool            // hubs that alone cannot reach it
+	lenient  bool                      // it takes poison
+	cursors  map[string]message.Cursor // by transactional id
 	commands []*sent
 	grown    chan struct{} // closed at the next command
 }
@@ -45,7 +45,8 @@ type core struct {
 func newCore(h *history, rng *rand.Rand) *core {
 	return &core{
 		history: h, sink: h.newSink("core", ""), rng: rng,
-		writers: map[string]*coreSession{}, cursors: map[string]message.Cursor{}, grown: make(chan struct{}),
+		log: &txlogtest.Log{Batch: pick(rng, 5, 100)}, latency: pick(rng, 2*time.Millisecond, 10*time.Millisecond, 80*time.Millisecond),
+		cutOff: map[*site]bool{}, cursors: map[string]message.Cursor{}, grown: make(chan struct{}),
 	}
 }
 
@@ -53,93 +54,6 @@ func (c *core) set(change func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	change()
-}
-
-// A coreEgress is one hub's way to the core.
-type coreEgress struct {
-	*core
-	hub *process
-}
-
-var errCoreDown = errors.New("the core does not answer")
-
-func (e coreEgress) Open(_ context.Context, lane message.Lane) (egress.Session, error) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if e.fault == coreDown || e.hub.dead() {
-		return nil, errCoreDown
-	}
-	s := &coreSession{coreEgress: e, key: e.hub.buffer.Load().ID() + "/" + lane.String()}
-	s.terms = egress.Terms{KeepsCursor: true, Cursor: e.cursors[s.key], Messages: pick(e.rng, 0, 3), InFlight: pick(e.rng, 1, 4)}
-	e.writers[s.key] = s
-	return s, nil
-}
-
-type coreSession struct {
-	coreEgress
-	key   string
-	terms egress.Terms
-}
-
-func (s *coreSession) Terms() egress.Terms         { return s.terms }
-func (s *coreSession) Alive(context.Context) error { return nil }
-func (s *coreSession) Close()                      {}
-
-var errNoTopic = errors.New("no such topic")
-
-func (s *coreSession) lacks(topic string) bool {
-	return s.fault == coreMissing && strings.Contains(topic, lateTopics)
-}
-
-func (s *coreSession) Missing(_ context.Context, topics []string) (map[string]error, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	missing := map[string]error{}
-	for _, topic := range topics {
-		if s.lacks(topic) {
-			missing[topic] = errNoTopic
-		}
-	}
-	return missing, nil
-}
-
-func (s *coreSession) Send(_ context.Context, batch *egress.Batch) (func(context.Context) error, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	err, delay := s.commit(batch), upTo(s.rng, 30*time.Millisecond)
-	if err != nil && s.writers[s.key] == s {
-		delete(s.writers, s.key) // nothing lands behind a batch that failed
-	}
-	return func(ctx context.Context) error {
-		if !sleep(ctx, delay) {
-			return ctx.Err()
-		}
-		return err
-	}, nil
-}
-
-func (s *coreSession) commit(batch *egress.Batch) error {
-	if s.writers[s.key] != s || s.hub.dead() || s.fault == coreDown || s.fault == coreFlaky && s.rng.IntN(4) == 0 {
-		return errCoreDown
-	}
-	for _, item := range batch.Items {
-		if s.lacks(item.Topic) {
-			return errNoTopic
-		}
-		if m := s.history.lookUp(item.Message.Payload); m != nil && m.poison && !s.lenient {
-			return &egress.Refusal{Reason: errors.New("poison")}
-		}
-	}
-	via := fmt.Sprint(s.hub.site.name, "/disk", s.hub.disk)
-	for _, item := range batch.Items {
-		m := item.Message
-		s.history.arrive(s.sink, m.Payload, arrival{id: m.ID.String(), lane: m.ID.Lane.String(), via: via})
-	}
-	s.cursors[s.key] = batch.Cursor
-	if s.fault == coreFlaky && s.rng.IntN(2) == 0 {
-		return errCoreDown
-	}
-	return nil
 }
 
 func (c *core) command(m *sent) {

@@ -14,6 +14,7 @@ import (
 
 	"sluice/buffer"
 	"sluice/buffer/simdisk"
+	"sluice/gateway/link/edge"
 )
 
 const day = 24 * time.Hour
@@ -24,8 +25,20 @@ var faults = []func(*world, *site){
 	(*world).cutPower, (*world).cutPower, (*world).cutPower, (*world).kill, (*world).failDisk, (*world).restart, (*world).reload,
 	(*world).fillDisk, (*world).flipBit, (*world).loseDisk, (*world).stepClock,
 	(*world).breakLine, (*world).breakLine, (*world).breakCore, (*world).breakCore,
+	(*world).freezeHub, (*world).cutOffHub, (*world).chase,
 	func(w *world, s *site) { w.mending.Go(s.retryDeadLetters) },
 }
+
+// takeoverFaults leave several hubs with the same messages.
+var takeoverFaults = []func(*world, *site){(*world).freezeHub, (*world).cutOffHub, (*world).chase, (*world).chase, (*world).chase}
+
+// These are counted with the faults.
+const (
+	frozenHub = "frozen hub"
+	cutOffHub = "hub cut off from the core"
+	chased    = "edge chased from hub to hub"
+	fencing   = "hub fenced by another"
+)
 
 // storm strikes until the traffic ends, and then mends everything. Each seed draws
 // from only some of the faults, so that those meet each other often.
@@ -33,6 +46,9 @@ func (w *world) storm() {
 	chosen := make([]func(*world, *site), 3+w.rng.IntN(6))
 	for i := range chosen {
 		chosen[i] = pick(w.rng, faults...)
+	}
+	if w.takeovers {
+		chosen = takeoverFaults
 	}
 	if w.heavy {
 		w.core.set(func() { w.core.fault = coreDown })
@@ -182,15 +198,73 @@ func (w *world) breakCore(*site) {
 	fault := pick(w.rng, coreDown, coreFlaky, coreMissing, coreMissing)
 	w.struck(string(fault), "core")
 	w.core.set(func() { w.core.fault = fault })
+	w.core.log.Compact()
 	w.mendLater(func() { w.core.set(func() { w.core.fault = coreUp }) })
 }
 
-// loseDisk restores a site's snapshot or, with none, puts in a blank disk. A hub's is
-// lost only where that is said to be safe.
-func (w *world) loseDisk(s *site) {
-	if s.hub && !w.confirmCore {
-		return
+// hubOf returns a site if it is a hub, or else the hub that it uses, or else any.
+func (w *world) hubOf(s *site) *site {
+	if s.hub {
+		return s
 	}
+	if p := s.serving.Load(); p != nil {
+		link, _ := p.gateway.Load().Status().Egress["central"].Details.(edge.Status)
+		if i := slices.IndexFunc(w.hubs, func(hub *site) bool { return hub.name == link.Hub }); i >= 0 {
+			return w.hubs[i]
+		}
+	}
+	return pick(w.rng, w.hubs...)
+}
+
+func (w *world) setLines(hub *site, fault lineFault) {
+	for _, from := range w.edges {
+		w.network.set(route{from.name, hub.address()}, fault)
+	}
+}
+
+// freezeHub stops a hub's requests to the core wherever they are, for long enough that
+// its edges may leave it, and the next hub too.
+func (w *world) freezeHub(s *site) {
+	hub, length := w.hubOf(s), upTo(w.rng, 20*time.Second)
+	w.struck(frozenHub, fmt.Sprint(hub.name, " for ", length))
+	hub.thawsAt.Store(int64(w.now() + length))
+	w.setLines(hub, pick(w.rng, lineSilent, lineCut))
+	w.mending.Go(func() {
+		time.Sleep(length)
+		w.setLines(hub, lineUp)
+	})
+}
+
+func (w *world) cutOffHub(s *site) {
+	hub := w.hubOf(s)
+	w.struck(cutOffHub, hub.name)
+	w.core.set(func() { w.core.cutOff[hub] = true })
+	w.mendLater(func() { w.core.set(func() { w.core.cutOff[hub] = false }) })
+}
+
+// chase holds every hub's requests to the core while the edges are driven to each in turn,
+// so that all of them then race with the same backlog.
+func (w *world) chase(s *site) {
+	const stay = 1500 * time.Millisecond
+	w.struck(chased, s.name)
+	for _, hub := range w.hubs {
+		hub.thawsAt.Store(int64(w.now() + stay*time.Duration(len(w.hubs))))
+	}
+	for _, only := range w.hubs {
+		for _, hub := range w.hubs {
+			if hub != only {
+				w.setLines(hub, lineCut)
+			}
+		}
+		time.Sleep(stay)
+		for _, hub := range w.hubs {
+			w.setLines(hub, lineUp)
+		}
+	}
+}
+
+// loseDisk restores a site's snapshot or, with none, puts in a blank disk.
+func (w *world) loseDisk(s *site) {
 	p, lost := s.process(), lostDisk{site: s.name, hub: s.hub, at: w.now()}
 	next, what := simdisk.New(w.rng.Uint64()), "blank disk"
 	if p.dead() {

@@ -93,6 +93,10 @@ type history struct {
 	sinks      []*sink
 	violations []string // that needed no checker
 
+	// These are the settings under which a change of hub can repeat and reorder.
+	freesEarly map[string]bool // the edges that have had confirm: hub
+	staged     bool            // the hubs have a rule that remembers
+
 	// These are the faults that excuse something.
 	lostDisks    []lostDisk
 	flipped      map[name][]string // the sites at which its record was damaged
@@ -106,7 +110,7 @@ type history struct {
 func newHistory() *history {
 	return &history{
 		began: time.Now(), byName: map[name]*sent{}, flipped: map[name][]string{},
-		reported: map[string]bool{}, retried: map[name]bool{}, tally: map[string]int{},
+		freesEarly: map[string]bool{}, reported: map[string]bool{}, retried: map[name]bool{}, tally: map[string]int{},
 	}
 }
 

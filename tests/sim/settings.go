@@ -77,9 +77,9 @@ func (s *site) drawEdge(rng *rand.Rand) string {
 	if rng.IntN(4) == 0 {
 		slices.Reverse(hubs)
 	}
-	confirm := "hub"
-	if s.world.confirmCore {
-		confirm = "core"
+	confirm := pick(rng, s.confirms...)
+	if confirm != "" {
+		confirm = ", confirm: " + confirm
 	}
 	up := fmt.Sprintf("to: [{egress: central, expire: %v}]", expiry)
 	routes := append(meterRoutes(),
@@ -98,7 +98,7 @@ ingress:
   tenant: {type: mqtt, listen: %q, anonymous: true, auth: {tenant: %[1]s}}
   batches: {type: kafka, brokers: ["core:1"], topics: [batches]}
 egress:
-  central: {type: link, address: [%[5]s], tls: %s, timeout: %s, confirm: %s}
+  central: {type: link, address: [%[5]s], tls: %s, timeout: %s%s}
   %s: {type: log}
 routes: [%s]
 `, tenant, s.address(), pick(rng, "1MiB", "1MiB", "2MiB"), s.tenantAddress(),

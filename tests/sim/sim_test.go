@@ -16,6 +16,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"sluice/egress/txlog"
 	"sluice/tls"
 	"sluice/tls/tlstest"
 )
@@ -26,11 +27,7 @@ var (
 	keepGoing = flag.Bool("keep-going", false, "print one line for each seed that fails, and go on")
 )
 
-func TestWhatIsAcknowledgedArrives(t *testing.T) {
-	defer debug.SetGCPercent(debug.SetGCPercent(400))
-	if testing.Short() {
-		*seeds = min(*seeds, 20)
-	}
+func issue(t *testing.T) map[string]*tls.Config {
 	certificates := map[string]*tls.Config{}
 	synctest.Test(t, func(*testing.T) { // they must be valid on the bubbles' clock
 		ca := tlstest.New(t)
@@ -38,7 +35,42 @@ func TestWhatIsAcknowledgedArrives(t *testing.T) {
 			certificates[name] = ca.IssueFor(name, []string{name}, time.Now().Add(day))
 		}
 	})
+	return certificates
+}
 
+// The same seeds pass with the steps in order, as part of the test below.
+func TestSwappingAnyTwoStepsOfATakeoverBreaksThePromise(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it checks the checker, which the race detector cannot help with")
+	}
+	certificates := issue(t)
+	broken := func(found string) bool {
+		return strings.HasPrefix(found, "core: ") && (strings.Contains(found, "repeated") || strings.Contains(found, "is lost"))
+	}
+	for i, first := range txlog.StepNames {
+		for j := i + 1; j < len(txlog.StepNames); j++ {
+			t.Run(first+" and "+txlog.StepNames[j], func(t *testing.T) {
+				t.Parallel()
+				for seed := uint64(takeoverEvery); seed <= 300*takeoverEvery; seed += takeoverEvery {
+					var found []string
+					synctest.Test(t, func(*testing.T) { _, found = simulate(seed, certificates, [2]int{i, j}) })
+					if at := slices.IndexFunc(found, broken); at >= 0 {
+						t.Logf("seed %d: %s", seed, found[at])
+						return
+					}
+				}
+				t.Error("no seed lost or repeated a message")
+			})
+		}
+	}
+}
+
+func TestWhatIsAcknowledgedArrives(t *testing.T) {
+	defer debug.SetGCPercent(debug.SetGCPercent(400))
+	if testing.Short() {
+		*seeds = min(*seeds, 20)
+	}
+	certificates := issue(t)
 	var mu sync.Mutex
 	tally, workers := map[string]int{}, uint64(runtime.GOMAXPROCS(0))
 	t.Run("seeds", func(all *testing.T) {
@@ -65,6 +97,7 @@ func TestWhatIsAcknowledgedArrives(t *testing.T) {
 			"power cut", "power cut during recovery", "kill", "failed write or sync", "full disk", "flipped bit", "clock step",
 			"changed config", "reload", "reopened buffer", "blank disk", "restored snapshot", "blank disk at a hub", "restored snapshot at a hub",
 			string(lineCut), string(lineSilent), string(lineOneWay), string(lineSlow), string(coreDown), string(coreFlaky), string(coreMissing),
+			frozenHub, cutOffHub, chased, fencing,
 		} {
 			if tally[fault] == 0 {
 				t.Errorf("no seed had the fault %q", fault)
@@ -97,6 +130,6 @@ func runSeed(t *testing.T, seed uint64, certificates map[string]*tls.Config) (h 
 				seed, strings.Join(h.lines, "\n"), seed, strings.Join(found[:min(len(found), 20)], "\n"), seed)
 		}
 	}()
-	synctest.Test(t, func(*testing.T) { h, found = simulate(seed, certificates) })
+	synctest.Test(t, func(*testing.T) { h, found = simulate(seed, certificates, [2]int{}) })
 	return h
 }

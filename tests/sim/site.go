@@ -26,6 +26,8 @@ type site struct {
 	hub      bool
 	rng      *rand.Rand // the supervisor's
 	syncTime time.Duration
+	confirms []string     // what an edge's config may say; empty for the default
+	thawsAt  atomic.Int64 // by the history's clock
 	skew     atomic.Int64 // of its wall clock
 	serving  atomic.Pointer[process]
 	ledger   ledger        // of an edge
@@ -56,6 +58,9 @@ func (s *site) set(change func()) {
 	change()
 }
 
+// awaitThaw holds a frozen hub's requests to the core.
+func (s *site) awaitThaw() { time.Sleep(time.Duration(s.thawsAt.Load()) - s.world.now()) }
+
 func (s *site) supervise() {
 	w := s.world
 	for w.ctx.Err() == nil {
@@ -85,7 +90,7 @@ func (s *site) waiting() (what []string) {
 	}
 	now := p.gateway.Load().Status()
 	for name, e := range now.Egress {
-		if e.Backlog > 0 || e.Dead > 0 {
+		if e.Backlog > 0 || e.Dead > 0 || e.Kept > 0 {
 			what = append(what, fmt.Sprintf("%s, egress %s: %+v", s.name, name, e))
 		}
 	}

@@ -10,7 +10,8 @@
 //	faults.go               what goes wrong, and when
 //	site.go, process.go     one machine, and one run of Sluice on it
 //	settings.go             what its config says
-//	network.go, core.go     the lines, and the log that hubs deliver to
+//	network.go              the lines
+//	core.go, producer.go    the log that hubs deliver to, and their transactions
 //	history.go, check.go    what happened, and the verdict on it
 //
 // To try a new kind of rule, add its route in settings.go, and give check.go a sink
@@ -34,7 +35,7 @@ const (
 )
 
 // siteNames are those that need a certificate.
-var siteNames = []string{"edge0", "edge1", "edge2", "hub0", "hub1"}
+var siteNames = []string{"edge0", "edge1", "edge2", "hub0", "hub1", "hub2"}
 
 // A world is one run. Its fields do not change once the sites have started.
 type world struct {
@@ -44,8 +45,8 @@ type world struct {
 	network      *network
 	core         *core
 	edges, hubs  []*site
-	confirmCore  bool
 	hubStage     bool // what hubs send to the core goes through a stage
+	takeovers    bool // the only faults are those that make hubs compete for a site
 	heavy        bool // there is enough bulk to fill a buffer
 
 	ctx     context.Context // ends the run
@@ -55,19 +56,35 @@ type world struct {
 	calmAt  time.Time
 }
 
-// simulate runs a seed, and returns its history and what is wrong with that.
-func simulate(seed uint64, certificates map[string]*tls.Config) (*history, []string) {
+// simulate runs a seed, and returns its history and what is wrong with that. Its hubs swap
+// two steps of each commit, unless those are the same.
+func simulate(seed uint64, certificates map[string]*tls.Config, swapped [2]int) (*history, []string) {
 	ctx, end := context.WithCancel(context.Background())
 	w := &world{history: newHistory(), rng: rand.New(rand.NewPCG(seed, 0)), certificates: certificates, ctx: ctx}
 	w.network, w.core = newNetwork(w.fork()), newCore(w.history, w.fork())
-	w.confirmCore, w.heavy, w.hubStage = w.oneIn(2), w.oneIn(8), w.oneIn(3)
-	for i := range 1 + w.rng.IntN(2) {
+	w.core.swapped, w.takeovers = swapped, isTakeover(seed)
+	hubs := 3
+	if w.takeovers {
+		w.core.latency = pick(w.rng, 80*time.Millisecond, 250*time.Millisecond)
+	} else {
+		w.heavy, w.hubStage, hubs = w.oneIn(8), w.oneIn(5), pick(w.rng, 1, 2, 3, 3)
+	}
+	for i := range hubs {
 		w.hubs = append(w.hubs, newSite(w, fmt.Sprint("hub", i), true))
 	}
 	for i := range []int{1, 1, 1, 1, 1, 2, 2, 3}[w.rng.IntN(8)] {
 		w.edges = append(w.edges, newSite(w, fmt.Sprint("edge", i), false))
 	}
-	w.notef("%d edges, %d hubs, confirm core: %v, heavy: %v", len(w.edges), len(w.hubs), w.confirmCore, w.heavy)
+	w.notef("%d edges, %d hubs, heavy: %v, a stage at the hubs: %v", len(w.edges), len(w.hubs), w.heavy, w.hubStage)
+	for _, edge := range w.edges {
+		edge.confirms = pick(w.rng, []string{""}, []string{""}, []string{"", "core"}, []string{"core"}, []string{"hub"}, []string{"", "hub"})
+		if w.takeovers {
+			edge.confirms = []string{""}
+		}
+		w.record(fmt.Sprintf("%s confirms by any of %q", edge.name, edge.confirms), func() {
+			w.freesEarly[edge.name], w.staged = slices.Contains(edge.confirms, "hub"), w.hubStage
+		})
+	}
 	for _, s := range w.sites() {
 		s.settings.reloadable = s.drawReloadable(w.rng)
 		w.running.Go(s.supervise)
@@ -84,6 +101,11 @@ func simulate(seed uint64, certificates map[string]*tls.Config) (*history, []str
 	time.Sleep(time.Minute) // whatever outlasts this has leaked, and fails the bubble
 	return w.history, append(w.check(), w.checkRules()...)
 }
+
+// isTakeover reports whether a seed is given over to hubs that compete for a site.
+func isTakeover(seed uint64) bool { return seed%takeoverEvery == 0 }
+
+const takeoverEvery = 5
 
 func (w *world) sites() []*site { return slices.Concat(w.edges, w.hubs) }
 
@@ -129,7 +151,7 @@ func (w *world) drain() {
 			waiting = append(waiting, s.waiting()...)
 		}
 		// No status shows what is on a line, so the checker says when all has come.
-		if len(waiting) == 0 && len(w.check())+len(w.checkRules()) == 0 {
+		if len(waiting) == 0 && (len(w.check())+len(w.checkRules()) == 0 || w.core.swapped[0] != w.core.swapped[1]) {
 			time.Sleep(2 * time.Second) // for any repeat
 			return
 		}
