@@ -55,6 +55,14 @@ type staged struct {
 	moves  []move
 	then   []func(Receipt)
 	when   []func() bool
+
+	optional []optionalWrites
+}
+
+// optionalWrites are a stretch of the store's frames.
+type optionalWrites struct {
+	from, to int
+	keep     func() bool
 }
 
 type move struct {
@@ -146,6 +154,27 @@ func (b *Batch) Then(f func(Receipt)) { b.stage().then = append(b.stage().then, 
 // after each commit and each second: it may call Room and Fill, and nothing else here.
 func (b *Batch) When(hasRoom func() bool) { b.stage().when = append(b.stage().when, hasRoom) }
 
+// Optional stages the state writes that write makes, which Submit leaves out unless keep is true.
+// It asks keep once, as it takes the batch, in the way that it calls Then's functions and before those.
+func (b *Batch) Optional(write func(), keep func() bool) {
+	from := len(b.stage().frames[storeLog])
+	write()
+	b.optional = append(b.optional, optionalWrites{from, len(b.frames[storeLog]), keep})
+}
+
+func (s *staged) dropUnkept() {
+	frames := s.frames[storeLog]
+	kept, next := frames[:0], 0
+	for _, o := range s.optional {
+		if !o.keep() {
+			kept, next = append(kept, frames[next:o.from]...), o.to
+		}
+	}
+	if next > 0 {
+		s.frames[storeLog] = append(kept, frames[next:]...)
+	}
+}
+
 // DropAppends takes the lanes' messages out of the batch, and returns how many there were.
 func (b *Batch) DropAppends() (n int) {
 	if b.staged == nil {
@@ -179,6 +208,8 @@ func (b *Batch) Reset() {
 		clear(s.then)
 		clear(s.moves)
 		clear(s.when)
+		clear(s.optional)
+		s.optional = s.optional[:0]
 		s.then, s.moves, s.when = s.then[:0], s.moves[:0], s.when[:0]
 		stagedPool.Put(s)
 	}

@@ -105,6 +105,12 @@ func (b *Buffer) join(batch *Batch, patient bool) (r Receipt, retry <-chan struc
 		return r, b.room.wait(), nil
 	}
 
+	batch.dropUnkept()
+	if batch.Size() == 0 && len(batch.moves) == 0 {
+		r = Receipt{commit: b.latest}
+		batch.announce(r)
+		return r, nil, nil
+	}
 	batch.Share.take(batch)
 	for i, frames := range batch.frames {
 		b.pending[i] = append(b.pending[i], frames...)

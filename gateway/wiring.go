@@ -71,5 +71,6 @@ func (w *wiring) startStages() {
 // applyTenants puts a wiring's tenants in force for new logins. An input's guard reviews the old.
 func (g *Gateway) applyTenants(w *wiring) {
 	g.broker.SetTenants(w.config.SubscriberQuotas())
+	g.broker.SetPaired(w.config.Paired())
 	g.gate.SetTenants(w.tenants)
 }

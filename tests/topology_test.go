@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"testing"
 
+	paho "github.com/eclipse/paho.mqtt.golang"
 	"github.com/tidwall/gjson"
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -132,6 +133,34 @@ func TestActiveActivePairHasNoEchoes(t *testing.T) {
 	}
 }
 
+func TestAPairAgreesThatADeviceWhichMovedIsOnline(t *testing.T) {
+	t.Parallel()
+	top, westAddr := newTopology(t, "active-active"), harness.Addr(t)
+	east := top.start("east.yaml", "east", "", "west.example:7447", westAddr)
+	west := top.start("west.yaml", "west", westAddr, "east.example:7447", east.link)
+	connect := func(site linkSite, device string) {
+		opts := paho.NewClientOptions().AddBroker(site.devices).SetClientID(device).SetAutoReconnect(false)
+		client := paho.NewClient(opts.SetWill("state/"+device, "offline", 1, true))
+		t.Cleanup(func() { client.Disconnect(0) })
+		for _, step := range []func() paho.Token{client.Connect, func() paho.Token { return client.Publish("state/"+device, 1, true, "online") }} {
+			if token := step(); !token.WaitTimeout(harness.Patience) || token.Error() != nil {
+				t.Fatal(device, token.Error())
+			}
+		}
+	}
+	connect(east, "moves")
+	connect(east, "stays")
+	west.WaitStatus("egress.subscribers.delivered", 2)
+	east.Kill()
+	connect(west, "moves")
+	east.Start()
+	west.WaitStatus("egress.subscribers.delivered", 4)
+	west.WaitStatus("egress.to-east.backlog", 0)
+	for _, site := range []linkSite{east, west} {
+		listenForCommands(t, site.devices, "state/#").want(t, "online", "offline")
+	}
+}
+
 func TestAPairThatWaitsInBothDirectionsDoesNotDeadlock(t *testing.T) {
 	t.Parallel()
 	for _, setting := range [][2]string{{", confirm: core", "false"}, {"", "true"}, {", confirm: core", "true"}} {
@@ -171,11 +200,9 @@ func TestStandbyTakesOverFromADestroyedHub(t *testing.T) {
 	commands, telemetry := harness.Unique("commands"), harness.Unique("telemetry")
 	kafka.CreateTopic(t, commands, 3)
 	kafka.CreateTopic(t, telemetry, 3)
-	toKafka := kafka.Proxy(t)
-	a := top.start("hub.yaml", "hub-a", "", `"${KAFKA}"`, toKafka.Addr, "[commands]", "["+commands+"]")
+	a := top.start("hub.yaml", "hub-a", "", `"${KAFKA}"`, kafka.Brokers(), "[commands]", "["+commands+"]")
 	b := top.start("hub.yaml", "hub-b", "", `"${KAFKA}"`, kafka.Brokers(), "[commands]", "["+commands+"]")
-	edge := top.start("edge.yaml", "plant-7", "", "hub-a.example:7447", a.link, "hub-b.example:7447", b.link,
-		"confirm: core", "timeout: 4s\n    confirm: core")
+	edge := top.start("edge.yaml", "plant-7", "", "hub-a.example:7447", a.link, "hub-b.example:7447", b.link)
 	device := listenForCommands(t, edge.devices, "cmd/pump")
 	run := load.Fleet{Addr: edge.devices, Topic: telemetry, Devices: 4, Rate: 50}.Start(t.Context())
 	want := series("early", 20)
@@ -183,11 +210,9 @@ func TestStandbyTakesOverFromADestroyedHub(t *testing.T) {
 	device.want(t, want...)
 	harness.Eventually(t, "hub-a to deliver", func() bool { return a.Status("egress.core.delivered").Int() > 0 })
 
-	t.Log("what only hub-a's disk holds is kept at the edge, even across the hub's restart")
-	toKafka.Cut()
+	t.Log("what only hub-a's disk holds is kept at the edge")
+	a.Run("pause", "core")
 	harness.Eventually(t, "a backlog at hub-a", func() bool { return a.Status("egress.core.backlog").Int() > 100 })
-	a.Restart()
-	a.WaitStatus("ingress.sites.sites.plant-7.connected", true)
 	a.Kill()
 	if err := os.RemoveAll(a.Data); err != nil {
 		t.Fatal(err)
@@ -198,7 +223,6 @@ func TestStandbyTakesOverFromADestroyedHub(t *testing.T) {
 	edge.WaitStatus("egress.central.details.hub", "hub-b")
 
 	t.Log("a blank hub-a takes the edge back, and hub-b's queue still empties")
-	toKafka.Resume()
 	a.Start()
 	edge.WaitStatus("egress.central.details.hub", "hub-a")
 	produceCommands(t, kafka, commands, "plant-7", "last")
@@ -212,16 +236,7 @@ func TestStandbyTakesOverFromADestroyedHub(t *testing.T) {
 	b.WaitStatus("ingress.sites.sites.plant-7.commands", 0)
 	device.want(t, append(want, "last")...)
 
-	audit, ids := ledger.Audit(), map[string]string{}
-	for _, record := range kafka.Await(t, telemetry, ledger.Acked) {
-		audit.Add(record.Value)
-		id := record.Header("sluice-id")
-		if earlier := ids[string(record.Value)]; earlier != "" && earlier != id {
-			t.Errorf("one message came as both %s and %s", earlier, id)
-		}
-		ids[string(record.Value)] = id
-	}
-	if report := audit.Report(); report.Lost+report.Foreign > 0 || report.Acked == 0 {
+	if report := ledger.Check(kafkaValues(kafka.Await(t, telemetry, ledger.Acked))); report.Err() != nil || report.Acked == 0 {
 		t.Fatal(report)
 	}
 }

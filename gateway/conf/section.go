@@ -68,6 +68,18 @@ func (c *Config) HasHub(name string) bool {
 	return t != nil && t.ToSites
 }
 
+// Paired reports whether the site is both ends of a link, as each of an active-active pair is.
+func (c *Config) Paired() bool {
+	for _, in := range c.Ingress {
+		for _, out := range c.Egress {
+			if in.Type != nil && out.Type != nil && in.Type.ToSites && out.Type.Name == in.Type.Name {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 func (c *Config) checkSections(f config.Faults) {
 	listeners := map[string]string{c.Admin.Listen: "admin"}
 	for _, s := range c.Sections() {

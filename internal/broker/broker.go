@@ -62,6 +62,8 @@ type Broker struct {
 
 	dispatcher dispatcher
 	system     system
+	ranks      recentRanks
+	paired     atomic.Bool
 	streams    streams
 	serial     atomic.Uint64 // names sessions, subscriptions, groups and wills
 	revision   atomic.Uint64 // of the latest retained value
@@ -123,6 +125,7 @@ func (b *Broker) Start(publishWill PublishWill) {
 	close(b.started)
 	b.tasks.Go(b.watchRoom)
 	b.tasks.Go(b.watchExpiry)
+	b.tasks.Go(b.watchCleared)
 	b.tasks.Go(func() {
 		tick := time.NewTicker(systemInterval)
 		defer tick.Stop()

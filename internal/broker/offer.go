@@ -32,7 +32,8 @@ type offer struct {
 	grows     *space // by a retained value, or by a new queue
 	queue     *group
 
-	revision       uint64 // of the retained value, if it sets or clears one
+	contest        *contest // of the retained value, at a site of a pair
+	revision       uint64   // of the retained value, if it sets or clears one
 	origin         uint64
 	newest         uint64 // the latest subscription when it was made
 	newestAtSubmit uint64
@@ -64,6 +65,10 @@ var scratches = sync.Pool{New: func() any { return &scratch{fanOuts: map[fanOutK
 // what it stages, the batch waits. It fails, with ErrLimit, only for a queue that is
 // at a limit in the config.
 func (b *Broker) Offer(batch *buffer.Batch, m *message.Message) (taken bool, err error) {
+	contest := b.enterContest(m)
+	if contest.overtakes(m) {
+		return true, nil
+	}
 	if strings.HasPrefix(m.Topic, "$") {
 		if isSystem(m.Topic) {
 			return false, nil
@@ -81,7 +86,7 @@ func (b *Broker) Offer(batch *buffer.Batch, m *message.Message) (taken bool, err
 		b.mu.RUnlock()
 		return false, nil
 	}
-	o := &offer{size: sizeOf(m), origin: m.Origin, newest: b.newest}
+	o := &offer{size: sizeOf(m), origin: m.Origin, newest: b.newest, contest: contest}
 	if queued {
 		err = b.stageQueued(batch, m, o, w)
 	} else {

@@ -21,7 +21,7 @@ func (b *Broker) stageRetained(batch *buffer.Batch, m *message.Message, o *offer
 	o.keep(m)
 	key := retainedPrefix + m.Topic
 	if len(m.Payload) == 0 {
-		batch.Delete(key)
+		b.replaceRetained(batch, o, nil)
 		return
 	}
 	sp := b.spaceOf(m.Topic)
@@ -40,7 +40,7 @@ func (b *Broker) stageRetained(batch *buffer.Batch, m *message.Message, o *offer
 		batch.Delete(key)
 		return
 	}
-	batch.Put(key, w.data)
+	b.replaceRetained(batch, o, w.data)
 	if growth > 0 {
 		o.grows, o.needsRoom = sp, true
 		sp.held.Add(growth + itemOverhead)

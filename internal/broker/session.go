@@ -201,7 +201,7 @@ func (b *Broker) attach(c *Conn, client Client) (buffer.Receipt, error) {
 		}
 		b.cancelWill(batch, s.name)
 		if client.Will != nil {
-			c.will = &will{serial: b.serial.Add(1), name: s.name, m: client.Will.Clone(), delay: client.WillDelay}
+			c.will = &will{serial: b.serial.Add(1), name: s.name, m: b.rankWill(client.Will.Clone()), delay: client.WillDelay}
 			c.will.save(batch)
 		}
 		s.save(batch, 0)

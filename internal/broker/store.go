@@ -22,6 +22,7 @@ import (
 //	       broker/s/SESSION/own/...     the adapter's
 //	       broker/w/SERIAL              session's name, delay, when due, message
 //	       broker/r/TOPIC               revision, message
+//	       broker/c/TOPIC               when it was cleared, and with what rank and site (pair.go)
 //	queue  b/SERIAL, b/$queue/NAME      items: QoS and retain flag, subscription ids, message
 const (
 	formatVersion = 1
@@ -30,6 +31,7 @@ const (
 	sessionPrefix  = statePrefix + "s/"
 	willPrefix     = statePrefix + "w/"
 	retainedPrefix = statePrefix + "r/"
+	clearedPrefix  = statePrefix + "c/"
 	queuePrefix    = "b/"
 
 	subscriptionPart = "sub/"

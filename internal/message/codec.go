@@ -38,7 +38,9 @@ const (
 	flagClock      = 1 << 18 // uvarint, then the time in a broker as a varint
 	flagAge        = 1 << 19 // varint
 	flagOutOfOrder = 1 << 20
-	flagsKnown     = 1<<21 - 1
+	flagRank       = 1 << 21 // varint
+	flagWill       = 1 << 22
+	flagsKnown     = 1<<23 - 1
 )
 
 var errMalformed = errors.New("malformed stored message")
@@ -57,7 +59,8 @@ func (m *Message) flags() uint64 {
 		when(m.Text, flagText) | when(m.Tombstone, flagTombstone) | when(m.Step != 0 || m.Fault != "", flagStep) |
 		when(m.Offer == Offered, flagOffered) | when(m.Offer == NotOffered, flagNotOffered) |
 		when(m.Hop.OutOfOrder, flagOutOfOrder) | when(m.Hop.Sender != "" || len(m.Hop.Only) > 0, flagHop) | when(m.Version != 0, flagVersion) |
-		when(m.Retry != 0, flagRetry) | when(m.Clock != SiteClock || m.Queued != 0, flagClock) | when(m.Age != 0, flagAge)
+		when(m.Retry != 0, flagRetry) | when(m.Clock != SiteClock || m.Queued != 0, flagClock) | when(m.Age != 0, flagAge) |
+		when(m.Rank != 0, flagRank) | when(m.Will, flagWill)
 }
 
 // Append appends the message's stored form to b.
@@ -114,6 +117,9 @@ func (m *Message) Append(b []byte) []byte {
 	if flags&flagAge != 0 {
 		b = binary.AppendVarint(b, int64(m.Age))
 	}
+	if flags&flagRank != 0 {
+		b = binary.AppendVarint(b, m.Rank)
+	}
 	return append(b, m.Payload...)
 }
 
@@ -124,7 +130,7 @@ func (m *Message) Decode(data []byte) error {
 	flags := f.Uvarint()
 	*m = Message{
 		QoS: byte(flags & flagQoS), Retain: flags&flagRetain != 0,
-		Text: flags&flagText != 0, Tombstone: flags&flagTombstone != 0,
+		Text: flags&flagText != 0, Tombstone: flags&flagTombstone != 0, Will: flags&flagWill != 0,
 		Time: int64(f.Uint64()), Site: f.Text(), Ingress: f.Text(), Client: f.Text(), Topic: f.Text(),
 	}
 	if flags&flagID != 0 {
@@ -183,6 +189,9 @@ func (m *Message) Decode(data []byte) error {
 	}
 	if flags&flagAge != 0 {
 		m.Age = time.Duration(f.Varint())
+	}
+	if flags&flagRank != 0 {
+		m.Rank = f.Varint()
 	}
 	m.Payload = f.Rest
 	if f.Short || flags&^flagsKnown != 0 || m.QoS > 2 || m.Clock == Clocks || m.Queued < 0 || m.Age < 0 {

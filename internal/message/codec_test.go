@@ -53,6 +53,7 @@ func TestAMessageSurvivesStorage(t *testing.T) {
 			Queued: time.Duration(rapid.Int64Min(0).Draw(t, "queued")),
 			Offer:  Offer(rapid.ByteMax(2).Draw(t, "offer")),
 		}
+		m.Rank, m.Will = rapid.Int64().Draw(t, "rank"), rapid.Bool().Draw(t, "will")
 		if rapid.Bool().Draw(t, "has hop") {
 			m.Hop = Hop{"plant/up", Mark{rapid.Uint64().Draw(t, "run"), rapid.Uint64().Draw(t, "place")}, rapid.Bool().Draw(t, "late"), []string{"core"}}
 		}

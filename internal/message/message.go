@@ -101,6 +101,11 @@ type Message struct {
 	ReplyTo     string // a topic
 	Correlation string // any bytes
 
+	// Rank orders the retained values of a topic among the sites of an active-active pair, and
+	// Will says that such a value is a client's will. Neither is set at any other site.
+	Rank int64
+	Will bool
+
 	QoS       byte // as in MQTT; a protocol that acknowledges publishes at 1
 	Retain    bool
 	Text      bool // the publisher says that the payload is UTF-8

@@ -1,4 +1,4 @@
-# An edge with two hubs. It uses hub-a whenever that answers.
+# An edge with two hubs. It uses hub-a whenever that can deliver.
 site: plant-7
 
 ingress:
@@ -9,7 +9,6 @@ egress:
     type: link
     address: ["hub-a.example:7447", "hub-b.example:7447"]
     tls: {cert: plant-7.pem, key: plant-7-key.pem, ca: ca.pem}
-    confirm: core # keep each message until Kafka has it, so that a hub's disk can be lost
 
 routes:
   - {name: upward, from: [devices], match: "#", to: [{egress: central}]}
