@@ -153,6 +153,7 @@ func (c *Config) Check(f config.Faults) {
 	c.checkOffloads(f.At("egress"))
 	c.checkCommandRoutes(f.At("routes"))
 	c.table = c.compile(f.At("routes"))
+	c.checkHubRules(f.At("routes"))
 }
 
 // Whole reports whether c has been checked and has no fault left out, as one from Peek may.

@@ -61,6 +61,21 @@ func (c *Config) checkCommandRoutes(f config.Faults) {
 	}
 }
 
+// checkHubRules warns of the rules that remember what other sites send.
+func (c *Config) checkHubRules(f config.Faults) {
+	for i, route := range c.Routes {
+		from := route.From
+		if len(from) == 0 {
+			from = c.names("ingress")
+		}
+		compiled := c.table.Route(route.Name)
+		if compiled != nil && len(compiled.Steps) > 0 && slices.ContainsFunc(from, c.HasHub) {
+			f.At(i, "rules").Warnf("a rule that remembers has only this hub's memory, so if a site changes hub, its messages can be " +
+				"counted or delivered twice; such rules are exact at the edge")
+		}
+	}
+}
+
 // Rehearsal returns what trying c's routes needs. c may be from Peek.
 func (c *Config) Rehearsal() *rehearsal.Site {
 	return &rehearsal.Site{
