@@ -33,7 +33,7 @@ type scenario struct {
 
 var scenarios = []scenario{
 	ingest, sustained, latency, payloads, scale, idle, receiveMemory, rules, guarded, encryption, protocols, fanOut, backlogs, wear,
-	toKafka, rabbitMQ, toPulsar, rocketMQ, activeMQ, toGRPC, toZeroMQ, webhook, toS3, badLine, metered, sites,
+	toKafka, rabbitMQ, toPulsar, rocketMQ, activeMQ, toGRPC, toZeroMQ, webhook, toS3, badLine, metered, sites, takeover,
 }
 
 // A bench is the settings of this run, and the scope of the scenario in hand.
