@@ -112,6 +112,13 @@ func (c *Cursor) Unused() bool {
 	return c.total == 0 && c.last == 0 && c.at.count == 0
 }
 
+// Last returns the sequence number of the latest record that is addressed to the consumer.
+func (c *Cursor) Last() uint64 {
+	c.buffer.mu.Lock()
+	defer c.buffer.mu.Unlock()
+	return c.last
+}
+
 // Backlog returns how many of the consumer's records the cursor has yet to pass.
 func (c *Cursor) Backlog() uint64 {
 	c.buffer.mu.Lock()

@@ -38,6 +38,7 @@ type delivery struct {
 	table   *routing.Table
 
 	pins     pins
+	voids    voids
 	released map[string]uint64 // the last record that an operator has given up, by Ref
 
 	reader    *buffer.Reader
@@ -74,6 +75,10 @@ func newDelivery(ln *lane, session Session) (*delivery, error) {
 		return nil, err
 	}
 	d.released = released
+	d.voids, err = ln.loadVoids()
+	if err != nil {
+		return nil, err
+	}
 	d.reader = ln.cursor.Reader()
 	s.cursor, s.end, s.gaps = ln.cursor, d.reader.Position(), d.gaps
 	s.keep = d.keep

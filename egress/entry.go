@@ -25,7 +25,7 @@ type entry struct {
 	fault    error // why it can never be sent
 
 	// These are for a message from an edge that may have sent it to other hubs too.
-	elsewhere bool        // another hub has delivered it
+	elsewhere bool        // another hub has delivered it, or is to
 	site      *siteCursor // nil unless a Ledger keeps one for it
 	copyName  uint32
 	lacking   int // this and the later copies of its message that the receiver lacks

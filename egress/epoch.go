@@ -30,7 +30,7 @@ func (l *Loop) work(ctx context.Context) {
 	defer close(ended)
 	l.mu.Lock()
 	l.epoch = epoch{end, ended}
-	paused := l.paused
+	paused, suspended := l.paused, l.suspension != nil
 	if paused {
 		l.logged = time.Time{}
 		for _, lane := range l.lanes {
@@ -41,7 +41,7 @@ func (l *Loop) work(ctx context.Context) {
 
 	var running sync.WaitGroup
 	for _, lane := range l.lanes {
-		if !paused {
+		if !paused && !suspended {
 			running.Go(func() { lane.run(ctx) })
 		}
 	}

@@ -11,18 +11,22 @@ type Health struct {
 	Ready   bool          // it is connected, and no lane is failing
 	Failing time.Duration // for how long a lane has been
 	Paused  bool
-	Onward  bool // it delivers to another site
 }
 
 // An Onward is a Destination that is another site, which may in turn be waiting for this one.
 type Onward interface{ Onward() }
 
+// Onward reports whether the loop's destination is one.
+func (l *Loop) Onward() bool {
+	_, onward := l.opts.Destination.(Onward)
+	return onward
+}
+
 // Health returns a snapshot. It reads nothing from the buffer, so it may be asked often.
 func (l *Loop) Health() Health {
-	_, onward := l.opts.Destination.(Onward)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	h := Health{Ready: l.lanes[message.Normal].open, Paused: l.paused, Onward: onward}
+	h := Health{Ready: l.lanes[message.Normal].open, Paused: l.paused}
 	for _, lane := range l.lanes {
 		if lane.cause != nil {
 			h.Ready, h.Failing = false, max(h.Failing, time.Since(lane.failingSince))

@@ -124,6 +124,8 @@ func (ln *lane) deliver(stop context.Context) (progressed bool, err error) {
 		return false, err
 	}
 	defer session.Close()
+	_, shared := session.(Ledger)
+	ln.loop.canHandBack.Store(!shared && !ln.loop.Onward())
 	// A cause that an earlier session met stands until this one gets past it.
 	ln.report(true, ln.sendCause())
 

@@ -51,17 +51,19 @@ type Loop struct {
 
 	delivered, expired, released, deadLettered, failures atomic.Uint64
 
-	linger atomic.Int64 // of the latest session
+	linger      atomic.Int64 // of the latest session
+	canHandBack atomic.Bool
 
 	deadLog rate.Sometimes
 	orders  chan struct{} // a lock on an operator's orders: a pause, a retry or a drop
 
 	retries retries
 
-	mu     sync.Mutex // guards the lanes' health, and these
-	epoch  epoch
-	paused bool
-	logged time.Time // when a cause was last logged; zero while all is well
+	mu         sync.Mutex // guards the lanes' health, and these
+	epoch      epoch
+	paused     bool
+	suspension *Suspension
+	logged     time.Time // when a cause was last logged; zero while all is well
 }
 
 // New returns a loop that has not started.

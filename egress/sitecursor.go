@@ -44,10 +44,11 @@ type siteCursor struct {
 	earlier message.Cursor             // loaded with the first mark of another run
 	pages   map[string]map[uint64]hole // by key, and then by place
 
-	stored  map[string][]byte // the values that have been loaded or swapped in
-	changed map[string]bool   // keys, since the last swap
-	planned message.Cursor    // covers the messages that are in the batch already
-	touched bool              // by the swaps being made
+	stored  map[string][]byte         // the values that have been loaded or swapped in
+	changed map[string]bool           // keys, since the last swap
+	planned message.Cursor            // covers the messages that are in the batch already
+	filling map[message.Mark][]uint32 // the copies that the batch's letters bring
+	touched bool                      // by the swaps being made
 }
 
 func (s *siteCursor) key(kind string) string { return s.prefix + kind + "/" + s.sender }
@@ -77,6 +78,7 @@ func loadSiteCursor(ctx context.Context, ledger Ledger, prefix, sender string) (
 	s := &siteCursor{
 		ledger: ledger, prefix: prefix, sender: sender,
 		pages: map[string]map[uint64]hole{}, stored: map[string][]byte{}, changed: map[string]bool{},
+		filling: map[message.Mark][]uint32{},
 	}
 	return s, s.read(ctx, s.key("at"), func(f *message.Fields) (err error) {
 		s.holes = f.Uvarint()

@@ -72,7 +72,7 @@ func (b *siteBatch) cursorOf(ctx context.Context, e *entry) (cursor *siteCursor,
 // consult finds out whether an entry has reached this egress's receiver by another hub.
 func (d *delivery) consult(ctx context.Context, b *siteBatch, e *entry) (err error) {
 	hop := &e.source.Hop
-	if len(hop.Only) > 0 && !hop.OutOfOrder && !slices.Contains(hop.Only, d.loop.opts.Name) {
+	if excludes(hop, d.loop.opts.Name) {
 		e.elsewhere = true
 		return nil
 	}
@@ -81,7 +81,7 @@ func (d *delivery) consult(ctx context.Context, b *siteBatch, e *entry) (err err
 		return err
 	}
 	e.copyName = b.copyName(e)
-	e.elsewhere = e.site.has(hop.Mark, e.copyName)
+	e.elsewhere = e.site.has(hop.Mark, e.copyName) || e.filled()
 	return nil
 }
 
@@ -92,8 +92,8 @@ func (d *delivery) consultLane(ctx context.Context, b *siteBatch, n int) error {
 	}
 	for i := range d.pending[:n] {
 		e := &d.pending[i]
-		e.site, e.elsewhere = nil, false
-		if e.received && !e.missed {
+		e.site, e.elsewhere = nil, d.voids.cover(&e.source.Hop, e.Mark.Place>>partBits)
+		if e.received && !e.missed || e.elsewhere {
 			continue
 		}
 		if err := d.consult(ctx, b, e); err != nil {
@@ -128,6 +128,12 @@ func (b *siteBatch) note(e *entry, setAside bool, items int) {
 	}
 }
 
+// filled reports whether the batch already has a letter for an entry's hole. A hub has two
+// letters for one copy if it had the message twice.
+func (e *entry) filled() bool {
+	return slices.Contains(e.site.filling[e.source.Hop.Mark], e.copyName)
+}
+
 // noteLetter records that a parked or retried message is sent, or left out. It may fill a
 // hole, but must not move the cursor: the messages before it are the lane's to account for.
 func (b *siteBatch) noteLetter(e *entry, items int) {
@@ -136,6 +142,7 @@ func (b *siteBatch) noteLetter(e *entry, items int) {
 	}
 	if _, isHole, _ := e.site.lookUp(e.source.Hop.Mark); isHole {
 		e.lacking = 1
+		e.site.filling[e.source.Hop.Mark] = append(e.site.filling[e.source.Hop.Mark], e.copyName)
 		b.note(e, false, items)
 	}
 }

@@ -42,7 +42,7 @@ func (g *Gateway) openPart(cfg *conf.Config, s conf.Section) (_ *part, err error
 		Data: string(cfg.Data), Buffer: g.buffer, BufferConfig: cfg.Buffer,
 		Input: p.input, Broker: g.broker, Transport: g.opts.Transport,
 		ServesDevices: cfg.ServesDevices,
-		Backlog:       func() uint64 { return p.loop.Status().Backlog }, Egresses: g.egressHealth,
+		Backlog:       func() uint64 { return p.loop.Status().Backlog }, Egresses: g.loops,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("%v: %w", s, adapter.ExplainBind(err))
@@ -57,11 +57,11 @@ func (g *Gateway) openPart(cfg *conf.Config, s conf.Section) (_ *part, err error
 	return p, nil
 }
 
-func (g *Gateway) egressHealth() map[string]egress.Health {
-	all := map[string]egress.Health{}
+func (g *Gateway) loops() map[string]*egress.Loop {
+	all := map[string]*egress.Loop{}
 	for _, p := range g.current().parts {
 		if p.loop != nil {
-			all[p.section.Name] = p.loop.Health()
+			all[p.section.Name] = p.loop
 		}
 	}
 	return all

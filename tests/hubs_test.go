@@ -34,8 +34,9 @@ type network struct {
 	behind []linkSite // the sites that send to those, in a chain
 	runs   []*load.Run
 
-	mu     sync.Mutex
-	hooked []string
+	mu       sync.Mutex
+	hooked   []string
+	hookTime atomic.Int64 // how long the webhook takes to answer
 }
 
 type networkHub struct {
@@ -50,6 +51,7 @@ func newNetwork(t *testing.T, kafka *harness.Kafka, hubs, edges int) *network {
 	kafka.CreateTopic(t, n.topic, 3)
 	hook := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
+		time.Sleep(time.Duration(n.hookTime.Load()))
 		n.mu.Lock()
 		defer n.mu.Unlock()
 		n.hooked = append(n.hooked, string(body))
@@ -97,7 +99,7 @@ func (n *network) start() *network {
 // load has each edge's devices publish under a topic until expectExactlyOnce.
 func (n *network) load(topic string) {
 	for i, edge := range n.edges {
-		fleet := load.Fleet{Addr: edge.devices, Name: fmt.Sprint("plant", i, "-"), Topic: topic, Devices: 2, Rate: 40, QoS2: true}
+		fleet := load.Fleet{Addr: edge.devices, Name: fmt.Sprint("plant", i, "-"), Topic: topic, Devices: 2, Rate: 10, QoS2: true}
 		n.runs = append(n.runs, fleet.Start(n.t.Context()))
 	}
 }
@@ -121,7 +123,7 @@ func (n *network) flowsBy(hub int, egress string) {
 func (n *network) backUp(hub int) {
 	n.t.Helper()
 	n.hubs[hub].Run("pause", "core")
-	n.hubs[hub].awaitGrowth(n.t, "egress.core.backlog", 100)
+	n.hubs[hub].awaitGrowth(n.t, "egress.core.backlog", 30)
 }
 
 func (n *network) awaitEmpty() {
@@ -251,6 +253,32 @@ func TestHubsThatStopInTurnRepeatNothingAtAWebhook(t *testing.T) {
 	harness.Eventually(t, "the hub in use to miss a site", func() bool {
 		return strings.Contains(n.hubs[0].Status("@this").Raw, "is offline")
 	})
+}
+
+func TestAHubThatStopsWithABacklogHandsItBack(t *testing.T) {
+	t.Parallel()
+	n := newNetwork(t, harness.SharedKafka(t), 2, 1).start()
+	n.hookTime.Store(int64(100 * time.Millisecond))
+	edge, want := n.edges[0], series("m", 150)
+	edge.WaitStatus("egress.central.details.hub", "hub-0")
+	harness.Publish(t, edge.devices, "hook/pump", want...)
+	n.hubs[0].WaitStatus("ingress.sites.accepted", len(want))
+	n.hubs[0].Stop()
+	harness.Eventually(t, "the next hub to deliver", func() bool {
+		return n.hubs[1].Status("egress.hook.delivered").Int() > 0 || edge.Status("egress.central.backlog").Int() == 0
+	})
+	n.hubs[0].Start()
+	n.hubs[1].Run("pause", "hook")
+	n.hubs[1].Stop()
+	n.hookTime.Store(0)
+	n.hubs[1].Start()
+	n.hubs[1].Run("resume", "hook")
+	n.awaitEmpty()
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if !slices.Equal(n.hooked, want) {
+		t.Errorf("the webhook got %q", n.hooked)
+	}
 }
 
 func TestAnEdgeLeavesAHubThatCannotReachKafka(t *testing.T) {

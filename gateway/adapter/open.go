@@ -29,8 +29,8 @@ type Env struct {
 	Input   *ingress.Input
 	Broker  *broker.Broker
 	Backlog func() uint64 // of its Destination
-	// Egresses returns the health of every destination, by name.
-	Egresses func() map[string]egress.Health
+	// Egresses returns the loop of every destination, by name.
+	Egresses func() map[string]*egress.Loop
 	// ServesDevices reports whether the config has an ingress for devices by this name.
 	ServesDevices func(ingress string) bool
 

@@ -58,6 +58,31 @@ type Health struct {
 // Finished answers RequestFinish with all that the hub will ever store from this link.
 type Finished struct {
 	Stored [message.Lanes]message.Cursor `json:"stored"`
+	Back   [message.Lanes]Handback       `json:"back"`
+}
+
+// A Handback says which egresses still need the messages of a run, above one place and up
+// to another. The zero Handback is of no message.
+type Handback struct {
+	Run   uint64 `json:"run,string"`
+	After uint64 `json:"after,omitempty"`
+	To    uint64 `json:"to,omitempty"`
+	// From has the first place that each egress needs. Those that it does not name have had all.
+	From map[string]uint64 `json:"from,omitempty"`
+}
+
+// Narrow returns which of the egresses need a message, and whether any does. An empty list is all.
+func (h *Handback) Narrow(mark message.Mark, egresses []string) (only []string, needed bool) {
+	if mark.Run != h.Run || mark.Place <= h.After || mark.Place > h.To {
+		return egresses, true
+	}
+	for name, from := range h.From {
+		if from <= mark.Place && (len(egresses) == 0 || slices.Contains(egresses, name)) {
+			only = append(only, name)
+		}
+	}
+	slices.Sort(only)
+	return only, len(only) > 0
 }
 
 // Overlap counts the names that are in both lists.

@@ -20,8 +20,10 @@ func (h *history) check() []string {
 			a.got[arrival.name] = append(a.got[arrival.name], arrival)
 		}
 		a.checkLoss()
-		a.checkRepeats()
-		a.checkOrder()
+		if !s.atLeastOnce {
+			a.checkRepeats()
+			a.checkOrder()
+		}
 		found = append(found, a.found...)
 	}
 	return found

@@ -49,6 +49,8 @@ func (w *world) storm() {
 	}
 	if w.takeovers {
 		chosen = takeoverFaults
+	} else if w.cleanStops {
+		chosen = []func(*world, *site){func(w *world, s *site) { w.restart(w.hubOf(s)) }}
 	}
 	if w.heavy {
 		w.core.set(func() { w.core.fault = coreDown })

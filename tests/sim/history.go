@@ -65,6 +65,8 @@ type sink struct {
 	edge     string // of a subscriber; empty for the core
 	tenant   string // of a subscriber
 	arrivals []arrival
+
+	atLeastOnce bool // it keeps no cursor, and there are crashes
 }
 
 // A lostDisk is a site's disk, replaced by a blank one or by a snapshot.

@@ -120,6 +120,9 @@ func (p *process) standIns() map[string]*adapter.Type {
 	}
 	return map[string]*adapter.Type{
 		"core": define(false, func(adapter.Env) adapter.Parts { return adapter.Parts{Destination: &coreEgress{core: core, hub: p}} }),
+		"hook": define(false, func(adapter.Env) adapter.Parts {
+			return adapter.Parts{Destination: hook{&coreEgress{core: core, hub: p}, s.world.hook}}
+		}),
 		"orders": define(false, func(env adapter.Env) adapter.Parts {
 			return adapter.Parts{Server: serverFunc(func(ctx context.Context) { core.feed(ctx, env.Input) })}
 		}),

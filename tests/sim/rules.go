@@ -19,6 +19,9 @@ const (
 	meterEgress = "ledger"
 	meterWindow = 3 * time.Second
 	meterDelay  = 5 * time.Second
+
+	// meterLateness is also how long a window stays open once its clock has been set back.
+	meterLateness = 2 * time.Minute
 )
 
 // meterRoutes send an edge's readings to its ledger as they are, added up, and late.
@@ -28,7 +31,7 @@ func meterRoutes() []string {
 	}
 	return []string{
 		route("readings", ""),
-		route("sums", fmt.Sprintf("{aggregate: {window: %v, fields: [payload]}}", meterWindow)),
+		route("sums", fmt.Sprintf("{aggregate: {window: %v, lateness: %v, fields: [payload]}}", meterWindow, meterLateness)),
 		route("delayed", fmt.Sprintf("{delay: {for: %v}}", meterDelay)),
 	}
 }
@@ -136,13 +139,17 @@ func (l *ledger) check(stepped bool) (found []string) {
 		add(want, m.Received, total{1, n})
 		readings = append(readings, string(m.Payload))
 	}
+	latest := map[int64]total{} // a late reading makes a revision, which replaces its window's result
 	for _, payload := range l.sums {
 		var sum struct {
 			Start  time.Time
 			Fields map[string]total
 		}
 		_ = json.Unmarshal(payload, &sum) // and so does this
-		add(got, sum.Start.UnixNano(), sum.Fields["payload"])
+		latest[sum.Start.UnixNano()] = sum.Fields["payload"]
+	}
+	for start, t := range latest {
+		add(got, start, t)
 	}
 	if !maps.Equal(got, want) || !stepped && !l.blurred && len(l.sums) != len(want) {
 		found = append(found, fmt.Sprintf("%d windows gave %v, and an unbroken run gives %v", len(l.sums), got, want))

@@ -57,16 +57,21 @@ func (s *site) drawHub(rng *rand.Rand) string {
 	if s.world.hubStage { // a rule that passes everything must keep every promise
 		rules = "{sample: {every: 1}}"
 	}
+	hook := ""
+	if s.world.hook != nil {
+		hook = ", {egress: hook}"
+	}
 	return fmt.Sprintf(`
 ingress:
   sites: {type: link, listen: %q, tls: %s}
   orders: {type: kafka, brokers: ["core:1"], topics: [orders]}
 egress:
   core: {type: log}
+  hook: {type: log}
 routes:
-  - {name: up, from: [sites], match: "#", rules: [%s], to: [{egress: core, topic: "v%d/{topic}", expire: %v}]}
+  - {name: up, from: [sites], match: "#", rules: [%s], to: [{egress: core, topic: "v%d/{topic}", expire: %v}%s]}
   - {name: commands, from: [orders], match: "%s{target}", to: [{egress: sites, site: "{target}", expire: %[5]v}]}
-`, s.address(), s.tls(), rules, rng.IntN(2), expiry, commandTopics)
+`, s.address(), s.tls(), rules, rng.IntN(2), expiry, hook, commandTopics)
 }
 
 func (s *site) drawEdge(rng *rand.Rand) string {

@@ -12,6 +12,7 @@
 //	settings.go             what its config says
 //	network.go              the lines
 //	core.go, producer.go    the log that hubs deliver to, and their transactions
+//	hook.go                 a second receiver, which keeps no cursor
 //	history.go, check.go    what happened, and the verdict on it
 //
 // To try a new kind of rule, add its route in settings.go, and give check.go a sink
@@ -45,9 +46,11 @@ type world struct {
 	network      *network
 	core         *core
 	edges, hubs  []*site
-	hubStage     bool // what hubs send to the core goes through a stage
-	takeovers    bool // the only faults are those that make hubs compete for a site
-	heavy        bool // there is enough bulk to fill a buffer
+	hubStage     bool  // what hubs send to the core goes through a stage
+	hook         *sink // nil if the hubs deliver only to the core
+	cleanStops   bool  // the only fault is that a hub is restarted
+	takeovers    bool  // the only faults are those that make hubs compete for a site
+	heavy        bool  // there is enough bulk to fill a buffer
 
 	ctx     context.Context // ends the run
 	running sync.WaitGroup  // every goroutine
@@ -64,10 +67,17 @@ func simulate(seed uint64, certificates map[string]*tls.Config, swapped [2]int) 
 	w.network, w.core = newNetwork(w.fork()), newCore(w.history, w.fork())
 	w.core.swapped, w.takeovers = swapped, isTakeover(seed)
 	hubs := 3
-	if w.takeovers {
+	switch {
+	case w.takeovers:
 		w.core.latency = pick(w.rng, 80*time.Millisecond, 250*time.Millisecond)
-	} else {
+	case w.oneIn(12):
+		w.cleanStops, w.hook = true, w.newSink("hook", "")
+	default:
 		w.heavy, w.hubStage, hubs = w.oneIn(8), w.oneIn(5), pick(w.rng, 1, 2, 3, 3)
+		if w.oneIn(4) {
+			w.hook = w.newSink("hook", "")
+			w.hook.atLeastOnce = true
+		}
 	}
 	for i := range hubs {
 		w.hubs = append(w.hubs, newSite(w, fmt.Sprint("hub", i), true))
@@ -78,7 +88,7 @@ func simulate(seed uint64, certificates map[string]*tls.Config, swapped [2]int) 
 	w.notef("%d edges, %d hubs, heavy: %v, a stage at the hubs: %v", len(w.edges), len(w.hubs), w.heavy, w.hubStage)
 	for _, edge := range w.edges {
 		edge.confirms = pick(w.rng, []string{""}, []string{""}, []string{"", "core"}, []string{"core"}, []string{"hub"}, []string{"", "hub"})
-		if w.takeovers {
+		if w.takeovers || w.cleanStops {
 			edge.confirms = []string{""}
 		}
 		w.record(fmt.Sprintf("%s confirms by any of %q", edge.name, edge.confirms), func() {

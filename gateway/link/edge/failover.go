@@ -10,6 +10,7 @@ import (
 
 	shared "sluice/gateway/link"
 	"sluice/internal/link"
+	"sluice/internal/message"
 )
 
 // An edge leaves its hub for another in four cases:
@@ -30,7 +31,7 @@ const (
 	silenceLimit = link.Heartbeat + 1500*time.Millisecond
 	silenceTick  = 500 * time.Millisecond
 
-	finishTimeout = 10 * time.Second // more than a hub takes
+	finishTimeout = 15 * time.Second // more than a hub takes
 	answerTimeout = 2 * time.Second  // for what only spares some repeats, or a finding
 )
 
@@ -132,7 +133,8 @@ func (u *Uplink) goBack(l *line) {
 			switch {
 			case shared.Overlap(there.Used, there.Unready) > failing:
 				return fmt.Errorf("hub %s cannot deliver yet", conn.Address)
-			case here.Behind && failing+shared.Overlap(there.Used, here.Paused) == 0:
+			case here.Behind && pause < slowestEscape && failing+shared.Overlap(there.Used, here.Paused) == 0:
+				// It would all cross the line again. But an egress that lingers is always behind.
 				return errors.New("the hub in use is still delivering this site's backlog")
 			}
 			return conn.Err()
@@ -169,13 +171,30 @@ func (u *Uplink) move(l *line, next *link.Conn, alive bool) {
 func (u *Uplink) handOver(l *line, cause error) {
 	ctx, cancel := context.WithTimeout(l.ctx, finishTimeout)
 	defer cancel()
-	if finished, err := link.Call[shared.Finished](ctx, l.conn, shared.RequestFinish, struct{}{}); err == nil {
+	finished, err := link.Call[shared.Finished](ctx, l.conn, shared.RequestFinish, struct{}{})
+	if err == nil {
 		l.finished.Store(&finished)
+		u.takeBack(finished.Back)
 	}
 	l.finish(cause)
 	ctx, cancel = context.WithTimeout(l.conn.Context(), answerTimeout)
 	defer cancel()
 	for l.relays.Load() > 0 && shared.Sleep(ctx, 5*time.Millisecond) {
+	}
+}
+
+// keptHandbacks is how many hubs in a row can hand a lane's messages back with none repeated.
+const keptHandbacks = 2 * maxAddresses
+
+// takeBack remembers what a hub's egresses have had, to tell the next hub with each message.
+func (u *Uplink) takeBack(lanes [message.Lanes]shared.Handback) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	for id, back := range lanes {
+		if back.To > 0 {
+			all := append(slices.Clip(u.handbacks[id]), back)
+			u.handbacks[id] = all[max(len(all)-keptHandbacks, 0):]
+		}
 	}
 }
 

@@ -47,6 +47,8 @@ type session struct {
 	uplink *Uplink
 	line   *line
 	lane   message.Lane
+
+	handbacks []shared.Handback // of the hubs before this line's
 }
 
 func (s *session) Terms() egress.Terms {
@@ -93,8 +95,12 @@ func (s *session) translate(batch *egress.Batch, last message.Mark) *link.Batch 
 		it := &batch.Items[i]
 		m := it.Message
 		echo := m.Ingress == s.uplink.opts.Name || m.Site == hub || slices.Contains(m.Via, hub)
-		if !echo {
-			out.Items = append(out.Items, link.Item{Place: it.Mark.Place, Message: shared.Addressed(it)})
+		sent, needed := shared.Addressed(it), !echo
+		for j := 0; needed && j < len(s.handbacks); j++ {
+			sent.Hop.Only, needed = s.handbacks[j].Narrow(it.Mark, sent.Hop.Only)
+		}
+		if needed {
+			out.Items = append(out.Items, link.Item{Place: it.Mark.Place, Message: sent})
 		}
 	}
 	return out

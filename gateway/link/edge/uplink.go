@@ -63,8 +63,9 @@ type Uplink struct {
 	commands  atomic.Int64                // received since the other hubs were last visited
 	lastVisit atomic.Int64                // by the steady clock, or zero
 
-	mu   sync.Mutex
-	used []string // the hubs' egresses that this site's messages have gone to
+	mu        sync.Mutex
+	used      []string // the hubs' egresses that this site's messages have gone to
+	handbacks [message.Lanes][]shared.Handback
 }
 
 // New returns an uplink. It dials when it is first opened.
@@ -112,7 +113,9 @@ func (u *Uplink) Open(ctx context.Context, lane message.Lane) (egress.Session, e
 	if err != nil {
 		return nil, err
 	}
-	s := &session{uplink: u, line: l, lane: lane}
+	u.mu.Lock()
+	s := &session{uplink: u, line: l, lane: lane, handbacks: u.handbacks[lane]}
+	u.mu.Unlock()
 	// A hub of version 1 cannot say what is delivered for each site by itself, so it is
 	// waited for only where the config insists.
 	if !l.conn.Keeps && !l.conn.Delivered {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
 	"sluice/egress"
@@ -14,14 +15,14 @@ import (
 
 // An edge changes hub when its hub stops, dies or cannot reach the core, and when one that it
 // prefers is back. Unless the hub is dead, the edge first has it finish: the hub takes no more
-// from that edge, passes on what it has, and says so. The next hub then gets only what is left,
-// so even a core that keeps no cursor sees nothing twice.
+// from that edge, passes on what it can in a few seconds, and hands back the rest (handback.go).
+// The next hub then gets only what is left, so even a core that keeps no cursor sees nothing twice.
 
 const (
-	finishGrace = 6 * time.Second // for the egresses to take what the hub has of a site
+	finishGrace = 4 * time.Second // for the egresses to take what the hub has of a site
 	leaveGrace  = 2 * time.Second // for the edge to hear of it
 	stalledFor  = 2 * time.Second // an egress that has failed for less may be just reconnecting
-	behindBy    = finishGrace / 2
+	behindBy    = 3 * time.Second
 	watchEvery  = time.Second
 	asidePage   = 1024
 )
@@ -83,7 +84,7 @@ func (e *session) answerHealth(ctx context.Context, query shared.HealthQuery) (s
 }
 
 func (e *session) health() shared.Health {
-	h := healthOf(e.server.egresses())
+	h := healthOf(e.server.loops())
 	for id := range e.lanes {
 		p := &e.lanes[id].progress
 		h.Used, h.Behind = shared.Union(h.Used, p.egresses()), h.Behind || p.lag() > behindBy
@@ -91,8 +92,9 @@ func (e *session) health() shared.Health {
 	return h
 }
 
-func healthOf(egresses map[string]egress.Health) (h shared.Health) {
-	for name, each := range egresses {
+func healthOf(loops map[string]*egress.Loop) (h shared.Health) {
+	for name, loop := range loops {
+		each := loop.Health()
 		switch {
 		case each.Paused:
 			h.Paused = append(h.Paused, name)
@@ -106,7 +108,7 @@ func healthOf(egresses map[string]egress.Health) (h shared.Health) {
 }
 
 func (s *Server) lacksEgress(name string) bool {
-	_, found := s.egresses()[name]
+	_, found := s.loops()[name]
 	return !found
 }
 
@@ -114,7 +116,7 @@ func (s *Server) lacksEgress(name string) bool {
 func (s *Server) watch(ctx context.Context) {
 	var sessions []*session
 	for shared.Sleep(ctx, watchEvery) {
-		stalled := len(healthOf(s.egresses()).Stalled) > 0
+		stalled := len(healthOf(s.loops()).Stalled) > 0
 		s.mu.Lock()
 		if stalled {
 			close(s.stalled)
@@ -136,8 +138,26 @@ func (s *Server) watch(ctx context.Context) {
 	}
 }
 
-// answerFinish takes no more batches, and gives the egresses that work some time for the rest.
-func (e *session) answerFinish(ctx context.Context, _ struct{}) (f shared.Finished, err error) {
+// answerFinish finishes once, whether the edge asks first or the hub stops.
+func (e *session) answerFinish(ctx context.Context, _ struct{}) (shared.Finished, error) {
+	select {
+	case e.finishing <- struct{}{}:
+		defer func() { <-e.finishing }()
+	case <-ctx.Done():
+		return shared.Finished{}, ctx.Err()
+	}
+	if e.finished == nil {
+		f, err := e.finish(ctx)
+		if err != nil {
+			return f, err
+		}
+		e.finished = &f
+	}
+	return *e.finished, nil
+}
+
+// finish takes no more batches, gives the egresses that work some time, and hands back the rest.
+func (e *session) finish(ctx context.Context) (f shared.Finished, err error) {
 	e.stopTaking()
 	for id := range message.Lanes {
 		l := &e.lanes[id]
@@ -148,14 +168,30 @@ func (e *session) answerFinish(ctx context.Context, _ struct{}) (f shared.Finish
 	if err := e.server.buffer.Latest().Wait(ctx); err != nil {
 		return f, err
 	}
-	if h := e.health(); shared.Overlap(h.Used, slices.Concat(h.Stalled, h.Paused)) > 0 {
+	if h := e.health(); shared.Overlap(h.Used, slices.Concat(h.Stalled, h.Paused)) == 0 {
+		grace, cancel := context.WithTimeout(ctx, finishGrace)
+		defer cancel()
+		for id := range message.Lanes {
+			e.lanes[id].progress.awaitTold(grace, f.Stored[id])
+		}
+	}
+	if !e.conn.Keeps || !e.conn.Roams {
 		return f, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, finishGrace)
+	ctx, cancel := context.WithTimeout(ctx, handBackTime)
 	defer cancel()
+	var lanes sync.WaitGroup
 	for id := range message.Lanes {
-		e.lanes[id].progress.awaitTold(ctx, f.Stored[id])
+		lanes.Go(func() {
+			back, err := e.handBack(ctx, id)
+			if err != nil {
+				e.server.input.Log.Warn("cannot hand a site's backlog back, so a receiver that keeps no cursor may get some of it twice",
+					"site", e.conn.Site, "lane", id, "cause", err)
+			}
+			f.Back[id] = back
+		})
 	}
+	lanes.Wait()
 	return f, nil
 }
 
@@ -165,11 +201,11 @@ func (s *Server) handOver(c *link.Conn) {
 	if e == nil || c.Visit {
 		return
 	}
-	ctx, cancel := context.WithTimeout(c.Context(), finishGrace+leaveGrace)
+	ctx, cancel := context.WithTimeout(c.Context(), finishGrace+handBackTime)
 	defer cancel()
 	// After any failure the edge sends again what it has not heard of, as after a crash.
 	_, _ = e.answerFinish(ctx, struct{}{})
-	ctx, cancel = context.WithTimeout(ctx, leaveGrace)
+	ctx, cancel = context.WithTimeout(c.Context(), leaveGrace)
 	defer cancel()
 	_, _ = link.Call[struct{}](ctx, c, shared.RequestLeave, struct{}{})
 }

@@ -38,7 +38,7 @@ func give(t *testing.T, r link.Receiver, b *link.Batch) {
 
 func admit(t *testing.T, site *ingresstest.Site) *session {
 	t.Helper()
-	e := newSession(t.Context(), &Server{input: site.Input, egresses: func() map[string]egress.Health { return nil }}, &link.Conn{Peer: link.Peer{Hello: link.Hello{Site: "plant"}}})
+	e := newSession(t.Context(), &Server{input: site.Input, loops: func() map[string]*egress.Loop { return nil }}, &link.Conn{Peer: link.Peer{Hello: link.Hello{Site: "plant"}}})
 	if _, err := e.resume(); err != nil {
 		t.Fatal(err)
 	}

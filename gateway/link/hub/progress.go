@@ -32,6 +32,7 @@ type progress struct {
 	used    []string   // the consumers that the lane's messages have ever gone to
 	untold  step
 	telling bool
+	ended   bool          // nothing more may be called delivered
 	since   time.Time     // when the last step that is finished began, or else the first
 	told    link.Progress // as last sent
 	aside   int           // how many of the lane's messages were set aside, when last counted
@@ -114,10 +115,20 @@ func (p *progress) tellAll(ctx context.Context) error {
 			return err
 		}
 		p.mu.Lock()
-		p.told.Delivered, p.told.Aside, p.since = withGaps(next.cursor, nil), aside, began
-		p.tell()
+		if !p.ended {
+			p.told.Delivered, p.told.Aside, p.since = withGaps(next.cursor, nil), aside, began
+			p.tell()
+		}
 		p.mu.Unlock()
 	}
+}
+
+// end returns all that the edge will ever be told is delivered, on this link.
+func (p *progress) end() message.Cursor {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.ended = true
+	return p.told.Delivered
 }
 
 // tell sends what has changed. The caller holds the lock.
@@ -135,12 +146,12 @@ func (p *progress) await(ctx context.Context, consumers []string) error {
 		return b.Delivered(ctx, latest)
 	}
 	var stages, direct, onward []string
-	egresses := p.session.server.egresses()
+	loops := p.session.server.loops()
 	for _, name := range consumers {
 		switch {
 		case isStage(name):
 			stages = append(stages, name)
-		case egresses[name].Onward:
+		case loops[name] != nil && loops[name].Onward():
 			onward = append(onward, name)
 		default:
 			direct = append(direct, name)
@@ -189,10 +200,7 @@ func (p *progress) extendAside(last link.Progress, cursor message.Cursor) (messa
 		return aside, nil
 	}
 	for _, reach := range cursor {
-		stretch := shared.Stretch{Lane: p.lane, Run: reach.Run, To: reach.Place}
-		if i := slices.IndexFunc(last.Delivered, func(r message.Reach) bool { return r.Run == reach.Run }); i >= 0 {
-			stretch.From = last.Delivered[i].Place + 1
-		}
+		stretch := shared.Stretch{Lane: p.lane, Run: reach.Run, From: placeIn(last.Delivered, reach.Run) + 1, To: reach.Place}
 		found, err := p.listAside(stretch, 1)
 		if err != nil {
 			return nil, err

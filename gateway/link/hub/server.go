@@ -6,6 +6,7 @@
 //	link/NAME/site/SITE                 when a site was last seen, as JSON
 //	link/NAME/cursor/SITE/EGRESS/LANE   what the hub has stored of a site's lane
 //	link/NAME/used/SITE/EGRESS/LANE     the consumers that the lane's messages have gone to
+//	link/NAME/back/SITE/EGRESS/LANE     what the hub last handed back, as JSON
 package hub
 
 import (
@@ -26,7 +27,7 @@ type Server struct {
 	cfg      Config
 	input    *ingress.Input
 	buffer   *buffer.Buffer
-	egresses func() map[string]egress.Health
+	loops    func() map[string]*egress.Loop
 	started  time.Time
 	commands *Outbox
 	prefix   string
@@ -45,8 +46,8 @@ type Server struct {
 type Options struct {
 	Input  *ingress.Input
 	Buffer *buffer.Buffer
-	// Egresses returns the health of this site's egresses, by name.
-	Egresses func() map[string]egress.Health
+	// Egresses returns the loops of this site's egresses, by name.
+	Egresses func() map[string]*egress.Loop
 	// Handlers answer the edges' requests.
 	Handlers link.Handlers
 
@@ -62,7 +63,7 @@ func Open(cfg Config, opts Options) (*Server, error) {
 	}
 	input := opts.Input
 	s := &Server{
-		cfg: cfg, input: input, buffer: opts.Buffer, egresses: opts.Egresses, started: time.Now(),
+		cfg: cfg, input: input, buffer: opts.Buffer, loops: opts.Egresses, started: time.Now(),
 		prefix: storePrefix + input.Name + "/", streams: opts.Streams, linked: make(chan struct{}), stalled: make(chan struct{}),
 	}
 	if s.streams == nil { // The turns are the process's, which a simulated network must not wait on.

@@ -2,6 +2,7 @@ package hub
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -26,6 +27,10 @@ type session struct {
 	taking     context.Context // ends when the session takes no more batches
 	stopTaking context.CancelFunc
 
+	// finishing is held to finish, while the link is being admitted, and for good once it has ended.
+	finishing chan struct{}
+	finished  *shared.Finished
+
 	lanes    [message.Lanes]lane
 	messages atomic.Uint64
 	telling  sync.WaitGroup
@@ -33,22 +38,24 @@ type session struct {
 }
 
 type lane struct {
-	cursorKey, usedKey string
-	progress           progress
+	cursorKey, usedKey, handbackKey string
+	handedBack                      shared.Handback // by an earlier link
+	progress                        progress
 
 	receiving sync.Mutex // held while a batch is submitted
 	submitted message.Cursor
 }
 
 func newSession(ctx context.Context, s *Server, c *link.Conn) *session {
-	e := &session{server: s, conn: c, gone: make(chan struct{})}
+	e := &session{server: s, conn: c, gone: make(chan struct{}), finishing: make(chan struct{}, 1)}
+	e.finishing <- struct{}{}
 	e.taking, e.stopTaking = context.WithCancel(ctx)
 	if c.Keeps {
 		e.sender = fmt.Sprintf("%s/%.64s/%d", c.Site, c.Egress, c.Term)
 	}
 	for id := range message.Lanes {
 		l, name := &e.lanes[id], fmt.Sprintf("%s/%.64s/%s", c.Site, c.Egress, id)
-		l.cursorKey, l.usedKey = s.prefix+"cursor/"+name, s.prefix+"used/"+name
+		l.cursorKey, l.usedKey, l.handbackKey = s.prefix+"cursor/"+name, s.prefix+"used/"+name, s.prefix+"back/"+name
 		l.progress.session, l.progress.lane, l.progress.changed = e, id, make(chan struct{})
 	}
 	return e
@@ -78,6 +85,13 @@ func (e *session) load(l *lane) error {
 	if err != nil {
 		return err
 	}
+	value, found, err = e.server.input.Get(l.handbackKey)
+	if found {
+		err = json.Unmarshal(value, &l.handedBack)
+	}
+	if err != nil {
+		return err
+	}
 	value, found, err = e.server.input.Get(l.usedKey)
 	if err != nil {
 		return err
@@ -89,7 +103,7 @@ func (e *session) load(l *lane) error {
 	}
 	l.progress.use(used)
 	if !found { // A data folder of format 1 does not say, so the messages may be anywhere.
-		used = slices.Collect(maps.Keys(e.server.egresses()))
+		used = slices.Collect(maps.Keys(e.server.loops()))
 	}
 	l.progress.stored(l.submitted, used)
 	return nil
@@ -128,7 +142,7 @@ func (e *session) submit(l *lane, id message.Lane, b *link.Batch) (receipt ingre
 		return receipt, err
 	}
 	p := e.server.input.Publisher("")
-	fresh, consumers, err := e.stage(p, l.submitted, id, b)
+	fresh, consumers, err := e.stage(p, l, id, b)
 	if err != nil {
 		p.Discard()
 		e.server.input.Refused(err, "site", e.conn.Site)
@@ -159,10 +173,10 @@ func (e *session) submit(l *lane, id message.Lane, b *link.Batch) (receipt ingre
 	return receipt, nil
 }
 
-func (e *session) stage(p *ingress.Publisher, stored message.Cursor, id message.Lane, b *link.Batch) (fresh uint64, consumers []string, err error) {
+func (e *session) stage(p *ingress.Publisher, l *lane, id message.Lane, b *link.Batch) (fresh uint64, consumers []string, err error) {
 	for i := range b.Items {
 		m, mark := &b.Items[i].Message, message.Mark{Run: b.Run, Place: b.Items[i].Place}
-		if stored.Covers(mark) {
+		if l.submitted.Covers(mark) {
 			continue
 		}
 		if err := e.vouch(m); err != nil {
@@ -172,7 +186,11 @@ func (e *session) stage(p *ingress.Publisher, stored message.Cursor, id message.
 		if slices.ContainsFunc(m.Hop.Only, e.server.lacksEgress) {
 			m.Hop.Only = nil
 		}
-		m.Hop.Sender, m.Hop.Mark = e.sender, mark
+		only, needed := l.handedBack.Narrow(mark, m.Hop.Only)
+		if !needed {
+			continue
+		}
+		m.Hop = message.Hop{Sender: e.sender, Mark: mark, Only: only}
 		if err := shared.Relay(p, m, id); err != nil {
 			return 0, nil, err
 		}

@@ -215,6 +215,7 @@ func (s *Server) host(st *site, e *session, admitted bool) {
 	c, closed, commandsStopped := e.conn, s.input.Connected(), func() {}
 	if admitted {
 		commandsStopped = s.commands.Serve(c)
+		<-e.finishing
 	}
 	log := s.input.Log.Info
 	if c.Visit {
@@ -227,6 +228,9 @@ func (s *Server) host(st *site, e *session, admitted bool) {
 		defer close(e.gone)
 		<-c.Ended()
 		commandsStopped()
+		if admitted { // The next link must find the cursors as a hand-back leaves them.
+			e.finishing <- struct{}{}
+		}
 		e.telling.Wait()
 		closed()
 		log("site disconnected", "site", c.Site, "cause", c.Err())
