@@ -14,7 +14,6 @@ config:
     central:
       type: link
       address: ["hub-0.example:7447", "hub-1.example:7447"]
-      confirm: core
       tls: {cert: "${SITE}.pem", key: "${SITE}-key.pem", ca: ca.pem}
   routes:
     - {name: telemetry, match: "telemetry/#", to: [{egress: central}]}
