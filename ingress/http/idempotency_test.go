@@ -114,7 +114,7 @@ func TestNoCountOfKeysIsTooMany(t *testing.T) {
 	}
 	must(t, k.sweep(t.Context()))
 	s.cutPower()
-	if !s.post("first", "x") || s.keysOnDisk() != 110_001 {
+	if !s.post("first", "x") || s.post("last", "x") || s.keysOnDisk() != 110_002 {
 		t.Errorf("a key is forgotten; %d are on disk", s.keysOnDisk())
 	}
 }
