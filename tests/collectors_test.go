@@ -132,18 +132,23 @@ func TestTheTelecomExample(t *testing.T) {
 		"${COMMUNITY}", "secret", "${HUB}", hub.link, "window: 1m", "window: 1s", "{host}/{severity}\"", "host/{severity}\"",
 		"tls: {cert: pop-12.pem, key: pop-12-key.pem, ca: ca.pem}", tlsKey(ca.Issue("pop-12")),
 		"match: syslog/#\n    lane: bulk\n    to: [{egress: central}]", "match: syslog/#\n    lane: bulk\n    to: [{egress: central, topic: logs}]",
-		"config/#", "cmd/#",
+		"config/#", "cmd/#", "damp: 30s", "damp: 1s", "for: 5m", "for: 1s",
 	).Replace(text))
 
 	netSNMP(t, "snmpinform", "-r 0 -t 30 -v 2c -c secret "+traps+" 42 1.3.6.1.6.3.1.1.5.3")
+	for _, trap := range []string{"3", "4"} { // a repeat, and then the clear
+		netSNMP(t, "snmpinform", "-r 0 -t 30 -v 2c -c secret "+traps+" 42 1.3.6.1.6.3.1.1.5."+trap)
+	}
 	logTo(t, logs, "--tcp", "-p", "daemon.crit", "fan stopped")
 	logTo(t, logs, "--tcp", "-p", "daemon.info", "user logged in")
 	harness.Publish(t, edge.devices, "counters/olt-1", `{"crc_errors":7}`)
-	wantEvents(t, hub.Sluice, "[message,name,fields.crc_errors.sum]", `alarms/127.0.0.1/linkDown ["linkDown"]`,
+	wantEvents(t, hub.Sluice, "[message,name,state,fields.crc_errors.sum]",
+		`alarms/127.0.0.1/link ["linkDown"]`, `alarms/127.0.0.1/link ["linkUp"]`, `alarms/olt-1/silent ["absent"]`,
 		`alarms/host/crit ["fan stopped"]`, `logs ["fan stopped"]`, `logs ["user logged in"]`, `counters/olt-1 [7]`)
 	inLane := func(log, lane string) int { return len(regexp.MustCompile(`"id":"\w+-`+lane).FindAllString(log, -1)) }
-	if ids := hub.Run("tail", "--from", "start", "--format", "json"); inLane(ids, "u") != 3 || inLane(ids, "b") != 1 {
-		t.Errorf("the lanes are not as the routes say:\n%s", ids)
+	if ids := hub.Run("tail", "--from", "start", "--format", "json"); inLane(ids, "u") != 4 || inLane(ids, "b") != 1 ||
+		strings.Count(ids, `"key":"pop-12/127.0.0.1/link/0"`) != 2 {
+		t.Errorf("the lanes or keys are not as the routes say:\n%s", ids)
 	}
 
 	subscribe := []string{"-h", "127.0.0.1", "-p", harness.Port(edge.devices), "-i", "olt-1", "-c", "-q", "1", "-t", "cmd/#"}

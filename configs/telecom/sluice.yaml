@@ -14,10 +14,28 @@ egress:
   central: {type: link, address: "${HUB}", tls: {cert: pop-12.pem, key: pop-12-key.pem, ca: ca.pem}}
 
 routes:
+  # A port's alarm is raised once, however often the element repeats it, and changes at most
+  # every 30s while the port flaps. Its raise and its clear have one topic and one key.
+  - name: links
+    match: snmp/{element}/{trap}
+    when: trap in ["linkDown", "linkUp"]
+    lane: urgent
+    rules:
+      - set:
+          port: find(payload.variables ?? [], .oid startsWith "1.3.6.1.2.1.2.2.1.1.")?.value ?? 0   # ifIndex
+      - alarm: {key: "{site}/{element}/link/{payload.port}", raise: trap == "linkDown", damp: 30s}
+    to: [{egress: central, topic: "alarms/{element}/link"}]
   - name: traps
     match: snmp/{element}/{trap}
+    when: trap not in ["linkDown", "linkUp"]
     lane: urgent
-    to: [{egress: central, topic: "alarms/{element}/{trap}"}]
+    to: [{egress: central, topic: "alarms/{element}/{trap}", key: "{site}/{element}"}]
+  # An element whose counters stop is an alarm too, which clears when they are back.
+  - name: silence
+    match: counters/{element}
+    rules:
+      - absent: {key: "{site}/{element}/silent", for: 5m}
+    to: [{egress: central, topic: "alarms/{element}/silent"}]
   - name: grave-logs
     match: syslog/{host}/{severity}
     when: payload.level <= 2

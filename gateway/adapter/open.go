@@ -31,6 +31,8 @@ type Env struct {
 	Backlog func() uint64 // of its Destination
 	// Egresses returns the loop of every destination, by name.
 	Egresses func() map[string]*egress.Loop
+	// Answers are for the requests of the hub that its Destination links to.
+	Answers link.Handlers
 	// ServesDevices reports whether the config has an ingress for devices by this name.
 	ServesDevices func(ingress string) bool
 

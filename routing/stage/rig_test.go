@@ -26,6 +26,7 @@ var ctx = context.Background()
 type core struct {
 	mu      sync.Mutex
 	down    bool
+	devices bool // it takes commands
 	cursors [message.Lanes]message.Cursor
 	got     []egress.Item
 }
@@ -48,7 +49,9 @@ type session struct {
 	held message.Cursor
 }
 
-func (s session) Terms() egress.Terms         { return egress.Terms{KeepsCursor: true, Cursor: s.held} }
+func (s session) Terms() egress.Terms {
+	return egress.Terms{KeepsCursor: true, Cursor: s.held, Commands: s.devices}
+}
 func (s session) Alive(context.Context) error { return nil }
 func (s session) Close()                      {}
 
@@ -73,6 +76,7 @@ type rig struct {
 	size     config.Size
 	wallStep time.Duration
 	asleep   bool // the stages do not run
+	sites    stage.Sites
 
 	table  *routing.Table
 	buffer *buffer.Buffer
@@ -124,7 +128,7 @@ func (r *rig) start() {
 	r.t.Helper()
 	b, err := buffer.Open(buffer.Options{Dir: "/data", FS: r.disk.Mount(), Config: buffer.Config{MaxSize: r.size}, Wall: r.wall})
 	r.must(err)
-	r.stages, err = stage.Open(stage.Options{Buffer: b, Routes: r.table})
+	r.stages, err = stage.Open(stage.Options{Buffer: b, Routes: r.table, Sites: r.sites})
 	r.must(err)
 	r.input = ingress.NewGate(ingress.Options{Site: "here", Buffer: b, Routes: r.table}).Input("in")
 	r.loop = egress.New(egress.Options{Name: "core", Destination: r.core, Buffer: b, Routes: r.table})

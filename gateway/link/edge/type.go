@@ -19,6 +19,7 @@ var Type = adapter.Define(adapter.Spec[Config]{
 		opts := Options{
 			Name: env.Name, Site: env.Site, Release: env.Version, Run: env.Buffer.Run(), Now: env.Buffer.Now,
 			Backlog: env.Backlog, Buffer: env.Buffer, Input: env.Input, Log: env.Log,
+			Handlers: env.Answers,
 		}
 		if env.Transport != nil {
 			opts.Stream = env.Transport.Dial
