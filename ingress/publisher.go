@@ -51,7 +51,7 @@ func (d *Input) Publisher(client string) *Publisher { return &Publisher{input: d
 func (p *Publisher) begin() {
 	if !p.begun {
 		b := p.input.gate.opts.Buffer
-		p.begun, p.wall, p.steady, p.batch.Lazy = true, b.Wall().UnixNano(), b.Now(), true
+		p.begun, p.wall, p.steady, p.batch.Lazy = true, b.Date().UnixNano(), b.Now(), true
 	}
 }
 
@@ -147,6 +147,8 @@ func (p *Publisher) stage(m *message.Message, lane message.Lane) (err error) {
 	if len(p.to) > 0 {
 		p.batch.Append(lane, p.to, m)
 	}
+	// A stage never waits for room for its state, so its publishers do.
+	p.batch.Grows = p.batch.Grows || slices.ContainsFunc(p.routes, (*routing.Route).Remembers)
 	p.taken, p.routed = p.taken || taken, p.routed || len(p.to) > 0
 	if !taken && len(p.to) == 0 {
 		p.unrouted++

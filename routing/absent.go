@@ -62,7 +62,7 @@ func (w *watchdog) Take(t Turn, m *message.Message) error {
 	}
 	back := w.report(t, h, "present", before.message.Time)
 	back.ID.Seq++ // the first id is for the silence that may follow m
-	t.Pass(back)
+	t.Send(back, h.lane)
 	return nil
 }
 

@@ -50,7 +50,7 @@ func TestManyKeysGiveTheResultsOfFew(t *testing.T) {
 
 func TestPublishersWaitWhenDelaysHaveFilledTheDisk(t *testing.T) {
 	inBubble(t, route(`rules: [{delay: {for: 1h}}]`), func(r *rig) {
-		r.size = 2 << 20
+		r.size = 4 << 20
 		r.restart()
 		const most = 20_000
 		n := r.flood(most, strings.Repeat("x", 200))

@@ -124,7 +124,7 @@ func TestAWindowWaitsForEverySiteThatFeedsItUntilLateness(t *testing.T) {
 		e.forward(r, "b", 0)
 		r.after(30 * time.Minute)
 		e.forward(r, "b", 1)
-		r.after(40*time.Minute, `{"count":3}`)
+		r.after(61*time.Minute, `{"count":3}`)
 		e.forward(r, "b", 1)
 		r.after(time.Minute, `{"count":3}`, `{"count":4,"revision":1}`)
 	})
@@ -194,6 +194,10 @@ func TestWindowsGoByABrokersTimestampsInAnyOrder(t *testing.T) {
 
 func TestABootIn1970ExpiresNothingAndRevivesNothing(t *testing.T) {
 	inBubble(t, `routes: [{name: r, match: "#", rules: [{dedupe: {within: 1h}}], to: [{egress: core, expire: 10m}]}]`, func(r *rig) {
+		const to2030 = 30 * 365 * 24 * time.Hour
+		r.stop()
+		r.wallStep = to2030
+		r.start()
 		r.setDown(true)
 		r.publish("a", "stale")
 		time.Sleep(11 * time.Minute)
@@ -204,7 +208,7 @@ func TestABootIn1970ExpiresNothingAndRevivesNothing(t *testing.T) {
 		r.publish("a", "fresh")
 		r.publish("a", "new")
 		r.mu.Lock()
-		r.wallStep = 0
+		r.wallStep = to2030
 		r.mu.Unlock()
 		r.setDown(false)
 		r.after(2*time.Minute, "fresh", "new")
