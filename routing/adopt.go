@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"reflect"
 	"slices"
+	"strings"
 
 	"sluice/internal/config"
 )
@@ -18,6 +19,7 @@ import (
 type Saved struct {
 	Lineage string        `json:"lineage"`
 	Version uint64        `json:"version"`
+	Origin  uint64        `json:"origin"`
 	Source  config.Source `json:"source"`
 
 	// The buffer knows these by name, so no variable may change them.
@@ -32,7 +34,7 @@ type Saved struct {
 // Saved returns what is to be stored of this version.
 func (r *Route) Saved() Saved {
 	s := Saved{
-		Lineage: r.Lineage, Version: r.Version, Source: r.settings.source, Name: r.Name,
+		Lineage: r.Lineage, Version: r.Version, Origin: r.origin, Source: r.settings.source, Name: r.Name,
 		Files: map[string][]byte{}, Recipients: map[int][]byte{},
 	}
 	for i, d := range r.to {
@@ -86,7 +88,7 @@ func restore(s Saved) *Route {
 	}
 	faults := config.NewFaults()
 	r := compileRoute(c, s, c.From, s.Egresses, faults)
-	r.Lineage, r.Version, r.settings.source = s.Lineage, s.Version, s.Source
+	r.Lineage, r.Version, r.origin, r.settings.source = s.Lineage, s.Version, s.Origin, s.Source
 	for i := range min(len(r.Steps), len(s.Memories)) {
 		r.Steps[i].Memory = s.Memories[i]
 	}
@@ -122,7 +124,7 @@ func (t *Table) Adopt(stored []Saved, number uint64) (_ *Table, added []*Route) 
 	for _, r := range routes {
 		earlier := versions[r.Lineage]
 		r.inheritMemories(earlier, number)
-		if n := len(earlier); n > 0 && earlier[n-1].Name == r.Name && r.sameAs(earlier[n-1]) {
+		if n := len(earlier); n > 0 && earlier[n-1].Name == r.Name && earlier[n-1].origin == r.origin && r.sameAs(earlier[n-1]) {
 			r.Version, earlier = earlier[n-1].Version, earlier[:n-1]
 		} else {
 			r.Version, added = number, append(added, r)
@@ -168,11 +170,13 @@ func newTable(routes []*Route, versions map[string][]*Route) *Table {
 		h.oldestUsed.Store(Latest)
 		t.histories, t.lineages[lineage] = append(t.histories, h), h
 		for i, r := range h.Versions {
-			r.table, r.history, r.ref, r.counters = t, h, makeRef(lineage, r.Version), h.Last().counters
-			r.successors = nil
+			r.table, r.history, r.ref, r.successors = t, h, Ref(lineage, r.Version), nil
 			for _, later := range slices.Backward(h.Versions[i+1:]) {
-				r.successors = append(r.successors, r.compare(later))
+				if later.origin == r.origin {
+					r.successors = append(r.successors, r.compare(later))
+				}
 			}
+			r.counters = r.last().counters
 		}
 	}
 	for _, r := range routes {
@@ -182,38 +186,75 @@ func newTable(routes []*Route, versions map[string][]*Route) *Table {
 	return t
 }
 
-// findLineages gives each route the lineage that last had its name, or else one whose
-// route has only been renamed, or else a new one.
+// findLineages gives each route the lineage that last had its name, or else one whose route
+// has only been renamed, or else one that it had before. Failing those it is a new route.
+//
+// A new route that takes over the traffic of a removed one joins its lineage, so that its
+// messages queue in the same stage and overtake none. It has an origin of its own: the two
+// share no memory, and no message moves between them.
 func findLineages(routes []*Route, versions map[string][]*Route, number uint64) {
 	var free []*Route
 	for _, lineage := range slices.Sorted(maps.Keys(versions)) {
 		free = append(free, versions[lineage][len(versions[lineage])-1])
 	}
+	namesake := func(r, last *Route) *Route {
+		for _, version := range slices.Backward(versions[last.Lineage]) {
+			if version.Name == r.Name {
+				return version
+			}
+		}
+		return nil
+	}
+	takesOver := func(r, last *Route) bool {
+		staged := slices.ContainsFunc(versions[last.Lineage], func(version *Route) bool { return len(version.Steps) > 0 })
+		return staged && slices.ContainsFunc(r.Egresses, last.SendsTo) && overlap(r.filter, last.filter)
+	}
 	found := pair(routes, free,
 		func(r, last *Route) bool { return r.Name == last.Name },
-		(*Route).sameAs)
+		(*Route).sameAs,
+		func(r, last *Route) bool { return namesake(r, last) != nil },
+		func(r, last *Route) bool { return r.filter == last.filter && takesOver(r, last) },
+		takesOver)
 	for i, r := range routes {
+		last := found[i]
 		switch {
-		case found[i] != nil:
-			r.Lineage = found[i].Lineage
-		case versions[r.Name] != nil: // a route that had this name goes on under another
-			r.Lineage = fmt.Sprintf("%s~%d", r.Name, number)
+		case last == nil && versions[r.Name] != nil: // another route has gone on from one of this name
+			r.Lineage, r.origin = fmt.Sprintf("%s~%d", r.Name, number), number
+		case last == nil:
+			r.Lineage, r.origin = r.Name, number
+		case r.Name != last.Name && r.sameAs(last):
+			r.Lineage, r.origin = last.Lineage, last.origin
+		case namesake(r, last) != nil:
+			r.Lineage, r.origin = last.Lineage, namesake(r, last).origin
+		default:
+			r.Lineage, r.origin = last.Lineage, number
 		}
 	}
+}
+
+// overlap reports whether a topic could match two filters.
+func overlap(a, b string) bool {
+	first, second := strings.Split(a, "/"), strings.Split(b, "/")
+	for i := range min(len(first), len(second)) {
+		if first[i] == "#" || second[i] == "#" {
+			return true
+		}
+		if first[i] != second[i] && first[i] != "+" && second[i] != "+" {
+			return false
+		}
+	}
+	return len(first) == len(second) || slices.Contains(first, "#") || slices.Contains(second, "#")
 }
 
 // inheritMemories gives each step the memory of the same rule in the last version. Open
 // windows and delayed messages are also taken over from older ones, as when an edit is
 // undone. What other rules remembered then is out of date.
 func (r *Route) inheritMemories(earlier []*Route, number uint64) {
-	if len(earlier) == 0 {
-		return
-	}
 	var candidates []*Step
 	for i, version := range slices.Backward(earlier) {
 		for _, s := range version.Steps {
 			known := slices.ContainsFunc(candidates, func(other *Step) bool { return other.Memory == s.Memory })
-			if !known && (s.Holds() || i == len(earlier)-1) {
+			if !known && version.origin == r.origin && (s.Holds() || i == len(earlier)-1) {
 				candidates = append(candidates, s)
 			}
 		}
@@ -222,9 +263,11 @@ func (r *Route) inheritMemories(earlier []*Route, number uint64) {
 		func(s, old *Step) bool { return s.Kind == old.Kind && reflect.DeepEqual(s.Settings, old.Settings) },
 		func(s, old *Step) bool { return s.Kind == old.Kind && s.Identity == old.Identity })
 	for i, s := range r.Steps {
-		s.Memory = fmt.Sprintf("%s.%d", s.Name, number)
-		if found[i] != nil {
+		switch {
+		case found[i] != nil:
 			s.Memory = found[i].Memory
+		case slices.ContainsFunc(earlier, func(version *Route) bool { return version.StepOf(s.Name) >= 0 }):
+			s.Memory = fmt.Sprintf("%s.%d", s.Name, number)
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package routing
 
 import (
+	"slices"
 	"sync"
 	"sync/atomic"
 )
@@ -30,7 +31,10 @@ func (t *Table) CountOn(earlier *Table) {
 			continue
 		}
 		for _, r := range h.Versions {
-			r.counters = before.Last().counters
+			i := slices.IndexFunc(before.Versions, func(same *Route) bool { return same.origin == r.origin })
+			if i >= 0 {
+				r.counters = before.Versions[i].counters
+			}
 		}
 	}
 }

@@ -38,13 +38,14 @@ type Route struct {
 	Egresses []string // each once
 	Steps    []*Step  // if it has any, its messages go to its Stage and not to its egresses
 
-	// Lineage is the name that the route first had. Its stage and what its rules
-	// remember are stored under it, and so outlast a change of name.
+	// Lineage names the route's stage, and what its rules remember. It outlasts a change
+	// of the route's name, and is at first the same.
 	Lineage string
 	Version uint64
 	// Unusable says why a stored version can no longer be applied, if it cannot.
 	Unusable error
 
+	origin    uint64 // the number of the route's first version; a lineage can have several routes in turn
 	settings  Config
 	shape     []byte // the settings that its templates' results depend on
 	filter    string

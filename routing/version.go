@@ -31,7 +31,8 @@ const refSeparator = "\x1f"
 // plain name, which is also what a data folder of format 1 has.
 func (r *Route) Ref() string { return r.ref }
 
-func makeRef(lineage string, number uint64) string {
+// Ref names a version of a lineage.
+func Ref(lineage string, number uint64) string {
 	if number == 0 {
 		return lineage
 	}
@@ -47,7 +48,7 @@ func ParseRef(ref string) (lineage string, number uint64) {
 	return lineage, number
 }
 
-// A History is the versions of one route that a table has.
+// A History is the versions that a table has of one lineage, which share a stage.
 type History struct {
 	Lineage  string
 	Versions []*Route // oldest first, and never empty
@@ -70,6 +71,10 @@ func (h *History) Version(number uint64) *Route {
 	for used := h.oldestUsed.Load(); number < used && !h.oldestUsed.CompareAndSwap(used, number); {
 		used = h.oldestUsed.Load()
 	}
+	return h.find(number)
+}
+
+func (h *History) find(number uint64) *Route {
 	i, _ := slices.BinarySearchFunc(h.Versions, number, func(r *Route, n uint64) int { return cmp.Compare(r.Version, n) })
 	return h.Versions[min(i, len(h.Versions)-1)]
 }
@@ -95,11 +100,19 @@ func (t *Table) Version(ref string) *Route {
 
 // RouteName returns what the route that a Ref names is called now.
 func (t *Table) RouteName(ref string) string {
-	lineage, _ := ParseRef(ref)
+	lineage, number := ParseRef(ref)
 	if h := t.lineages[lineage]; h != nil {
-		return h.Last().Name
+		return h.find(number).last().Name
 	}
 	return lineage
+}
+
+// last returns the newest version of the same route.
+func (r *Route) last() *Route {
+	if len(r.successors) > 0 {
+		return r.successors[0].Route
+	}
+	return r
 }
 
 // Revision rises when messages that wait for an egress may have a version to move to.
@@ -116,6 +129,24 @@ func (t *Table) Revision(egress string) (revision uint64) {
 
 // InForce reports whether this is the version that the config has.
 func (r *Route) InForce() bool { return r.history.InForce && r == r.history.Last() }
+
+// StepOf returns the index of the step that has a Memory, or -1.
+func (r *Route) StepOf(memory string) int {
+	return slices.IndexFunc(r.Steps, func(s *Step) bool { return s.Memory == memory })
+}
+
+// SendsTo reports whether any version of any route has a destination at an egress.
+func (t *Table) SendsTo(egress string) bool {
+	return slices.ContainsFunc(t.histories, func(h *History) bool { return h.SendsTo(egress) })
+}
+
+// SendsTo reports whether any version has a destination at an egress.
+func (h *History) SendsTo(egress string) bool {
+	return slices.ContainsFunc(h.Versions, func(r *Route) bool { return r.SendsTo(egress) })
+}
+
+// Settings returns what the version was compiled from, which must not be changed.
+func (r *Route) Settings() Config { return r.settings }
 
 // SendsTo reports whether the route has a destination at an egress.
 func (r *Route) SendsTo(egress string) bool { return slices.Contains(r.Egresses, egress) }

@@ -152,7 +152,9 @@ func TestARuleThatVersionsShareHasOneMemory(t *testing.T) {
 		{routeR(rulesOf(byTopic)), "r: dedupe.1"},
 		{routeR(rulesOf(noRepeats, window)), "r: dedupe.4 aggregate"},
 		{strings.Replace(routeR(rulesOf(noRepeats, window)), "name: r", "name: renamed", 1), "r: dedupe.4 aggregate"},
-		{routeR(rulesOf(rateLimit)), "r~6: limit"},
+		{routeR(rulesOf(rateLimit)), "r: limit"},
+		{strings.Replace(routeR(rulesOf(rateLimit, window)), "name: r", "name: heir", 1), "r: limit.7 aggregate.7"},
+		{routeR(rulesOf(window)), "r: aggregate"},
 	} {
 		e.apply(c.route)
 		r := e.table.Routes()[0]
@@ -163,6 +165,22 @@ func TestARuleThatVersionsShareHasOneMemory(t *testing.T) {
 		if got != c.want {
 			t.Errorf("%s has %q, want %q", c.route, got, c.want)
 		}
+	}
+}
+
+func TestARouteThatTakesOverAnothersTrafficSharesItsStageAndNoMessage(t *testing.T) {
+	e := newEdits(t)
+	ref := e.apply(routeR(rulesOf(noRepeats)))
+	e.apply(`{name: heir, match: "+/b", `+rulesOf(noRepeats, noSecret)+`, to: [{egress: core}]}`, `{name: apart, match: "c/#", to: [{egress: core}]}`)
+	if heir, apart := e.table.Route("heir"), e.table.Route("apart"); heir.Lineage != "r" || apart.Lineage != "apart" || e.table.RouteName(ref) != "r" {
+		t.Errorf("the lineages are %q and %q", heir.Lineage, apart.Lineage)
+	}
+	if got := e.deliver(ref, &message.Message{Topic: "a/b", Payload: []byte(`{"secret":1}`), Step: 1}); got != `a/b {"secret":1}` {
+		t.Errorf("got %s", got)
+	}
+	e.apply(`{name: heir, match: "+/b", to: [{egress: core}]}`, routeR(""))
+	if again := e.table.Route("r"); again.Lineage != "r~2" {
+		t.Errorf("two routes have the lineage %q", again.Lineage)
 	}
 }
 
