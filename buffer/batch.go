@@ -2,9 +2,7 @@ package buffer
 
 import (
 	"encoding/binary"
-	"errors"
 	"sync"
-	"sync/atomic"
 
 	"sluice/internal/message"
 )
@@ -39,15 +37,8 @@ type Batch struct {
 	// set it, or it would wait for itself.
 	Grows bool
 
-	// Void, if set, is read under the buffer's lock, and true refuses the batch with ErrVoid.
-	// So whoever sets it and then calls Latest has a receipt for every batch that it let in.
-	Void *atomic.Bool
-
 	*staged
 }
-
-// ErrVoid is the error for a batch whose Void is true.
-var ErrVoid = errors.New("the batch is void")
 
 // staged is a batch's memory.
 type staged struct {
@@ -88,29 +79,6 @@ func (b *Batch) Append(lane message.Lane, to []*Address, m *message.Message) {
 		frames = binary.AppendUvarint(frames, a.index)
 	}
 	b.frames[lane] = endFrame(m.Append(frames), start)
-}
-
-// Readdress gives each appended message the addresses that to returns for it, or with
-// none takes it out. to borrows the message.
-func (b *Batch) Readdress(to func(*message.Message) []*Address) {
-	if b.staged == nil {
-		return
-	}
-	for lane := range message.Lanes {
-		frames := b.frames[lane]
-		for b.frames[lane] = nil; len(frames) > 0; {
-			var body message.Fields
-			body.Rest, frames = cutFrame(frames)
-			for range body.Count() {
-				body.Uvarint()
-			}
-			var m message.Message
-			_ = m.Decode(body.Rest) // Append has just encoded it
-			if addresses := to(&m); len(addresses) > 0 {
-				b.Append(lane, addresses, &m)
-			}
-		}
-	}
 }
 
 func (b *Batch) add(o op) { b.stage().frames[storeLog] = o.append(b.stage().frames[storeLog]) }

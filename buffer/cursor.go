@@ -32,6 +32,8 @@ type Cursor struct {
 	held  uint64 // if not zero, records from this one on may be waiting in a queue
 	sent  uint64 // records before this one are on another site's disk, and still kept here
 	acked uint64 // the same, where that is enough for a sync route
+
+	absent bool // see SetAbsent
 }
 
 // Cursor returns a consumer's cursor in a lane.
@@ -92,6 +94,15 @@ func (c *Cursor) Hold(seq uint64) {
 	c.buffer.advanced.fire()
 }
 
+// SetAbsent says whether the consumer has gone for now. Its records stay, but a Delivered
+// that names it does not wait for it.
+func (c *Cursor) SetAbsent(absent bool) {
+	c.buffer.mu.Lock()
+	defer c.buffer.mu.Unlock()
+	c.absent = absent
+	c.buffer.advanced.fire()
+}
+
 // Handed says that the next site has stored the consumer's records up to a position,
 // though the cursor stays behind until that site has passed them on. With enough,
 // they count as delivered for whoever waits for this consumer by name.
@@ -138,6 +149,8 @@ func (c *Cursor) delivered(end uint64, orHanded bool) bool {
 	at := max(c.at.seq, c.acked)
 	if orHanded {
 		at = max(at, c.sent)
+	} else if c.absent {
+		return true
 	}
 	return (c.held == 0 || c.held >= end) && (at >= end || at > c.last)
 }

@@ -52,9 +52,6 @@ func (b *Buffer) submit(ctx context.Context, batch *Batch, patient bool) (r Rece
 func (b *Buffer) join(batch *Batch, patient bool) (r Receipt, retry <-chan struct{}, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if batch.Void != nil && batch.Void.Load() {
-		return r, nil, ErrVoid
-	}
 	if batch.Size() == 0 && len(batch.moves) == 0 {
 		batch.announce(r)
 		return r, nil, nil

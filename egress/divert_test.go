@@ -93,7 +93,7 @@ func TestOnlyWhatIsRefusedAloneIsADeadLetter(t *testing.T) {
 		if r.ids["poison"] != letters[1].Message.ID {
 			t.Errorf("it was %v and came as %v", letters[1].Message.ID, r.ids["poison"])
 		}
-		if stranded := egress.Stranded(r.buffer); stranded["core"] != 1 {
+		if stranded := egress.Diversions(r.buffer); len(stranded) != 1 || stranded[0].Messages != 1 {
 			t.Errorf("stranded: %v", stranded)
 		}
 		if n, err := r.loop.Drop(ctx); n != 1 || err != nil {

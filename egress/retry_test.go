@@ -113,9 +113,16 @@ func TestLettersAreDroppedByChoiceFromEveryQueue(t *testing.T) {
 		r.publish("late=unwanted", "late=2", "t=unwanted poison", "t=poison")
 		r.expect("t")
 		r.must(r.loop.Pause(ctx, true))
-		n, err := egress.DropLetters(ctx, r.buffer, "core", func(l egress.Letter) bool { return strings.HasPrefix(string(l.Message.Payload), "unwanted") })
-		if r.expectCounts(1, 1); n != 2 || err != nil {
-			t.Error(n, err)
+		var n uint64
+		for _, d := range egress.Diversions(r.buffer) {
+			chosen := true
+			dropped, err := d.Abandon(ctx, func(string) bool { chosen = !chosen; return !chosen })
+			r.must(err)
+			n += dropped
+		}
+		r.expectCounts(1, 1)
+		if n != 2 {
+			t.Errorf("%d were dropped", n)
 		}
 	})
 }

@@ -1,85 +1,87 @@
 package egress
 
 import (
+	"cmp"
 	"context"
-	"slices"
+	"strings"
 
 	"sluice/buffer"
 )
 
-// Stranded counts the parked messages and dead letters that each egress has in
-// the buffer, whether or not the config still names it.
-func Stranded(b *buffer.Buffer) map[string]int {
-	counts := map[string]int{}
-	for _, queue := range b.Queues(storePrefix) {
-		if name, ok := owner(queue); ok {
-			n, _ := b.QueueSize(queue)
-			counts[name] += n
-		}
-	}
-	return counts
+// A Diversion is an egress's dead letters, or what it has parked for one topic in one lane.
+// It is read from the buffer alone, so the config need not have the egress.
+type Diversion struct {
+	Egress   string
+	Dead     bool
+	Topic    string // that is missing; empty for dead letters, and for those that are being retried
+	Messages int
+
+	buffer *buffer.Buffer
+	queue  string
 }
 
-// Abandon deletes the parked messages, dead letters and pause of an egress that is not running.
-func Abandon(ctx context.Context, b *buffer.Buffer, egress string) error {
-	var batch buffer.Batch
-	for _, queue := range b.Queues(stored(egress, "")) {
-		batch.Drop(queue)
+// Diversions lists those of every egress.
+func Diversions(b *buffer.Buffer) (all []Diversion) {
+	for _, queue := range b.Queues(storePrefix) {
+		name, ok := owner(queue)
+		if !ok {
+			continue
+		}
+		d := Diversion{Egress: name, buffer: b, queue: queue}
+		d.Messages, _ = b.QueueSize(queue)
+		laneAndTopic, parked := strings.CutPrefix(queue, stored(name, "parked/"))
+		if parked {
+			_, d.Topic, _ = strings.Cut(laneAndTopic, "/")
+		}
+		d.Dead = !parked
+		all = append(all, d)
 	}
+	return all
+}
+
+// Letters visits the letters until visit returns false. One that cannot be read has no Route.
+func (d Diversion) Letters(visit func(Letter) bool) error {
+	for after := uint64(0); ; {
+		items, err := d.buffer.Items(d.queue, after, sweepItems, sweepBytes)
+		if err != nil || len(items) == 0 {
+			return err
+		}
+		for _, item := range items {
+			letter, err := parseLetter(item.Data)
+			if err != nil {
+				letter = Letter{}
+			}
+			letter.Number, after = item.Number, item.Number
+			if !visit(letter) {
+				return nil
+			}
+		}
+	}
+}
+
+// Abandon deletes the letters whose Route is chosen. The egress must not be running.
+func (d Diversion) Abandon(ctx context.Context, chosen func(ref string) bool) (n uint64, err error) {
+	var batch buffer.Batch
+	readErr := d.Letters(func(l Letter) bool {
+		if chosen(l.Route) {
+			batch.Remove(d.queue, l.Number)
+			l.unlist(&batch, d.Egress)
+			n++
+		}
+		if batch.Size() >= sweepBytes {
+			err = d.buffer.Write(ctx, &batch)
+		}
+		return err == nil
+	})
+	if readErr != nil || err != nil {
+		return n, cmp.Or(readErr, err)
+	}
+	return n, d.buffer.Write(ctx, &batch)
+}
+
+// Forget deletes the state of an egress that is not running, and for which nothing waits.
+func Forget(ctx context.Context, b *buffer.Buffer, egress string) error {
+	var batch buffer.Batch
 	batch.DeletePrefix(stored(egress, ""))
 	return b.Write(ctx, &batch)
-}
-
-// Letters visits an egress's parked messages and dead letters until visit returns false. It
-// passes over any that cannot be read. A letter that moves meanwhile may be visited twice, or not at all.
-func Letters(b *buffer.Buffer, egress string, visit func(Letter) bool) error {
-	return eachPage(b, egress, func(_ string, page []Letter) (bool, error) {
-		return !slices.ContainsFunc(page, func(l Letter) bool { return !visit(l) }), nil
-	})
-}
-
-// DropLetters deletes the unwanted parked messages and dead letters of an egress that is
-// not running. It returns how many.
-func DropLetters(ctx context.Context, b *buffer.Buffer, egress string, unwanted func(Letter) bool) (dropped int, err error) {
-	err = eachPage(b, egress, func(queue string, page []Letter) (bool, error) {
-		var batch buffer.Batch
-		page = slices.DeleteFunc(page, func(l Letter) bool { return !unwanted(l) })
-		for _, l := range page {
-			batch.Remove(queue, l.Number)
-			l.unlist(&batch, egress)
-		}
-		if err := b.Write(ctx, &batch); err != nil {
-			return false, err
-		}
-		dropped += len(page)
-		return true, nil
-	})
-	return dropped, err
-}
-
-func eachPage(b *buffer.Buffer, egress string, visit func(queue string, page []Letter) (more bool, err error)) error {
-	for _, queue := range b.Queues(stored(egress, "")) {
-		for after := uint64(0); ; {
-			items, err := b.Items(queue, after, sweepItems, sweepBytes)
-			if err != nil {
-				return err
-			}
-			if len(items) == 0 {
-				break
-			}
-			var page []Letter
-			for _, item := range items {
-				letter, err := parseLetter(item.Data)
-				letter.Number, after = item.Number, item.Number
-				if err == nil {
-					page = append(page, letter)
-				}
-			}
-			more, err := visit(queue, page)
-			if err != nil || !more {
-				return err
-			}
-		}
-	}
-	return nil
 }

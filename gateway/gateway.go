@@ -1,11 +1,11 @@
 // Package gateway starts the parts that a config names, and reloads, drains and stops them.
 //
 // Start either binds every listener and serves them all, or leaves nothing
-// running. It refuses a config under which an acknowledged message could never be
-// delivered. So does Reload, which applies all of a config or none, and disturbs only
-// the parts that it changes. Stop sends the acks that are owed and saves every cursor,
-// in bounded time. Nothing here touches signals, nor any global but the date by which
-// certificates are checked, so one process can hold several gateways.
+// running. Reload applies all of a config or none, and disturbs only the parts that it
+// changes. Nothing that waits in the buffer keeps either from taking a config. Stop sends
+// the acks that are owed and saves every cursor, in bounded time. Nothing here touches
+// signals, nor any global but the date by which certificates are checked, so one process
+// can hold several gateways.
 package gateway
 
 import (
@@ -24,7 +24,6 @@ import (
 	"sluice/egress"
 	"sluice/gateway/adapter"
 	"sluice/gateway/admin"
-	"sluice/gateway/backlog"
 	"sluice/gateway/conf"
 	"sluice/gateway/status"
 	"sluice/ingress"
@@ -65,7 +64,7 @@ type Gateway struct {
 	gate *ingress.Gate
 
 	wired    atomic.Pointer[wiring]
-	changing chan struct{} // held to replace the wiring, to work its tasks, or to reroute the gate
+	changing chan struct{} // held to replace the wiring, or to work its tasks
 	reloads  atomic.Pointer[reloadTally]
 	draining atomic.Bool
 	drained  chan struct{}
@@ -131,13 +130,15 @@ func (g *Gateway) openParts() (err error) {
 	if g.opts.Wall == nil { // the whole process checks certificates by this date, which a stand-in must not set
 		tls.UseClock(g.buffer.Date)
 	}
-	waiting, err := g.Waiting()
+	cfg, adoption, err := g.adopt(cfg)
 	if err != nil {
 		return err
 	}
-	if err := backlog.RefuseOrphans(cfg, waiting); err != nil {
+	w.config = cfg
+	if err := adoption.Save(g.life); err != nil {
 		return err
 	}
+	g.markAbsent(cfg)
 	if err := egress.ForgetPauses(g.life, g.buffer, cfg.HasEgress); err != nil {
 		return err
 	}
@@ -196,6 +197,10 @@ func (g *Gateway) serve() {
 		g.startPart(p)
 	}
 	g.observers.start(func(ctx context.Context) { g.trends.Watch(ctx, g.sample) })
+	g.observers.start(func(context.Context) { g.tidy(g.life) })
+	for _, stranded := range g.stranded(w) {
+		g.log.Warn(stranded.String())
+	}
 	g.run(&g.observers, "admin", g.admin.Serve)
 	g.noteAdminAddress()
 	cfg := g.opts.Config

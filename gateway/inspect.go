@@ -3,7 +3,6 @@ package gateway
 import (
 	"slices"
 
-	"sluice/gateway/backlog"
 	"sluice/gateway/status"
 	"sluice/ingress"
 	"sluice/internal/broker"
@@ -46,6 +45,3 @@ func (g *Gateway) Subscribers() *broker.Broker { return g.broker }
 
 // ConsoleURL returns where a browser on this machine finds the console.
 func (g *Gateway) ConsoleURL() string { return g.admin.ConsoleURL() }
-
-// Waiting lists the routes by which messages are still to be delivered.
-func (g *Gateway) Waiting() ([]status.Waiting, error) { return backlog.In(g.buffer) }

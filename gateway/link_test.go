@@ -12,7 +12,7 @@ import (
 	"sluice/tls/tlstest"
 )
 
-func TestQueuedCommandsAreNotOrphaned(t *testing.T) {
+func TestQueuedCommandsWaitForTheirIngressUntilReleased(t *testing.T) {
 	cert := tlstest.New(t).Issue("hub")
 	hub := fmt.Sprintf(`
 ingress:
@@ -33,19 +33,26 @@ routes: [{name: down, from: [web], match: "#", sync: true, to: [{egress: sites, 
 		if _, err := backlog.Release(t.Context(), parse(t, dir, hub), "sites", ""); err == nil {
 			t.Error("commands that can be delivered were released")
 		}
-		if err := backlog.Check(t.Context(), parse(t, dir, hub)); err != nil {
-			t.Error(err)
+		if stranded, err := backlog.Check(t.Context(), parse(t, dir, hub)); err != nil || len(stranded) > 0 {
+			t.Error(stranded, err)
 		}
 
 		cfg := parse(t, dir, without)
-		const want = `no link ingress "sites", but commands wait there for their sites (1)`
-		if _, err := Start(Options{Config: cfg}); err == nil || !strings.Contains(err.Error(), want) {
-			t.Fatalf("got %v, want %s", err, want)
+		const want = `link ingress "sites" is not in the config, but messages wait for it (1)`
+		g = start(t, cfg)
+		running, err := backlog.Check(t.Context(), cfg)
+		if stranded := g.Status().Stranded; len(stranded) != 1 || stranded[0].What() != want || !slices.Equal(running, stranded) {
+			t.Errorf("status has %v, and check %v, %v", stranded, running, err)
+		}
+		if err := g.Stop(); err != nil {
+			t.Fatal(err)
 		}
 		if held, err := backlog.Release(t.Context(), cfg, "sites", ""); held != 1 || err != nil {
 			t.Errorf("released %d: %v", held, err)
 		}
-		start(t, cfg)
+		if stranded := start(t, cfg).Status().Stranded; len(stranded) > 0 {
+			t.Errorf("%v are left", stranded)
+		}
 	}
 }
 

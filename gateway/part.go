@@ -100,6 +100,7 @@ func (p *part) close() error {
 // attach gives a part's destination its loop, which takes over its name's cursors.
 func (g *Gateway) attach(p *part, cfg *conf.Config) {
 	if p.opened.Destination != nil {
+		g.setAbsent(p.section.Name, false)
 		p.loop = egress.New(egress.Options{
 			Name: p.section.Name, Destination: p.opened.Destination, Buffer: g.buffer, Routes: cfg.Table(), Offload: p.offload, Log: g.log,
 		})

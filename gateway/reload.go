@@ -44,7 +44,7 @@ func (g *Gateway) Reload() (status.Reload, error) {
 	return outcome, err
 }
 
-// beginChange waits until nothing else is changing the wiring or the gate.
+// beginChange waits until nothing else is changing the wiring.
 func (g *Gateway) beginChange() (done func(), err error) {
 	select {
 	case g.changing <- struct{}{}:
@@ -63,12 +63,16 @@ func (g *Gateway) reload(outcome *status.Reload) error {
 	if err != nil {
 		return err
 	}
+	next, adoption, err := g.adopt(next)
+	if err != nil {
+		return err
+	}
 	changes, err := conf.Compare(last.config, next, g.site)
 	if err != nil {
 		return err
 	}
 	s := &swap{
-		g: g, changes: changes, last: last, next: &wiring{config: next},
+		g: g, changes: changes, adoption: adoption, last: last, next: &wiring{config: next},
 		kept: last.partsOf(changes.Kept), leaving: last.partsOf(changes.Leaving),
 	}
 	if err := s.prepare(); err != nil {

@@ -1,8 +1,6 @@
 package gateway
 
 import (
-	"fmt"
-	"strings"
 	"testing"
 
 	"sluice/gateway/backlog"
@@ -11,7 +9,7 @@ import (
 	"sluice/tests/harness"
 )
 
-func TestWhatARuleHoldsIsBacklogAndCannotBeOrphaned(t *testing.T) {
+func TestWhatARuleHoldsIsBacklogAndCanBeReleasedOnceTheRuleIsGone(t *testing.T) {
 	dir := t.TempDir()
 	with := func(rules string) *conf.Config {
 		return parse(t, dir, `egress: {archive: {type: log}}
@@ -36,15 +34,8 @@ routes: [{name: a/b, match: "#", rules: [`+rules+`], to: [{egress: archive}]}]`)
 	}
 
 	kept, without := with("{delay: {for: 1s}}"), with("{dedupe: {within: 1h}}")
-	if err := backlog.Check(t.Context(), kept); err != nil {
-		t.Errorf("a config that keeps the delay was refused: %v", err)
-	}
 	if _, err := backlog.Release(t.Context(), kept, "rules/a/b", ""); err == nil {
 		t.Error("messages that could still be delivered were released")
-	}
-	_, err := Start(Options{Config: without})
-	if text := fmt.Sprint(err); !strings.Contains(text, "the rule delay, but messages wait for that (2)") || !strings.Contains(text, "release rules/a/b") {
-		t.Fatalf("a config without the delay gave %v", err)
 	}
 	if n, err := backlog.Release(t.Context(), without, "rules/a/b", ""); n != 2 || err != nil {
 		t.Fatalf("released %d: %v", n, err)

@@ -2,8 +2,11 @@ package gateway
 
 import (
 	"sluice/buffer"
+	"sluice/gateway/backlog"
 	"sluice/gateway/status"
 	"sluice/internal/message"
+	"sluice/routing"
+	"sluice/routing/stage"
 )
 
 // Status returns a snapshot of every part, with its trends and findings.
@@ -13,6 +16,7 @@ func (g *Gateway) Status() *status.Status {
 	s.Site, s.Version, s.Started, s.Admin = g.site, g.opts.Version, g.started, g.AdminAddr()
 	s.Subscribers, s.Tenants, s.Certificates = g.broker.Stats(), w.tenants.Stats(), w.config.Expiries()
 	s.Buffer.Reopened = g.reopened
+	s.Stranded = g.stranded(w)
 	s.Buffer.Key, s.Buffer.KeyBytes = g.keysInUse()
 	reloads := g.reloads.Load()
 	s.Reload, s.Reloads, s.ReloadFailures = reloads.last, reloads.total, reloads.failures
@@ -31,13 +35,17 @@ func (g *Gateway) counts(w *wiring) *status.Status {
 		Buffer:  bufferStatus(g.buffer.Stats()),
 		Ingress: map[string]status.Ingress{}, Routes: map[string]status.Route{}, Egress: map[string]status.Egress{},
 	}
-	for _, r := range w.config.Table().Routes() {
-		c := w.config.Routes[r.Index]
-		route := status.Route{Index: r.Index, From: c.From, Match: c.Match, When: c.When, Lane: r.Lane, To: r.Egresses, Stats: r.Stats()}
-		if stage := w.stages[r.Name]; stage != nil {
-			route.Status = stage.Status()
+	index := len(w.config.Routes)
+	for _, h := range w.config.Table().Histories() {
+		route := routeStatus(h, w.stages[h.Lineage])
+		if route.Removed && route.Backlog+route.Held == 0 && route.Unusable == "" {
+			continue
 		}
-		s.Routes[r.Name] = route
+		if route.Removed {
+			route.Index = index
+			index++
+		}
+		s.Routes[h.Last().Name] = route
 	}
 	for _, p := range w.parts {
 		name, typ := p.section.Name, p.section.Type.Name
@@ -49,6 +57,36 @@ func (g *Gateway) counts(w *wiring) *status.Status {
 		}
 	}
 	return s
+}
+
+func routeStatus(h *routing.History, rules *stage.Stage) status.Route {
+	r := h.Last()
+	c := r.Settings()
+	route := status.Route{
+		Index: r.Index, From: c.From, Match: c.Match, When: c.When, Lane: r.Lane, To: r.Egresses, Stats: r.Stats(),
+		EarlierVersions: len(h.Versions) - 1, Removed: !h.InForce, Lineage: h.Lineage,
+	}
+	for _, version := range h.Versions {
+		if version.Unusable != nil {
+			route.Unusable = version.Unusable.Error()
+		}
+	}
+	if rules != nil {
+		route.Status = rules.Status()
+	}
+	return route
+}
+
+// Waiting lists the backlogs of the routes and the egresses.
+func (g *Gateway) Waiting() ([]status.Waiting, error) {
+	all, err := backlog.In(g.buffer)
+	return backlog.Rows(all, g.Config()), err
+}
+
+// stranded lists nothing of a buffer that cannot be read, which has a finding of its own.
+func (g *Gateway) stranded(w *wiring) []status.Stranded {
+	all, _ := backlog.In(g.buffer)
+	return backlog.Stranded(all, w.config)
 }
 
 // sample returns the counts for the trends. It asks the disk, which Status must not wait for.

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -9,30 +10,30 @@ import (
 	"sluice/buffer"
 	"sluice/egress"
 	"sluice/gateway/adapter"
-	"sluice/gateway/backlog"
 	"sluice/gateway/conf"
-	"sluice/gateway/status"
 	"sluice/internal/message"
-	"sluice/routing"
+	"sluice/routing/versions"
 )
 
 const (
-	// settleLimit is how long publishers may be held while a backlog that a reload would
-	// orphan is delivered.
-	settleLimit = 3 * time.Second
-	settlePoll  = 5 * time.Millisecond
+	// retireGrace is how long an egress that a reload removes may go on with its backlog.
+	retireGrace = 3 * time.Second
+	retirePoll  = 5 * time.Millisecond
 )
 
 // A swap is one reload at work. prepare does all that can fail, the harmless first; undo
-// takes back as much as it did; and commit cannot fail.
+// takes back as much as it did; and commit cannot fail. No publisher waits for any of it,
+// but at a listener that is itself replaced.
 type swap struct {
-	g             *Gateway
-	changes       *conf.Changes
-	last, next    *wiring
-	kept, leaving []*part // of last
+	g          *Gateway
+	changes    *conf.Changes
+	adoption   *versions.Adoption
+	last, next *wiring
+
+	// The parts of last. Those that are retiring are egresses that next lacks.
+	kept, leaving, retiring []*part
 
 	opened []*part // and not yet started
-	held   bool    // publishers are held at the gate
 	halted bool    // the stages and the leaving parts have been told to stop
 }
 
@@ -41,39 +42,13 @@ func (s *swap) prepare() (err error) {
 	if err := s.openEarly(); err != nil {
 		return err
 	}
-	// While the gate is held, a backlog that is found empty stays so.
-	narrower := backlog.RefuseOrphans(cfg, s.last.couldWait()) != nil
-	if narrower {
-		if err := s.refuseLasting(); err != nil {
-			return err
-		}
-		s.held = true
-		s.g.gate.Hold()
-		if err := s.settle(); err != nil {
-			return err
-		}
-	}
-
 	// The stages and the loops outlast the listeners, since a sync route's ack waits for them.
 	s.halted = true
 	if err := stopTasks(s.g.life, servers(s.leaving)...); err != nil {
 		return errStopping
 	}
-	if narrower {
-		if err := stopTasks(s.g.life, s.last.staging); err != nil {
-			return errStopping
-		}
-		if err := s.settle(); err != nil { // again, for what the stages put out meanwhile
-			return err
-		}
-	}
-	if err := s.finishHalt(); err != nil {
+	if err := s.g.halt(s.leaving, s.last.staging); err != nil {
 		return err
-	}
-	if narrower {
-		if err := s.saveCursors(); err != nil {
-			return err
-		}
 	}
 	for _, section := range s.changes.Arriving {
 		if find(s.opened, section.Side, section.Name) == nil {
@@ -88,24 +63,37 @@ func (s *swap) prepare() (err error) {
 		return err
 	}
 	cfg.Table().CountOn(s.last.config.Table())
-	return s.g.openStages(s.next) // last, as it forgets what removed rules remembered
+	if err := s.g.openStages(s.next); err != nil {
+		return err
+	}
+	return s.adoption.Save(s.g.life)
 }
 
 // openEarly opens the arriving parts while nothing has been disturbed. One that replaces
 // another is only tried, since it must start from the state that the other leaves.
 func (s *swap) openEarly() error {
+	var inTheWay []*part
 	for _, section := range s.changes.Arriving {
 		p, err := s.g.openPart(s.next.config, section)
+		blocker := slices.IndexFunc(s.leaving, func(old *part) bool { return old.keepsOut(section, err) })
 		switch {
-		case err != nil && !slices.ContainsFunc(s.leaving, func(old *part) bool { return old.keepsOut(section, err) }):
+		case err != nil && blocker < 0:
 			return err
 		case err != nil:
+			inTheWay = append(inTheWay, s.leaving[blocker])
 		case slices.ContainsFunc(s.leaving, func(old *part) bool { return old.section.Name == section.Name }):
 			p.discard()
 		default:
 			s.opened = append(s.opened, p)
 		}
 	}
+	s.leaving = slices.DeleteFunc(s.leaving, func(p *part) bool {
+		retires := p.loop != nil && p.section.Side == "egress" && !s.next.config.HasEgress(p.section.Name) && !slices.Contains(inTheWay, p)
+		if retires {
+			s.retiring = append(s.retiring, p)
+		}
+		return retires
+	})
 	return nil
 }
 
@@ -117,122 +105,13 @@ func (p *part) keepsOut(s conf.Section, failure error) bool {
 	return errors.Is(failure, buffer.ErrLocked) && p.section.SameName(s) && p.section.Type == s.Type
 }
 
-// couldWait lists every way in which messages can be waiting under a wiring.
-func (w *wiring) couldWait() (all []status.Waiting) {
-	for _, p := range w.parts {
-		if p.loop != nil {
-			all = append(all, status.Waiting{Egress: p.section.Name, Commands: w.config.HasHub(p.section.Name)})
-		}
-	}
-	for _, r := range w.config.Table().Routes() {
-		for _, name := range r.Egresses {
-			all = append(all, status.Waiting{Egress: name, Route: r.Name})
-		}
-		for _, step := range r.Steps {
-			waiting := status.Waiting{Egress: routing.Stage(r.Name), Route: r.Name}
-			if step.Holds() {
-				waiting.Route, waiting.Rule = "", step.Name
-			}
-			all = append(all, waiting)
-		}
-	}
-	return all
-}
-
-// refuseLasting refuses the orphans that a moment would not deliver, so that no publisher
-// is held in vain.
-func (s *swap) refuseLasting() error {
-	waiting, err := s.g.Waiting()
-	if err != nil {
-		return err
-	}
-	lasting := slices.DeleteFunc(slices.Clone(waiting), func(w status.Waiting) bool {
-		if loop := s.g.Egress(w.Egress); loop != nil && w.Route != "" {
-			status := loop.Status()
-			return status.Cause == "" && !status.Paused
-		}
-		return w.Route != ""
-	})
-	if backlog.RefuseOrphans(s.next.config, lasting) == nil {
-		return nil
-	}
-	return s.orphaned(waiting)
-}
-
-func (s *swap) orphaned(waiting []status.Waiting) error {
-	if err := backlog.RefuseOrphans(s.next.config, waiting); err != nil {
-		return fmt.Errorf("%w\nto release a backlog, stop the gateway first", err)
-	}
-	return nil
-}
-
-// settle waits a moment for the backlogs that the next config could not deliver.
-func (s *swap) settle() error {
-	if err := s.g.buffer.Latest().Wait(s.g.life); err != nil {
-		return err
-	}
-	limit := time.After(settleLimit + 2*s.last.config.Buffer.SyncInterval) // a stage's sync, and an embedded log's
-	for {
-		waiting, err := s.g.Waiting()
-		if err != nil {
-			return err
-		}
-		if err = s.orphaned(waiting); err == nil {
-			return nil
-		}
-		select {
-		case <-time.After(settlePoll):
-		case <-limit:
-			return err
-		case <-s.g.life.Done():
-			return errStopping
-		}
-	}
-}
-
-// finishHalt stops what is left of the stages and the leaving parts, and waits until
-// their successors can read all that they wrote.
-func (s *swap) finishHalt() error {
-	if err := stopTasks(s.g.life, slices.Concat(servers(s.leaving), loops(s.leaving), []*taskGroup{s.last.staging})...); err != nil {
-		return errStopping
-	}
-	for _, p := range s.leaving {
-		if err := p.close(); err != nil {
-			s.g.log.Warn("a destination did not close cleanly", "cause", err)
-		}
-	}
-	if len(s.leaving)+len(s.last.stages) == 0 {
-		return nil
-	}
-	return s.g.buffer.Latest().Wait(s.g.life)
-}
-
-// saveCursors keeps a crash from bringing back a backlog that the next config has no route for.
-func (s *swap) saveCursors() error {
-	var batch buffer.Batch
-	for _, w := range s.last.couldWait() {
-		for lane := range message.Lanes {
-			cursor := s.g.buffer.Cursor(w.Egress, lane)
-			batch.Advance(cursor, cursor.Position())
-		}
-	}
-	return s.g.buffer.Write(s.g.life, &batch)
-}
-
 // commit puts the next wiring in force, and returns warnings.
 func (s *swap) commit() (warnings []string) {
 	cfg := s.next.config
 	for _, p := range s.opened {
 		s.g.attach(p, cfg)
 	}
-	// The loops learn of a route before any message can go by it.
-	for _, p := range s.kept {
-		if p.loop != nil {
-			p.loop.Reroute(cfg.Table(), s.changes.Rerouted[p.section.Name])
-		}
-	}
 	s.next.parts = slices.Concat(s.kept, s.opened)
-	s.g.wired.Store(s.next)
 	s.g.applyTenants(s.next)
 	for _, section := range cfg.Sections() {
 		if p := find(s.kept, section.Side, section.Name); p != nil {
@@ -241,25 +120,82 @@ func (s *swap) commit() (warnings []string) {
 			}
 		}
 	}
-	s.g.gate.Reroute(cfg.Table())
-	s.next.startStages()
+	s.g.reroute(s.last, s.next, slices.Concat(s.kept, s.retiring))
+	s.g.opts.Config.Log.SetLevel(cfg.Log.Level)
+
+	// An egress may be a retiring one under a new name, and a peer takes only one of them.
+	var later []*part
 	for _, p := range s.opened {
+		if p.section.Side == "egress" && slices.ContainsFunc(s.retiring, func(old *part) bool { return old.section.Type == p.section.Type }) {
+			later = append(later, p)
+		} else {
+			s.g.startPart(p)
+		}
+	}
+	s.retire()
+	s.g.markAbsent(cfg)
+	for _, p := range later {
 		s.g.startPart(p)
 	}
-	s.g.opts.Config.Log.SetLevel(cfg.Log.Level)
+
 	if err := egress.ForgetPauses(s.g.life, s.g.buffer, cfg.HasEgress); err != nil {
 		warnings = append(warnings, fmt.Sprintf("an egress that was removed may be paused if it is added again: %v", err))
 	}
+	for _, stranded := range s.g.stranded(s.next) {
+		warnings = append(warnings, stranded.String())
+	}
 	return warnings
+}
+
+// retire gives the egresses that were removed a moment for what was on its way to them,
+// and stops them. A reload under load would otherwise always strand a few messages.
+func (s *swap) retire() {
+	if len(s.retiring) == 0 {
+		return
+	}
+	// A stage's sync and an embedded log's may each wait for the interval.
+	ctx, cancel := context.WithTimeout(s.g.life, retireGrace+2*s.last.config.Buffer.SyncInterval)
+	defer cancel()
+	for ctx.Err() == nil && slices.ContainsFunc(s.retiring, func(p *part) bool { return s.stillDelivers(ctx, p) }) {
+		select {
+		case <-time.After(retirePoll):
+		case <-ctx.Done():
+		}
+	}
+	if s.g.halt(s.retiring) != nil { // the gateway is stopping, and its wiring no longer has them
+		stopWithin(loopGrace, slices.Concat(servers(s.retiring), loops(s.retiring))...)
+		for _, p := range s.retiring {
+			_ = p.close()
+		}
+	}
+}
+
+// stillDelivers reports whether an egress is working, and has or is about to get messages.
+func (s *swap) stillDelivers(ctx context.Context, p *part) bool {
+	name := p.section.Name
+	if now := p.loop.Status(); now.Cause != "" || now.Paused {
+		return false
+	}
+	if !s.g.gate.Rerouted() || s.g.buffer.Latest().Wait(ctx) != nil {
+		return true
+	}
+	for lineage, stage := range s.next.stages {
+		if s.next.config.Table().History(lineage).SendsTo(name) && stage.Status().Backlog > 0 {
+			return true
+		}
+	}
+	for lane := range message.Lanes {
+		if s.g.buffer.Cursor(name, lane).Backlog() > 0 {
+			return true
+		}
+	}
+	return false
 }
 
 // undo puts the last wiring back to work. If even that fails, the gateway has failed.
 func (s *swap) undo() error {
 	for _, p := range s.opened {
 		p.discard()
-	}
-	if s.held {
-		defer s.g.gate.Reroute(s.last.config.Table())
 	}
 	if !s.halted {
 		return nil
@@ -274,10 +210,10 @@ func (s *swap) undo() error {
 }
 
 func (s *swap) restore() error {
-	if err := s.finishHalt(); err != nil {
+	if err := s.g.halt(s.leaving, s.last.staging); err != nil {
 		return err
 	}
-	w := &wiring{config: s.last.config, parts: slices.Clone(s.kept)}
+	w := &wiring{config: s.last.config, parts: slices.Concat(s.kept, s.retiring)}
 	var err error
 	if w.tenants, err = s.last.tenants.Reopen(w.config.Tenants, s.g.buffer); err != nil { // for their old quotas
 		return err
@@ -288,7 +224,7 @@ func (s *swap) restore() error {
 	}
 	var errs []error
 	for _, section := range w.config.Sections() {
-		if find(s.kept, section.Side, section.Name) != nil {
+		if find(w.parts, section.Side, section.Name) != nil {
 			continue
 		}
 		p, err := s.g.openPart(w.config, section)

@@ -13,7 +13,7 @@ import (
 type wiring struct {
 	config  *conf.Config
 	parts   []*part
-	stages  map[string]*stage.Stage // by route
+	stages  map[string]*stage.Stage // by lineage
 	staging *taskGroup
 	tenants *ingress.Tenants
 }

@@ -58,7 +58,8 @@ type Options struct {
 // A Gate is shared by all of a site's ingresses.
 type Gate struct {
 	opts    Options
-	course  atomic.Pointer[course]
+	routes  routes
+	shutter shutter
 	tenants atomic.Pointer[Tenants]
 	taps    taps
 
@@ -70,7 +71,8 @@ func NewGate(opts Options) *Gate {
 	silent := slog.New(slog.DiscardHandler)
 	opts.Log, opts.Audit, opts.Memory = cmp.Or(opts.Log, silent), cmp.Or(opts.Audit, silent), cmp.Or(opts.Memory, NewMemory(Limits{}))
 	g := &Gate{opts: opts}
-	g.follow(opts.Routes, false)
+	g.routes.entrances = map[string]*entrance{}
+	g.Reroute(opts.Routes)
 	g.SetTenants(opts.Tenants)
 	return g
 }

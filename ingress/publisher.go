@@ -24,6 +24,7 @@ type Publisher struct {
 
 	routes []*routing.Route
 	to     []*buffer.Address
+	claims claims
 
 	batch buffer.Batch
 	staging
@@ -33,8 +34,7 @@ type Publisher struct {
 // staging is what a Publisher knows of the batch in hand.
 type staging struct {
 	begun                     bool
-	course                    *course // that its messages were matched by; nil if it has none
-	wall, steady              int64   // one reading serves the batch
+	wall, steady              int64 // one reading serves the batch
 	messages, bytes, unrouted uint64
 	weight                    uint64   // what a tenant's byte rate counts
 	paid                      bool     // the tenant's rates have been charged
@@ -123,7 +123,7 @@ func (p *Publisher) Relay(m *message.Message, lane message.Lane) error {
 
 func (p *Publisher) stage(m *message.Message, lane message.Lane) (err error) {
 	d := p.input
-	m.Ingress, m.Received, m.Step, m.Fault = d.Name, p.steady, 0, ""
+	m.Ingress, m.Received, m.Step, m.Fault, m.Version, m.Retry = d.Name, p.steady, 0, "", 0, 0
 	if slices.ContainsFunc(m.Headers, reserved) {
 		m.Headers = slices.DeleteFunc(slices.Clone(m.Headers), reserved) // other messages may share them
 	}
@@ -136,9 +136,6 @@ func (p *Publisher) stage(m *message.Message, lane message.Lane) (err error) {
 		if taken, err = d.subscribers.Offer(&p.batch, m); err != nil {
 			return err
 		}
-	}
-	if p.course != d.gate.course.Load() {
-		p.changeCourse()
 	}
 	mostUrgent := p.match(m, lane < message.Lanes)
 	if lane == message.Lanes {
@@ -206,6 +203,7 @@ func (p *Publisher) CheckSize() error {
 // Discard forgets all that is staged.
 func (p *Publisher) Discard() {
 	p.batch.Reset()
+	p.claims.release()
 	p.staging = staging{}
 	p.forget()
 }

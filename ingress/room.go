@@ -31,7 +31,7 @@ func (d *Input) CanStore() error {
 	if stats.Failure != nil {
 		return fmt.Errorf("the buffer has stopped, so messages wait at their source; check the disk, and start Sluice again: %w", stats.Failure)
 	}
-	lanes := d.gate.course.Load().table.Lanes(d.Name)
+	lanes := d.gate.routes.current.Load().table.Lanes(d.Name)
 	hasRoom := func(lane message.Lane) bool { return !stats.Lanes[lane].Full }
 	if d.subscribers == nil && len(lanes) > 0 && !slices.ContainsFunc(lanes, hasRoom) {
 		return errNoRoom

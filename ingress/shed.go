@@ -32,7 +32,7 @@ func (p *Publisher) Heard() bool {
 // shed takes the routed copies out of the batch in hand, if a full lane is why it
 // was refused and waiting would keep something from subscribers.
 func (p *Publisher) shed(refusal error) bool {
-	laneFull := errors.Is(refusal, ErrFull) && !errors.Is(refusal, buffer.ErrStateFull) && !errors.Is(refusal, errOverRate) && !p.course.shut
+	laneFull := errors.Is(refusal, ErrFull) && !errors.Is(refusal, buffer.ErrStateFull) && !errors.Is(refusal, errOverRate) && !p.input.gate.shutter.shut()
 	if !laneFull || !p.sheddable() || !p.taken && !p.Heard() {
 		return false
 	}

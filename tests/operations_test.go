@@ -169,7 +169,7 @@ func TestDeadLettersAreShownRetriedAndDropped(t *testing.T) {
 	s.Kill()
 
 	s.Configure("")
-	if _, stderr, code := s.Try("check"); code != 1 || !strings.Contains(stderr, "sluice buffer release archive") {
+	if _, stderr, code := s.Try("check"); code != 0 || !strings.Contains(stderr, "sluice buffer release archive") {
 		t.Errorf("a config that strands dead letters gave %d: %s", code, stderr)
 	}
 

@@ -138,9 +138,6 @@ routes:
 		{"\negress:", "\nbuffer: {max_size: 1GiB}\negress:", "buffer.max_size cannot change while Sluice runs"},
 		{other, takenPort(t), "is already in use"},
 		{"type: stomp", "type: stomp, auth: {passwords: absent}", "absent"},
-		{"name: stuck", "name: renamed", `no route "stuck" to egress "core"`},
-		{"core", "cloud", `egress "core" is not in the config`},
-		{"rules: [{delay: {for: 1h}}], ", "", "the rule delay"},
 		// This clash shows only once the listener that has the port has given it up.
 		{fmt.Sprintf("other: {type: stomp, listen: %q}", other), fmt.Sprintf("a: {type: stomp, listen: %q}\n  b: {type: stomp, listen: \"localhost:%s\"}", other, harness.Port(other)), "is already in use"},
 	} {

@@ -68,10 +68,10 @@ func releaseCommand() *cobra.Command {
 	var route string
 	cmd := &cobra.Command{
 		Use:   "release EGRESS",
-		Short: "Give up a backlog that the config can no longer deliver",
+		Short: "Delete the backlog of an egress or a route that was removed",
 		Long: `Give up, for good, the messages that wait for an egress or a route that has been
-taken out of the config. Sluice does not start until they are delivered or released.
-The gateway must be stopped.`,
+taken out of the config. Otherwise a removed route's messages are still delivered, and
+a removed egress's wait until it is put back. The gateway must be stopped.`,
 		Example: `  sluice buffer release old-core
   sluice buffer release core --route alarms`,
 		Args: arguments(1, 1),

@@ -10,76 +10,65 @@ import (
 	"sluice/buffer"
 	"sluice/egress"
 	"sluice/gateway/conf"
-	"sluice/gateway/link/hub"
 	"sluice/gateway/status"
 	"sluice/routing"
-	"sluice/routing/stage"
 )
 
-// Release gives up what waits for an egress in a stopped gateway's buffer: all of
-// it, or what came by one route. It refuses while c could still deliver that. It
-// returns how many messages the egress had.
-func Release(ctx context.Context, c *conf.Config, name, route string) (held uint64, err error) {
-	switch {
-	case strings.HasPrefix(name, routing.StagePrefix):
-		return releaseStage(ctx, c, name)
-	case route == "" && c.HasEgress(name):
-		if held, err = releaseCommands(ctx, c, name); held > 0 {
-			return held, err
-		}
-		return 0, fmt.Errorf("egress %q is still in the config, so its backlog can be delivered; remove it first", name)
-	case route != "" && c.Sends(route, name):
+// Release deletes what waits in a stopped gateway's buffer for an egress or a route's stage:
+// all of it, or what came by one route. It deletes only what waits for something that the
+// config no longer has. It returns how many messages, unless a route is named.
+func Release(ctx context.Context, c *conf.Config, name, route string) (released uint64, err error) {
+	if route != "" && c.Sends(route, name) {
 		return 0, fmt.Errorf("route %q still sends to egress %q, so its backlog can be delivered; remove it first", route, name)
-	case route != "" && !c.HasEgress(name):
-		return 0, fmt.Errorf("egress %q is not in the config, so none of its backlog can be delivered; leave out --route", name)
 	}
-	err = withBuffer(c, func(b *buffer.Buffer) error {
-		waiting, err := In(b)
-		if err != nil {
-			return err
+	err = withBacklogs(c, func(b *buffer.Buffer, stored *conf.Config, all []Backlog) error {
+		table := stored.Table()
+		if renamed := table.Route(strings.TrimPrefix(name, routing.StagePrefix)); renamed != nil && strings.HasPrefix(name, routing.StagePrefix) {
+			name = routing.Stage(renamed.Lineage)
 		}
-		if !slices.ContainsFunc(waiting, func(w status.Waiting) bool { return w.Egress == name && (route == "" || w.Route == route) }) {
-			return errors.New("no such backlog is waiting; `sluice check` names those that need releasing")
+		var chosen func(ref string) bool
+		if route != "" {
+			chosen = func(ref string) bool { return table.RouteName(ref) == route }
 		}
-		held = heldFor(name, waiting)
-		if err := b.Release(ctx, name, route); err != nil || route != "" {
-			return err
+		all = slices.DeleteFunc(all, func(each Backlog) bool { return each.Waiting().Egress != name || !unwanted(each, c, table, chosen) })
+		if len(all) == 0 && route == "" && c.HasEgress(name) {
+			return fmt.Errorf("egress %q is still in the config, so its backlog can be delivered; remove it first", name)
 		}
-		return errors.Join(egress.Abandon(ctx, b, name), hub.Abandon(ctx, b, name))
-	})
-	return held, explainLock(c, err)
-}
-
-// releaseStage gives up what waits in a stage for rules that c lacks, and keeps the rest.
-func releaseStage(ctx context.Context, c *conf.Config, name string) (held uint64, err error) {
-	err = withBuffer(c, func(b *buffer.Buffer) error {
-		waiting, err := In(b)
-		for _, w := range waiting {
-			if err != nil || w.Egress != name || carriesOut(c, w) {
-				continue
-			}
-			if held += w.Backlog; w.Rule == "" {
-				err = b.Release(ctx, name, "")
-			} else {
-				err = stage.Abandon(ctx, b, strings.TrimPrefix(name, routing.StagePrefix), w.Rule)
+		if len(all) == 0 {
+			return errors.New("no such backlog waits for something that the config lacks; `sluice check` names those that are stranded")
+		}
+		for _, each := range all {
+			n, err := each.Release(ctx, chosen)
+			released += n
+			if err != nil {
+				return err
 			}
 		}
-		if err == nil && held == 0 {
-			return errors.New("no such backlog is stranded; `sluice check` names those that need releasing")
+		if route != "" || c.HasEgress(name) {
+			return nil
 		}
-		return err
+		return egress.Forget(ctx, b, name)
 	})
-	return held, explainLock(c, err)
+	return released, explainLock(c, err)
 }
 
-// releaseCommands is for a link ingress whose name has gone to another kind of egress.
-func releaseCommands(ctx context.Context, c *conf.Config, name string) (held uint64, err error) {
-	if c.HasHub(name) {
-		return 0, nil
+// unwanted reports whether a backlog has messages of the chosen routes, or with no choice
+// whether it waits for something that the config file itself no longer has.
+func unwanted(b Backlog, file *conf.Config, table *routing.Table, chosen func(string) bool) (found bool) {
+	w := b.Waiting()
+	lineage, inStage := strings.CutPrefix(w.Egress, routing.StagePrefix)
+	switch {
+	case w.Backlog == 0:
+		return false
+	case inStage:
+		h := table.History(lineage)
+		return h == nil || !h.InForce || len(h.Last().Steps) == 0 || w.Kind == status.Held && h.Last().StepOf(w.Rule) < 0
+	case chosen == nil:
+		return b.Stranded(file)
 	}
-	err = withBuffer(c, func(b *buffer.Buffer) error {
-		held = uint64(hub.Queued(b)[name])
-		return hub.Abandon(ctx, b, name)
+	err := b.Versions(func(ref string) bool {
+		found = chosen(ref)
+		return !found
 	})
-	return held, err
+	return found || err != nil // Release then meets the error too
 }

@@ -21,11 +21,10 @@ func under(key string, parents ...string) bool {
 
 // Changes are how one config differs from another.
 type Changes struct {
-	Summary  []string        // in words
-	Kept     []Section       // these stay at work, though their users may change
-	Leaving  []Section       // of the last config: removed, or to be replaced
-	Arriving []Section       // added, or replacements
-	Rerouted map[string]bool // the egresses that a changed or removed route sent to
+	Summary  []string  // in words
+	Kept     []Section // these stay at work, though their users may change
+	Leaving  []Section // of the last config: removed, or to be replaced
+	Arriving []Section // added, or replacements
 }
 
 // Compare returns how next differs from the config of a running site, and refuses one that
@@ -44,7 +43,7 @@ func Compare(last, next *Config, site string) (*Changes, error) {
 	if len(fixed) > 0 {
 		return nil, fmt.Errorf("%s cannot change while Sluice runs; restart it, or undo that to reload the rest", strings.Join(fixed, ", "))
 	}
-	ch := &Changes{Summary: changed, Rerouted: map[string]bool{}}
+	ch := &Changes{Summary: changed}
 	ch.compareSections(last, next)
 	ch.compareRoutes(last.Routes, next.Routes)
 	return ch, nil
@@ -118,11 +117,6 @@ func (ch *Changes) compareRoutes(before, after []routing.Config) {
 			ch.say("route %q removed", r.Name)
 		case len(keys) > 0:
 			ch.say("route %q changed: %s", r.Name, strings.Join(keys, ", "))
-		default:
-			continue
-		}
-		for _, to := range r.To {
-			ch.Rerouted[to.Egress] = true
 		}
 	}
 	for _, r := range after {

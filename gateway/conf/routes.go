@@ -18,6 +18,13 @@ func (c *Config) Table() *routing.Table {
 	return c.compile(config.NewFaults())
 }
 
+// WithTable returns the same config with a table that has the stored versions of its routes.
+func (c *Config) WithTable(table *routing.Table) *Config {
+	with := *c
+	with.table = table
+	return &with
+}
+
 func (c *Config) compile(f config.Faults) *routing.Table {
 	return routing.Compile(c.Routes, c.names("ingress"), append(c.names("egress"), subscribers.Name), f)
 }

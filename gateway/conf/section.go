@@ -25,9 +25,10 @@ func (s Section) String() string { return fmt.Sprintf("%s %q", s.Side, s.Name) }
 func (s Section) SameName(other Section) bool { return s.Side == other.Side && s.Name == other.Name }
 
 // Sections returns the egresses and then the ingresses, each by name. The built-in egress is
-// among them only if a route sends to it. One whose type could not be read is left out.
+// among them only if a version of a route sends to it. One whose type could not be read is left out.
 func (c *Config) Sections() (all []Section) {
-	if slices.ContainsFunc(c.Routes, func(r routing.Config) bool { return sendsTo(r, subscribers.Name) }) {
+	routed := slices.ContainsFunc(c.Routes, func(r routing.Config) bool { return sendsTo(r, subscribers.Name) })
+	if routed || c.table != nil && c.table.SendsTo(subscribers.Name) {
 		all = append(all, Section{"egress", subscribers.Name, subscribers.Type, subscribers.Type.New()})
 	}
 	for _, name := range slices.Sorted(maps.Keys(c.Egress)) {

@@ -45,6 +45,7 @@ func (s *Status) Assess() []Finding {
 	var all findings
 	all.ofBuffer(s)
 	each(s.Egress, all.ofEgress)
+	all.ofBacklogs(s)
 	each(s.Routes, all.ofRoute)
 	each(s.Ingress, all.ofIngress)
 	all.ofSubscribers(s.Subscribers)

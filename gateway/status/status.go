@@ -42,6 +42,8 @@ type Status struct {
 	Egress      map[string]Egress  `json:"egress"`
 	Subscribers broker.Stats       `json:"subscribers"`
 
+	Stranded []Stranded `json:"stranded,omitempty"`
+
 	Tenants      map[string]ingress.TenantStats `json:"tenants,omitempty"`
 	Certificates []tls.Expiry                   `json:"certificates,omitempty"` // the first to expire comes first
 }
@@ -109,6 +111,12 @@ type Route struct {
 	Lane  message.Lane `json:"lane"`
 	To    []string     `json:"to"`
 
+	// EarlierVersions counts those that are stored for messages that wait.
+	EarlierVersions int    `json:"earlier_versions,omitempty"`
+	Removed         bool   `json:"removed,omitempty"`  // from the config, while its rules still have messages
+	Unusable        string `json:"unusable,omitempty"` // why one of those versions cannot be applied
+	Lineage         string `json:"-"`
+
 	routing.Stats
 	Rate float64 `json:"rate"` // of those matched
 	stage.Status
@@ -126,17 +134,6 @@ type Egress struct {
 	// DrainSeconds is absent unless the backlog is shrinking.
 	DrainSeconds float64 `json:"drain_seconds,omitempty"`
 	Details      any     `json:"details,omitempty"` // what is particular to its type
-}
-
-// Waiting is a route by which messages are still to be delivered to an egress.
-type Waiting struct {
-	Egress  string `json:"egress"`
-	Route   string `json:"route"`          // empty for its parked messages and dead letters
-	Rule    string `json:"rule,omitempty"` // that holds them, if Egress is a route's stage
-	Backlog uint64 `json:"backlog"`        // the egress's, by all its routes
-
-	// Commands means that Egress is a link ingress, and Backlog what it has queued for sites.
-	Commands bool `json:"commands,omitempty"`
 }
 
 // Reload is the outcome of reading the config again.
