@@ -22,21 +22,29 @@ type fence struct {
 	unread  [message.Lanes]uint64 // and this many are left
 }
 
-// raiseFence starts a fence if there is news and no other fence.
-func (s *Stage) raiseFence() {
+// raiseFence starts a fence if there is news and no other fence. It fails if the messages
+// before the fence could not be stored, since the fence would then never be passed.
+func (s *Stage) raiseFence(ctx context.Context) error {
 	if s.fence == nil {
 		now, answers := s.buffer.Now(), s.asker.take()
 		if len(answers) == 0 && s.engine.Due() > now {
-			return
+			return nil
 		}
 		s.fence = &fence{now: now, answers: answers, stored: s.buffer.Latest()}
 	}
-	if f := s.fence; !f.counted && f.stored.Ready() {
+	f := s.fence
+	select {
+	case <-f.stored.Done():
+	default:
+		return nil
+	}
+	if !f.counted {
 		f.counted = true
 		for i := range s.inputs {
 			f.unread[i] = s.inputs[i].cursor.Backlog()
 		}
 	}
+	return f.stored.Wait(ctx)
 }
 
 // passFence gives the engine the news, or as much of it as one commit takes.
@@ -60,7 +68,9 @@ func (s *Stage) passFence() {
 func (s *Stage) turn(ctx context.Context) (idle bool, readErr, err error) {
 	e, start := s.engine, s.cursors()
 	s.output.readSkew()
-	s.raiseFence()
+	if err := s.raiseFence(ctx); err != nil {
+		return false, nil, err
+	}
 	fed, idle, readErr := s.feed()
 	if f := s.fence; f != nil && f.counted && (idle || f.unread == [message.Lanes]uint64{}) {
 		s.passFence()
