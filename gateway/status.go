@@ -1,6 +1,8 @@
 package gateway
 
 import (
+	"fmt"
+
 	"sluice/buffer"
 	"sluice/gateway/backlog"
 	"sluice/gateway/status"
@@ -41,11 +43,15 @@ func (g *Gateway) counts(w *wiring) *status.Status {
 		if route.Removed && route.Backlog+route.Held == 0 && route.Unusable == "" {
 			continue
 		}
+		name := h.Last().Name
 		if route.Removed {
 			route.Index = index
 			index++
+			if _, listed := s.Routes[name]; listed || w.config.Table().Route(name) != nil {
+				name = fmt.Sprintf("%s~%d", name, h.Last().Version) // another route has had the name since
+			}
 		}
-		s.Routes[h.Last().Name] = route
+		s.Routes[name] = route
 	}
 	for _, p := range w.parts {
 		name, typ := p.section.Name, p.section.Type.Name

@@ -137,6 +137,21 @@ func TestNoMessageOvertakesAStageThatWasRemoved(t *testing.T) {
 	}
 }
 
+func TestARouteThatComesBackQueuesBehindTheOneThatItReplaces(t *testing.T) {
+	whileEditing(t, 1, routed("r", ""), func(e *edited) {
+		e.takeDown("one", true)
+		e.publish("1") // which keeps the first route stored
+		e.reloadTo(routed("other", "{dedupe: {within: 1h}}"))
+		p := e.publisher()
+		e.add(p, "2")
+		e.reloadTo(routed("r", ""))
+		e.add(p, "3")
+		e.submit(p)
+		e.takeDown("one", false)
+		e.expect("one", "1", "2", "3")
+	})
+}
+
 func TestABacklogWhoseEgressIsGoneWaitsWithAFinding(t *testing.T) {
 	const other = "egress: {two: {type: log}}\nroutes: [{name: other, match: 'm/#', to: [{egress: two}]}]"
 	byReloadAndCrash(t, routed("r", "{remove: secret}"), func(e *edited, change func(string)) {

@@ -29,6 +29,9 @@ type Saved struct {
 
 	Files      map[string][]byte `json:"files,omitempty"`      // that its rules have read, by absolute path
 	Recipients map[int][]byte    `json:"recipients,omitempty"` // public keys, by destination
+
+	// Retired says that the last config did not have the lineage. It is stored apart.
+	Retired bool `json:"-"`
 }
 
 // Saved returns what is to be stored of this version.
@@ -107,9 +110,9 @@ func restore(s Saved) *Route {
 // A route that differs from its last stored version becomes a version with this number,
 // and is among the added: those must be stored before any message goes by them.
 func (t *Table) Adopt(stored []Saved, number uint64) (_ *Table, added []*Route) {
-	versions := map[string][]*Route{}
+	versions, retired := map[string][]*Route{}, map[string]bool{}
 	for _, s := range stored {
-		versions[s.Lineage] = append(versions[s.Lineage], restore(s))
+		versions[s.Lineage], retired[s.Lineage] = append(versions[s.Lineage], restore(s)), s.Retired
 	}
 	routes := make([]*Route, len(t.routes))
 	for i, r := range t.routes {
@@ -120,7 +123,7 @@ func (t *Table) Adopt(stored []Saved, number uint64) (_ *Table, added []*Route) 
 			routes[i].settings.source = r.settings.source
 		}
 	}
-	findLineages(routes, versions, number)
+	findLineages(routes, versions, retired, number)
 	for _, r := range routes {
 		earlier := versions[r.Lineage]
 		r.inheritMemories(earlier, number)
@@ -191,8 +194,9 @@ func newTable(routes []*Route, versions map[string][]*Route) *Table {
 //
 // A new route that takes over the traffic of a removed one joins its lineage, so that its
 // messages queue in the same stage and overtake none. It has an origin of its own: the two
-// share no memory, and no message moves between them.
-func findLineages(routes []*Route, versions map[string][]*Route, number uint64) {
+// share no memory, and no message moves between them. The lineages of the last config come
+// before those that were retired earlier, since the latest messages are in their stages.
+func findLineages(routes []*Route, versions map[string][]*Route, retired map[string]bool, number uint64) {
 	var free []*Route
 	for _, lineage := range slices.Sorted(maps.Keys(versions)) {
 		free = append(free, versions[lineage][len(versions[lineage])-1])
@@ -209,12 +213,18 @@ func findLineages(routes []*Route, versions map[string][]*Route, number uint64) 
 		staged := slices.ContainsFunc(versions[last.Lineage], func(version *Route) bool { return len(version.Steps) > 0 })
 		return staged && slices.ContainsFunc(r.Egresses, last.SendsTo) && overlap(r.filter, last.filter)
 	}
-	found := pair(routes, free,
+	tests := []func(r, last *Route) bool{
 		func(r, last *Route) bool { return r.Name == last.Name },
 		(*Route).sameAs,
 		func(r, last *Route) bool { return namesake(r, last) != nil },
 		func(r, last *Route) bool { return r.filter == last.filter && takesOver(r, last) },
-		takesOver)
+		takesOver,
+	}
+	var recent []func(r, last *Route) bool
+	for _, test := range tests {
+		recent = append(recent, func(r, last *Route) bool { return !retired[last.Lineage] && test(r, last) })
+	}
+	found := pair(routes, free, append(recent, tests...)...)
 	for i, r := range routes {
 		last := found[i]
 		switch {

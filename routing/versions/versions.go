@@ -9,6 +9,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strconv"
 
 	"sluice/buffer"
@@ -18,12 +19,14 @@ import (
 // The state keys, whose 1 is the version of their format:
 //
 //	routes/1/next                     the number of the next versions, in decimal
+//	routes/1/retired                  the lineages that the last config did not have, as a JSON list
 //	routes/1/version/NUMBER/LINEAGE   a routing.Saved as JSON; NUMBER has 20 digits
 //
-// A buffer with neither gets version 0 of its routes. That is the version which messages
+// A buffer with none of them gets version 0 of its routes. That is the version which messages
 // of format 1 name, so they go by the first config that they meet.
 const (
 	nextKey       = "routes/1/next"
+	retiredKey    = "routes/1/retired"
 	versionPrefix = "routes/1/version/"
 )
 
@@ -35,9 +38,10 @@ func keyOf(r *routing.Route) string {
 type Adoption struct {
 	Table *routing.Table
 
-	buffer *buffer.Buffer
-	number uint64
-	added  []*routing.Route
+	buffer  *buffer.Buffer
+	number  uint64
+	added   []*routing.Route
+	retired []string // as stored
 }
 
 // Adopt changes nothing in the buffer. No message may go by the table until Save has returned.
@@ -48,12 +52,18 @@ func Adopt(b *buffer.Buffer, routes *routing.Table) (*Adoption, error) {
 		return nil, err
 	}
 	a.number, _ = strconv.ParseUint(string(next), 10, 64) // if it is lost, the stored versions bound it
+	retired, _, err := b.Get(retiredKey)
+	if err != nil {
+		return nil, err
+	}
+	_ = json.Unmarshal(retired, &a.retired) // if it is lost, none counts as retired
 	var stored []routing.Saved
 	err = b.Scan(versionPrefix, func(key string, value []byte) error {
 		var s routing.Saved
 		if err := json.Unmarshal(value, &s); err != nil {
 			return fmt.Errorf("%s is not in a format that this Sluice reads; run the Sluice that last ran here: %w", key, err)
 		}
+		s.Retired = slices.Contains(a.retired, s.Lineage)
 		stored, a.number = append(stored, s), max(a.number, s.Version+1)
 		return nil
 	})
@@ -64,9 +74,15 @@ func Adopt(b *buffer.Buffer, routes *routing.Table) (*Adoption, error) {
 	return a, nil
 }
 
-// Save stores the versions that are new.
+// Save stores the versions that are new, and which lineages are retired.
 func (a *Adoption) Save(ctx context.Context) error {
-	if len(a.added) == 0 {
+	var retired []string
+	for _, h := range a.Table.Histories() {
+		if !h.InForce {
+			retired = append(retired, h.Lineage)
+		}
+	}
+	if len(a.added) == 0 && slices.Equal(retired, a.retired) {
 		return nil
 	}
 	var batch buffer.Batch
@@ -77,6 +93,8 @@ func (a *Adoption) Save(ctx context.Context) error {
 		}
 		batch.Put(keyOf(r), value)
 	}
+	list, _ := json.Marshal(retired) // which cannot fail on text
+	batch.Put(retiredKey, list)
 	batch.Put(nextKey, strconv.AppendUint(nil, a.number+1, 10))
 	return a.buffer.Write(ctx, &batch)
 }
