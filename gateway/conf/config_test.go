@@ -40,7 +40,7 @@ func TestWithNoFileTheConfigIsTheLocalExample(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if !reflect.DeepEqual([]any{got.Ingress, got.Egress, got.Routes}, []any{want.Ingress, want.Egress, want.Routes}) {
+	if !reflect.DeepEqual([]any{got.Ingress, got.Egress}, []any{want.Ingress, want.Egress}) || len(config.Diff(got.Routes, want.Routes)) > 0 {
 		t.Errorf("got  %+v\nwant %+v", got, want)
 	}
 	if got.Data != "data" || got.Admin.Listen != "127.0.0.1:9600" {
