@@ -39,7 +39,7 @@ func Diversions(b *buffer.Buffer) (all []Diversion) {
 	return all
 }
 
-// Letters visits the letters until visit returns false. One that cannot be read has no Route.
+// Letters visits the letters until visit returns false. One that cannot be read has only its Number.
 func (d Diversion) Letters(visit func(Letter) bool) error {
 	for after := uint64(0); ; {
 		items, err := d.buffer.Items(d.queue, after, sweepItems, sweepBytes)
@@ -65,7 +65,9 @@ func (d Diversion) Abandon(ctx context.Context, chosen func(ref string) bool) (n
 	readErr := d.Letters(func(l Letter) bool {
 		if chosen(l.Route) {
 			batch.Remove(d.queue, l.Number)
-			l.unlist(&batch, d.Egress)
+			if l.Message != nil {
+				l.unlist(&batch, d.Egress)
+			}
 			n++
 		}
 		if batch.Size() >= sweepBytes {
