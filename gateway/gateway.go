@@ -173,6 +173,14 @@ func (g *Gateway) openParts() (err error) {
 		g.attach(p, cfg)
 		w.parts = append(w.parts, p)
 	}
+	for _, p := range w.parts {
+		if p.opened.Preload == nil {
+			continue
+		}
+		if err := p.opened.Preload(g.life); err != nil {
+			return fmt.Errorf("%v: %w", p.section, err)
+		}
+	}
 	return nil
 }
 

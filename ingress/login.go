@@ -31,6 +31,11 @@ type Credentials struct {
 	// Site says that the client is a linked site, which is in no tenant.
 	Site bool
 
+	// UserAsClient puts the user's name in place of Client, and refuses a client that has none.
+	UserAsClient bool
+	// AnyReplyAddress lets the client give a reply address that it may not read.
+	AnyReplyAddress bool
+
 	// Request says that the login is for one call and not for a connection. Of a
 	// user's calls from one host, one a minute is audited.
 	Request bool
@@ -102,6 +107,13 @@ func (d *Input) Login(ctx context.Context, c Credentials) (*Principal, error) {
 		}
 		return nil, cmp.Or(Refusal(p.refuse(err)), ErrBusy) // a stranger is not told which part was wrong
 	}
+	if c.UserAsClient {
+		p.client = p.identity.User
+		if p.client == "" {
+			return nil, p.refuse(fmt.Errorf("%w: this listener takes the user name as the client id", ErrNoCredentials))
+		}
+	}
+	p.anyReply = c.AnyReplyAddress
 	var outsider bool
 	if p.tenant, outsider, err = p.place(g); err == nil {
 		err = p.tenant.connect()

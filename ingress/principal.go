@@ -51,6 +51,7 @@ type Principal struct {
 	tenant   *tenant // nil for none
 	reply    string  // a topic that it may read whatever its rights
 	site     bool    // it is a linked site
+	anyReply bool    // it may give a reply address that it may not read
 
 	id atomic.Uint64 // in the input's watchlist; zero until it is watched
 }
@@ -85,6 +86,17 @@ func (p *Principal) Own(name string) string {
 	}
 	return p.Tenant() + "\x00" + p.identity.User + "\x00" + name
 }
+
+// Shared is Own for a name that all users of a tenant share.
+func (p *Principal) Shared(name string) string {
+	if name == "" || p.tenant == nil {
+		return name
+	}
+	return p.Tenant() + "\x00\x00" + name
+}
+
+// Client returns the name that the client goes by.
+func (p *Principal) Client() string { return p.client }
 
 // Tenant returns the name of the client's tenant, or "".
 func (p *Principal) Tenant() string {
@@ -125,7 +137,7 @@ func (p *Principal) admit(m *message.Message, room []byte) ([]byte, error) {
 		return room, p.refuse(fmt.Errorf("%w to publish to %.200q", ErrForbidden, m.Topic))
 	}
 	// Otherwise it could have a responder write to where it has no business.
-	if m.ReplyTo != "" && !p.mayRead(m.ReplyTo) {
+	if m.ReplyTo != "" && !p.anyReply && !p.mayRead(m.ReplyTo) {
 		return room, p.refuse(fmt.Errorf("%w to read %.200q, so that cannot be the reply address", ErrForbidden, m.ReplyTo))
 	}
 	if p.tenant == nil {

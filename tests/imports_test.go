@@ -38,6 +38,7 @@ var rooms = []struct {
 	{"ingress/kafka", []string{"routing", "ingress/source", "internal/wire/*"}},                       // its topic is a template
 	{"ingress/rabbitmq", []string{"routing", "ingress/source", "internal/wire/*"}},                    // its topic is a template
 	{"ingress/http", []string{"ingress/mqtt", "ingress/stomp", "internal/broker", "internal/wire/*"}}, // it tunnels those
+	{"ingress/mosquittodb", []string{"ingress/mqtt", "internal/broker", "internal/wire/*"}},           // it restores that one's QoS 2 state
 	{"ingress/snmp", []string{"internal/access"}},                                                     // its auth has only some of the keys
 	{"ingress/*", []string{"ingress/source", "internal/broker", "internal/wire/*"}},
 	{"egress/log", []string{"buffer"}},                            // it is a buffer of its own

@@ -15,9 +15,10 @@ import (
 func importCommand() *cobra.Command {
 	return group("import", "Turn another broker's config into one of Sluice's", &cobra.Command{
 		Use:   "mosquitto FILE",
-		Short: "Print a config with a mosquitto.conf's listeners, TLS, passwords, ACLs and bridges",
-		Long: `Print a config for Sluice. What could not be carried over is listed on standard
-error, and in comments at the top. It exits with 1 if the result does not pass
+		Short: "Print a config with a mosquitto.conf's listeners, TLS, passwords, ACLs, bridges and data",
+		Long: `Print a config for Sluice. At its first start, the gateway takes over the retained
+messages and sessions in mosquitto.db. What will differ is listed on standard error,
+the most harmful first, and in comments at the top. It exits with 1 if the result does not pass
 ` + "`sluice check`" + ` on this machine, as when a file that it names is not here.`,
 		Example: "  sluice import mosquitto /etc/mosquitto/mosquitto.conf > sluice.yaml",
 		Args:    arguments(1, 1),
@@ -26,7 +27,11 @@ error, and in comments at the top. It exits with 1 if the result does not pass
 			if err != nil {
 				return err
 			}
-			yaml, notes, err := mosquitto.Import(os.DirFS("/"), file)
+			host, err := os.Hostname()
+			if err != nil {
+				return err
+			}
+			yaml, notes, err := mosquitto.Import(os.DirFS("/"), file, host)
 			if err != nil {
 				return err
 			}

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"sluice/egress"
+	"sluice/internal/broker"
 	"sluice/internal/message"
 	wire "sluice/internal/wire/mqtt"
 )
@@ -96,7 +97,7 @@ func (s *session) Terms() egress.Terms { return egress.Terms{InFlight: 1} }
 func (s *session) translate(item *egress.Item) *message.Message {
 	from := item.Message
 	m := &message.Message{
-		Topic: item.Topic, Payload: from.Payload, QoS: 1, TTL: item.TTL, Text: from.Text,
+		Topic: s.destination.bridge.RemoteTopic(item.Topic), Payload: from.Payload, QoS: 1, TTL: item.TTL, Text: from.Text,
 		Retain: from.Retain && !s.client.Connack.NoRetain,
 	}
 	if s.client.Version == wire.V5 {
@@ -111,10 +112,14 @@ func (s *session) translate(item *egress.Item) *message.Message {
 // permission, and the messages would be parked for good.
 func (s *session) Prepare(_ context.Context, item *egress.Item) error {
 	item.Topic = wire.Name(item.Topic)
-	if strings.HasPrefix(item.Topic, "$SYS") || strings.HasPrefix(item.Topic, "$share") {
-		return egress.Refusef("MQTT topic %q is the broker's own; give the route another topic", item.Topic)
+	m := s.translate(item)
+	if (strings.HasPrefix(m.Topic, "$SYS") || strings.HasPrefix(m.Topic, "$share")) && !broker.IsBridgeState(m.Topic) {
+		return egress.Refusef("MQTT topic %q is the broker's own; give the route another topic", m.Topic)
 	}
-	if err := s.client.Check(s.translate(item)); err != nil {
+	if err := message.CheckTopic(m.Topic); err != nil {
+		return egress.Refusef("with the bridge's prefixes, %w", err)
+	}
+	if err := s.client.Check(m); err != nil {
 		return &egress.Refusal{Reason: err}
 	}
 	return nil

@@ -5,7 +5,6 @@ package subscribers
 import (
 	"context"
 	"fmt"
-	"strings"
 
 	"sluice/buffer"
 	"sluice/egress"
@@ -83,7 +82,7 @@ func (s *session) offered(m *message.Message) bool {
 }
 
 func (s *session) Prepare(_ context.Context, item *egress.Item) error {
-	if strings.HasPrefix(item.Topic, "$SYS/") {
+	if broker.IsSystem(item.Topic) {
 		return egress.Refusef("only Sluice publishes under $SYS/; change the route's topic")
 	}
 	return nil

@@ -52,6 +52,9 @@ type Parts struct {
 	Destination egress.Destination // closed at the end if it is an io.Closer
 	// Inbound says that a Destination also takes messages in, with no Server.
 	Inbound bool
+	// Preload runs when the gateway starts, once all sections are open and before any is
+	// served. Its error ends the start. A reload does not run it.
+	Preload func(ctx context.Context) error
 
 	// These are for status.
 	Details func() any

@@ -21,8 +21,12 @@ var bridgeType = adapter.Define(adapter.Spec[mqtt.BridgeConfig]{
 			return adapter.Parts{}, err
 		}
 		var parts adapter.Parts
-		if len(c.Subscribe) > 0 {
-			parts = bridge.New(b, env.Input).Parts()
+		if len(c.Subscribe) > 0 || c.StateTopic != "" {
+			server := bridge.New(b, env.Input)
+			if c.StateTopic != "" {
+				server.ReportState(env.Broker, c.StateTopic)
+			}
+			parts = server.Parts()
 		}
 		parts.Destination = mqttout.New(b)
 		return parts, nil

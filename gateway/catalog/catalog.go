@@ -13,6 +13,7 @@ import (
 	"sluice/gateway/link/hub"
 	"sluice/ingress/http"
 	fromkafka "sluice/ingress/kafka"
+	"sluice/ingress/mosquittodb"
 	"sluice/ingress/mqtt"
 	fromrabbitmq "sluice/ingress/rabbitmq"
 	"sluice/ingress/snmp"
@@ -29,6 +30,7 @@ func Ingress() []*adapter.Type {
 		fromzeromq.Type,
 		http.Type,
 		hub.Type,
+		mosquittodb.Type,
 		mqtt.Type,
 		snmp.Type,
 		stomp.Type,

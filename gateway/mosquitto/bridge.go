@@ -6,135 +6,268 @@ import (
 	"net"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
+	"sluice/ingress/mosquittodb"
+	"sluice/internal/broker"
 	"sluice/internal/message"
 )
 
-// A flow is one direction of a bridge's topic line, as a route has it.
-type flow struct {
-	bridge, match, topic string
-	in                   bool
+// A bridge is a `connection`, converted.
+type bridge struct {
+	name     string
+	localID  string // under which Mosquitto queued what was to go out
+	settings fields
+	in, out  []string // filters, as this site calls them
+	noRetain bool
 }
 
 var notInName = regexp.MustCompile(`[^\w.-]+`)
 
-func (c *source) writeBridges(w *writer, sources []string) {
-	var egress, routes fields
-	var flows []flow
-	for _, b := range c.bridges {
-		address := cmp.Or(b.take("addresses"), b.take("address"))
+func (c *source) readBridges(w *writer, db *mosquittodb.Database) (all []*bridge) {
+	for _, s := range c.bridges {
+		address := cmp.Or(s.take("addresses"), s.take("address"))
 		if address == nil {
-			b.head.note = "not carried over: it has no address"
+			s.head.report(stops, "not carried over: it has no address")
 			continue
 		}
-		name := w.unique(fmt.Sprintf("bridge-%.40s", notInName.ReplaceAllString(b.head.value, "-")))
-		var filters []string
-		for _, o := range b.options {
-			if o.name == "topic" {
-				o.used = true
-				more, filter := topicFlows(name, o)
-				if flows = append(flows, more...); filter != "" {
-					filters = append(filters, filter)
-				}
+		id := cmp.Or(s.text("remote_clientid"), s.text("clientid"))
+		if id == "" {
+			id = c.defaultClientID(s, db)
+		}
+		b := &bridge{
+			name:    w.unique(fmt.Sprintf("bridge-%.40s", notInName.ReplaceAllString(s.head.value, "-"))),
+			localID: cmp.Or(s.text("local_clientid"), "local."+id), noRetain: s.isNot("bridge_outgoing_retain"),
+		}
+		b.settings = c.connection(s, address, id)
+		b.readTopics(s)
+		all = append(all, b)
+	}
+	return all
+}
+
+// defaultClientID is HOST.NAME. The database knows the host better than this machine does.
+func (c *source) defaultClientID(s *scope, db *mosquittodb.Database) string {
+	suffix := "." + s.head.value
+	var saved []string
+	if db != nil {
+		for _, session := range db.Sessions {
+			if id, local := strings.CutPrefix(session.Name, "local."); local && strings.HasSuffix(id, suffix) {
+				saved = append(saved, id)
 			}
 		}
-		settings := c.bridge(b, address)
-		if len(filters) > 0 {
-			settings, sources = settings.raw("subscribe", list(filters)), append(sources, name)
-		}
-		egress = egress.raw(name, settings.flow())
 	}
-	for _, f := range flows {
-		from, to, way := slices.DeleteFunc(slices.Clone(sources), func(s string) bool { return s == f.bridge }), f.bridge, "-out"
-		if f.in {
-			from, to, way = []string{f.bridge}, "subscribers", "-in"
+	if len(saved) == 1 {
+		return saved[0]
+	}
+	s.head.report(notice, "its client id is made from this machine's name; if Mosquitto ran on another, correct client_id and state_topic")
+	return c.host + suffix
+}
+
+func (c *source) connection(s *scope, address *option, id string) fields {
+	addresses := strings.Fields(address.value)
+	for i := range addresses {
+		addresses[i] = withPort(addresses[i])
+	}
+	version := "3.1.1"
+	switch strings.ToLower(s.text("bridge_protocol_version")) {
+	case "mqttv50":
+		version = "5"
+	case "mqttv31":
+		s.report("bridge_protocol_version", differs, "the bridge speaks 3.1.1, which a broker from before 2014 may refuse")
+	}
+	f := fields{}.text("type", "mqtt").list("address", addresses).flag("prefer_first", !s.is("round_robin") && len(addresses) > 1).
+		text("version", version).text("client_id", id).
+		text("username", cmp.Or(s.text("remote_username"), s.text("username")))
+	if password := cmp.Or(s.take("remote_password"), s.take("password")); password != nil {
+		f = f.text("password", password.value)
+		password.report(notice, "copied as it is; better to write ${VARIABLE} or {file: PATH}")
+	}
+	f = f.seconds("keep_alive", min(max(s.number("keepalive_interval", 60), 5), 18*60*60)).
+		flag("clean_session", s.is("cleansession")).flag("plain", s.isNot("try_private"))
+	if s.is("cleansession") && s.take("local_cleansession") == nil {
+		s.report("cleansession", differs, "what goes out while the other broker is away is no longer dropped, but waits on disk; to bound that, give its routes `expire`")
+	}
+	if !s.isNot("notifications") {
+		f = append(f, stateSettings(s, id)...)
+	}
+	return append(f, c.bridgeTLS(s)...)
+}
+
+// withPort reads an address as Mosquitto does: the port follows the last colon.
+func withPort(address string) string {
+	host, port := address, "1883"
+	if i := strings.LastIndexByte(address, ':'); i >= 0 && !strings.HasSuffix(address, "]") {
+		host, port = address[:i], address[i+1:]
+	}
+	return net.JoinHostPort(strings.Trim(host, "[]"), port)
+}
+
+func stateSettings(s *scope, id string) fields {
+	topic := cmp.Or(s.text("notification_topic"), "$SYS/broker/connection/"+id+"/state")
+	if message.CheckTopic(topic) != nil || broker.IsSystem(topic) {
+		s.head.report(stops, "its state is not published, as Sluice cannot use that topic; set state_topic")
+		return nil
+	}
+	noRetain := s.isNot("bridge_outgoing_retain")
+	if noRetain && !s.is("notifications_local_only") {
+		s.report("bridge_outgoing_retain", differs, "the other broker is not told the bridge's state, which would be retained")
+	}
+	return fields{}.text("state_topic", topic).flag("state_local_only", s.is("notifications_local_only") || noRetain)
+}
+
+func (c *source) bridgeTLS(s *scope) fields {
+	secure := fields{}.text("ca", c.pathOf(s, "bridge_cafile")).text("cert", c.pathOf(s, "bridge_certfile")).text("key", c.pathOf(s, "bridge_keyfile"))
+	if s.is("bridge_insecure") {
+		s.report("bridge_insecure", stops, "Sluice always checks the name; if the certificate has another, put that in tls.server_name")
+	}
+	folder := s.report("bridge_capath", stops, "the folder is not read; unless the system trusts the broker's authority, put that in tls.ca")
+	psk := s.report("bridge_psk", stops, "Sluice has no TLS-PSK; the bridge needs a broker with a certificate")
+	if len(secure) == 0 && !folder && !psk && !s.is("bridge_tls_use_os_certs") {
+		return nil
+	}
+	if strings.EqualFold(s.text("bridge_tls_version"), "tlsv1.3") {
+		secure = secure.text("min_version", "1.3")
+	}
+	return fields{}.raw("tls", secure.flow()).list("alpn", strings.Fields(s.text("bridge_alpn")))
+}
+
+// A topicLine is `topic PATTERN [DIRECTION [QOS [LOCAL-PREFIX [REMOTE-PREFIX]]]]`.
+type topicLine struct{ pattern, direction, qos, local, remote string }
+
+var topicWord = regexp.MustCompile(`"[^"]*"(\s|$)|\S+`)
+
+func readTopic(o *option) (t topicLine, ok bool) {
+	words := topicWord.FindAllString(o.value, -1)
+	if i := slices.Index(words[1:], "#"); i >= 0 { // a remark, since no direction or prefix can be a #
+		words = words[:i+1]
+	}
+	for i, word := range words {
+		word = strings.TrimSpace(word)
+		if len(word) >= 2 && word[0] == '"' && word[len(word)-1] == '"' {
+			words[i] = word[1 : len(word)-1]
 		}
-		if len(from) > 0 {
-			route := fields{}.text("name", w.unique(f.bridge+way)).raw("from", list(from)).text("match", f.match).
-				raw("to", "["+fields{}.text("egress", to).text("topic", f.topic).flow()+"]")
-			routes = append(routes, "- "+route.flow())
+	}
+	words = append(words, "", "", "", "", "")
+	t = topicLine{words[0], cmp.Or(strings.ToLower(words[1]), "out"), cmp.Or(words[2], "0"), words[3], words[4]}
+	return t, message.CheckFilter(t.local+t.pattern) == nil && message.CheckFilter(t.remote+t.pattern) == nil && words[5] == "" &&
+		!strings.ContainsAny(t.local+t.remote, "+#") && !strings.ContainsAny(t.local+t.pattern, "{}") &&
+		slices.Contains([]string{"in", "out", "both"}, t.direction) && slices.Contains([]string{"0", "1", "2"}, t.qos)
+}
+
+func (b *bridge) readTopics(s *scope) {
+	var subscribe, atMostOnce []string
+	var prefixes fields
+	for _, o := range s.options {
+		if o.name != "topic" {
+			continue
 		}
+		o.used = true
+		t, ok := readTopic(o)
+		if !ok {
+			o.report(stops, "not carried over: it is not a filter with no braces, a direction, a QoS and prefixes; write its route by hand")
+			continue
+		}
+		t.reportOn(o)
+		if t.direction != "in" {
+			b.out = append(b.out, t.local+t.pattern)
+		}
+		if t.direction != "out" {
+			b.in, subscribe = append(b.in, t.local+t.pattern), append(subscribe, t.remote+t.pattern)
+		}
+		if t.direction != "out" && t.qos == "0" {
+			atMostOnce = append(atMostOnce, t.remote+t.pattern)
+		}
+		if t.local != "" || t.remote != "" {
+			entry := fields{}.text("match", t.pattern).text("direction", t.direction).text("local", t.local).text("remote", t.remote)
+			prefixes = append(prefixes, "- "+entry.flow())
+		}
+	}
+	b.settings = b.settings.list("subscribe", subscribe).list("at_most_once", atMostOnce)
+	if len(prefixes) > 0 {
+		b.settings = b.settings.block("prefixes", prefixes)
+	}
+}
+
+func (t *topicLine) reportOn(o *option) {
+	if t.qos == "2" {
+		o.report(differs, "carried at QoS 1, so a broken connection can repeat a message")
+	}
+	if t.qos == "0" && t.direction != "in" {
+		o.report(differs, "sent at QoS 1, so what is published while the other broker is away now reaches it later")
+	}
+	if local := t.local + t.pattern; broker.IsSystem(local) {
+		o.report(stops, "Sluice's own $SYS topics do not go over a bridge, and none come in under $SYS here, but for the states of bridges that connect")
+	}
+}
+
+// writeBridges writes the egresses and their routes. stored names the ingress of mosquitto.db, if there is one.
+func writeBridges(w *writer, bridges []*bridge, listeners []string, stored string) {
+	var egress, routes fields
+	route := func(name string, from []string, match, when string, to fields) {
+		r := fields{}.text("name", w.unique(name)).list("from", from).text("match", match).text("when", when).raw("to", "["+to.flow()+"]")
+		routes = append(routes, "- "+r.flow())
+	}
+	// Mosquitto passes a message on once, however many lines match it.
+	routeEach := func(name string, from, filters []string, to fields) {
+		for i, filter := range filters {
+			route(name, from, filter, unless(filter, filters[:i]), to)
+		}
+	}
+	for _, b := range bridges {
+		egress = egress.block(b.name, b.settings)
+		to := fields{}.text("egress", b.name)
+		if b.noRetain {
+			to = to.raw("retain", "false")
+		}
+		if stored != "" && len(b.out) > 0 {
+			route(b.name+"-queued", []string{stored}, "#", "client == "+strconv.Quote(b.localID), to)
+		}
+		sources := slices.Clone(listeners)
+		for _, other := range bridges {
+			if other != b && len(other.in) > 0 {
+				sources = append(sources, other.name)
+			}
+		}
+		if len(sources) > 0 {
+			routeEach(b.name+"-out", sources, b.out, to)
+		}
+		routeEach(b.name+"-in", []string{b.name}, b.in, fields{}.text("egress", "subscribers"))
 	}
 	w.section("egress", egress)
 	w.section("routes", routes)
 }
 
-func (c *source) bridge(b *scope, address *option) fields {
-	addresses := strings.Fields(address.value)
-	if len(addresses) > 1 {
-		address.note = "only the first is carried over: a bridge has one address"
+// unless returns a condition that leaves out of a filter what the earlier ones match, or "".
+func unless(filter string, earlier []string) string {
+	var patterns []string
+	for _, other := range earlier {
+		if overlap(filter, other) {
+			patterns = append(patterns, filterPattern(other))
+		}
 	}
-	if _, _, err := net.SplitHostPort(addresses[0]); err != nil {
-		addresses[0] = net.JoinHostPort(strings.Trim(addresses[0], "[]"), "1883")
+	if len(patterns) == 0 {
+		return ""
 	}
-	version := "3.1.1"
-	switch strings.ToLower(b.text("bridge_protocol_version")) {
-	case "mqttv50":
-		version = "5"
-	case "mqttv31":
-		b.note("bridge_protocol_version", "not carried over: the bridge speaks 3.1.1 instead")
-	}
-	f := fields{}.text("type", "mqtt").text("address", addresses[0]).text("version", version).
-		text("client_id", cmp.Or(b.text("remote_clientid"), b.text("clientid"))).
-		text("username", cmp.Or(b.text("remote_username"), b.text("username"))).
-		seconds("keep_alive", b.number("keepalive_interval", 1, 18*60*60))
-	if password := cmp.Or(b.take("remote_password"), b.take("password")); password != nil {
-		f, password.note = f.text("password", password.value), "copied as it is; better to write ${VARIABLE} or {file: PATH}"
-	}
-	if b.take("try_private") != nil && !b.is("try_private") {
-		f = f.raw("plain", "true")
-	}
-	secure := fields{}.text("ca", c.pathOf(b, "bridge_cafile")).text("cert", c.pathOf(b, "bridge_certfile")).text("key", c.pathOf(b, "bridge_keyfile"))
-	if strings.EqualFold(b.text("bridge_tls_version"), "tlsv1.3") {
-		secure = secure.text("min_version", "1.3")
-	}
-	if b.is("bridge_insecure") {
-		b.note("bridge_insecure", "not carried over: Sluice always checks the name; set tls.server_name to the certificate's")
-	}
-	folder := b.note("bridge_capath", "not carried over: with no tls.ca, the system's authorities are trusted")
-	psk := b.note("bridge_psk", "not carried over: the bridge uses TLS with certificates")
-	if len(secure) > 0 || folder || psk || b.is("bridge_tls_use_os_certs") {
-		f = f.raw("tls", secure.flow())
-	}
-	return f
+	return "not (topic matches " + strconv.Quote("(?s)^("+strings.Join(patterns, "|")+")$") + ")"
 }
 
-// topicFlows reads `topic PATTERN [DIRECTION [QOS [LOCAL-PREFIX [REMOTE-PREFIX]]]]`,
-// and gives the filter to subscribe to, if any.
-func topicFlows(bridge string, o *option) (flows []flow, subscribe string) {
-	words := append(strings.Fields(strings.ReplaceAll(o.value, `""`, "\x00")), "", "", "", "", "")
-	for i := range words {
-		words[i] = strings.ReplaceAll(words[i], "\x00", "")
+// overlap reports whether some topic matches both filters.
+func overlap(a, b string) bool {
+	if strings.HasPrefix(a, "$") != strings.HasPrefix(b, "$") {
+		return false
 	}
-	pattern, direction, local, remote := words[0], cmp.Or(strings.ToLower(words[1]), "out"), words[3], words[4]
-	if message.CheckFilter(local+pattern) != nil || message.CheckFilter(remote+pattern) != nil || words[5] != "" ||
-		strings.ContainsAny(local+remote, "+#") || strings.ContainsAny(o.value, "{}") || !slices.Contains([]string{"in", "out", "both"}, direction) {
-		o.note = "not carried over: it is not a filter, a direction and prefixes with no spaces or braces; write its route by hand"
-		return nil, ""
-	}
-	if words[2] == "2" {
-		o.note = "carried at QoS 1, so a broken connection can repeat a message"
-	}
-	if strings.HasPrefix(local+pattern, "$SYS") && direction != "in" {
-		o.note = "Sluice's own $SYS topics are not sent over a bridge"
-	}
-	between := func(from, to string, in bool) flow {
-		if from == to {
-			return flow{bridge, from + pattern, "", in}
+	x, y := strings.Split(a, "/"), strings.Split(b, "/")
+	for ; len(x) > 0 && len(y) > 0 && x[0] != "#" && y[0] != "#"; x, y = x[1:], y[1:] {
+		if x[0] != y[0] && x[0] != "+" && y[0] != "+" {
+			return false
 		}
-		levels := strings.Split(pattern, "/")
-		for i, level := range levels {
-			levels[i] = cmp.Or(map[string]string{"+": fmt.Sprintf("{level%d}", i+1), "#": "{rest...}"}[level], level)
-		}
-		named := strings.Join(levels, "/")
-		return flow{bridge, from + named, to + strings.Replace(named, "...}", "}", 1), in}
 	}
-	if direction != "in" {
-		flows = append(flows, between(local, remote, false))
-	}
-	if direction != "out" {
-		flows, subscribe = append(flows, between(remote, local, true)), remote+pattern
-	}
-	return flows, subscribe
+	return len(x)+len(y) == 0 || len(x) > 0 && x[0] == "#" || len(y) > 0 && y[0] == "#"
+}
+
+// filterPattern returns a regular expression for the topics that a filter matches.
+func filterPattern(filter string) string {
+	return strings.NewReplacer(`\+`, `[^/]*`, "/#", "(/.*)?", "#", ".*").Replace(regexp.QuoteMeta(filter))
 }

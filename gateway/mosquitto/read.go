@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io/fs"
+	"math"
 	"path"
 	"regexp"
 	"slices"
@@ -19,7 +20,7 @@ const maxFileSize = 1 << 20
 type option struct {
 	place, name, value string
 	used               bool
-	note               string // what the user should know of it
+	findings           []finding
 }
 
 // A scope is the options of the whole broker, of one listener or of one bridge.
@@ -44,45 +45,39 @@ func (s *scope) is(name string) bool {
 	return strings.EqualFold(s.text(name), "true") || s.text(name) == "1"
 }
 
-// number returns zero for an option that is absent or out of range.
-func (s *scope) number(name string, least, most int) int {
+// isNot reports whether a switch that is on by default has been turned off.
+func (s *scope) isNot(name string) bool { return s.take(name) != nil && !s.is(name) }
+
+// number returns an option that is a count, or absent if it is not there or is not one.
+func (s *scope) number(name string, absent int) int {
 	o := s.take(name)
 	if o == nil {
-		return 0
+		return absent
 	}
-	n, err := strconv.Atoi(o.value)
-	if err != nil || n < least || n > most {
-		o.note = fmt.Sprintf("not carried over: Sluice takes from %d to %d, and has its own default", least, most)
-		return 0
+	n, err := strconv.ParseInt(strings.Fields(o.value)[0], 10, 64)
+	if err != nil {
+		o.report(differs, "not carried over, as it is not a number")
+		return absent
 	}
-	return n
+	return int(min(max(n, 0), math.MaxInt32)) // Mosquitto takes less than 0 as it does 0
 }
 
-// note records something about an option if it is there, and reports whether it is.
-func (s *scope) note(name, text string) bool {
+// report records something about an option if it is there, and returns whether it is.
+func (s *scope) report(name string, h harm, text string) bool {
 	o := s.take(name)
 	if o != nil {
-		o.note = text
+		o.report(h, text)
 	}
 	return o != nil
 }
 
-var (
-	optionName = regexp.MustCompile(`^[a-z][a-z0-9_.]{0,63}$`)
-
-	listenerOptions = strings.Fields(`bind_interface cafile capath certfile ciphers ciphers_tls1.3 crlfile dhparamfile http_dir
-		keyfile listener_allow_anonymous max_connections max_qos max_topic_alias mount_point plugin_use protocol psk_hint require_certificate socket_domain
-		tls_version use_identity_as_username use_subject_as_username use_username_as_clientid`)
-	securityOptions = strings.Fields(`acl_file allow_anonymous auth_plugin password_file plugin psk_file`)
-	bridgeOptions   = strings.Fields(`address addresses cleansession clientid keepalive_interval password topic try_private username`)
-	switches        = strings.Fields(`allow_anonymous listener_allow_anonymous per_listener_settings require_certificate
-		use_identity_as_username use_subject_as_username use_username_as_clientid`)
-)
+var optionName = regexp.MustCompile(`^[a-z][a-z0-9_.]{0,63}$`)
 
 // A source is a config with all that it includes.
 type source struct {
 	files     fs.FS
 	dir       string // where relative paths start
+	host      string // the name of Mosquitto's machine
 	all       []*option
 	global    scope
 	first     scope // the default listener, which `port` sets up
@@ -123,10 +118,11 @@ func (c *source) read(file string, included bool) error {
 			return fmt.Errorf("%s: %s must be true or false, with nothing after it", o.place, o.name)
 		}
 		c.all = append(c.all, o)
-		if o.name != "include_dir" {
+		o.used = o.name == "include_dir"
+		if !o.used {
 			c.file(o)
-		} else if o.used = true; included {
-			o.note = "passed over, as Mosquitto does in an included file"
+		} else if included {
+			o.report(notice, "passed over, as Mosquitto does in an included file")
 		} else if err := c.include(c.path(o.value)); err != nil {
 			return fmt.Errorf("%s: %w", o.place, err)
 		}
@@ -166,10 +162,11 @@ func (c *source) file(o *option) {
 	case o.name == "port" || o.name == "bind_address":
 		in = &c.first
 	case slices.Contains(listenerOptions, o.name), slices.Contains(securityOptions, o.name) && c.global.is("per_listener_settings"):
-		if in = &c.first; len(c.listeners) > 0 {
+		in = &c.first
+		if len(c.listeners) > 0 {
 			in = c.listeners[len(c.listeners)-1]
 		}
-	case len(c.bridges) > 0 && (slices.Contains(bridgeOptions, o.name) || strings.HasPrefix(o.name, "bridge_") || strings.HasPrefix(o.name, "remote_")):
+	case len(c.bridges) > 0 && isBridgeOption(o.name):
 		in = c.bridges[len(c.bridges)-1]
 	}
 	in.options = append(in.options, o)

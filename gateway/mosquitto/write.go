@@ -25,6 +25,48 @@ func (f fields) number(key string, n int) fields {
 	return f.raw(key, strconv.Itoa(n))
 }
 
+func (f fields) flag(key string, on bool) fields {
+	if !on {
+		return f
+	}
+	return f.raw(key, "true")
+}
+
+func (f fields) list(key string, texts []string) fields {
+	if len(texts) == 0 {
+		return f
+	}
+	quoted := make([]string, len(texts))
+	for i, text := range texts {
+		quoted[i] = quote(text)
+	}
+	return f.raw(key, "["+strings.Join(quoted, ", ")+"]")
+}
+
+func (f fields) nested(key string, inner fields) fields {
+	if len(inner) == 0 {
+		return f
+	}
+	return f.raw(key, inner.flow())
+}
+
+// block adds a mapping with a line for each field.
+func (f fields) block(key string, inner fields) fields {
+	f = append(f, key+":")
+	for _, line := range inner {
+		f = append(f, "  "+line)
+	}
+	return f
+}
+
+// commented returns the lines as comments.
+func (f fields) commented() (comments fields) {
+	for _, line := range f {
+		comments = append(comments, "# "+line)
+	}
+	return comments
+}
+
 func (f fields) seconds(key string, n int) fields {
 	if n == 0 {
 		return f
@@ -36,14 +78,6 @@ func (f fields) flow() string { return "{" + strings.Join(f, ", ") + "}" }
 
 // quote keeps text from being read as YAML or as a variable.
 func quote(text string) string { return strconv.Quote(strings.ReplaceAll(text, "${", "$${")) }
-
-func list(texts []string) string {
-	quoted := make([]string, len(texts))
-	for i, text := range texts {
-		quoted[i] = quote(text)
-	}
-	return "[" + strings.Join(quoted, ", ") + "]"
-}
 
 type writer struct {
 	strings.Builder
@@ -60,7 +94,8 @@ func (w *writer) unique(name string) string {
 	if w.names == nil {
 		w.names = map[string]int{}
 	}
-	if w.names[name]++; w.names[name] > 1 {
+	w.names[name]++
+	if w.names[name] > 1 {
 		return w.unique(fmt.Sprintf("%s-%d", name, w.names[name]))
 	}
 	return name

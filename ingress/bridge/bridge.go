@@ -34,7 +34,8 @@ type Server struct {
 	loop    *source.Loop
 	bridge  *mqtt.Bridge
 	input   *ingress.Input
-	arrived chan struct{} // has a token when the backlog may have grown
+	arrived chan struct{}  // has a token when the backlog may have grown
+	state   *stateReporter // nil with no state topic
 
 	mu      sync.Mutex // guards all below
 	shrunk  sync.Cond
@@ -66,6 +67,11 @@ func (s *Server) Parts() adapter.Parts {
 
 // Serve keeps the bridge connected, and admits messages, until ctx ends.
 func (s *Server) Serve(ctx context.Context) error {
+	var reporting sync.WaitGroup
+	defer reporting.Wait()
+	if s.state != nil {
+		reporting.Go(func() { s.state.run(ctx) })
+	}
 	err := s.loop.Serve(ctx)
 	s.mu.Lock()
 	defer s.mu.Unlock()

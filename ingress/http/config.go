@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"sluice/ingress"
+	"sluice/ingress/mqtt"
 	"sluice/internal/budget"
 	"sluice/internal/config"
 )
@@ -25,6 +26,12 @@ type Config struct {
 	MaxBatch config.Size `yaml:"max_batch"`
 
 	Idempotency Idempotency `yaml:"idempotency"`
+
+	// MQTT is the settings of MQTT over WebSocket, which are those of an ingress of type mqtt.
+	MQTT mqtt.Protocol `yaml:"mqtt"`
+
+	// MQTTOnly serves nothing but MQTT over WebSocket. The default is false.
+	MQTTOnly bool `yaml:"mqtt_only"`
 }
 
 // Idempotency says for how long an Idempotency-Key is remembered.
@@ -63,6 +70,7 @@ const (
 // Check records what is wrong with the settings.
 func (c *Config) Check(f config.Faults) {
 	c.Endpoint.Check(f)
+	c.MQTT.CheckUnder(&c.Endpoint, f.At("mqtt"))
 	for i, origin := range c.Origins {
 		if _, err := originPattern(origin); err != nil {
 			f.At("origins", i).Addf("%v", err)

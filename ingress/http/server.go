@@ -34,6 +34,7 @@ type Server struct {
 	input    *ingress.Input
 	broker   *broker.Broker
 	tunnels  Tunnels
+	mqttOnly bool
 	origins  origins
 	keys     *keys
 	limits
@@ -60,7 +61,7 @@ func Listen(cfg Config, input *ingress.Input, b *broker.Broker, tunnels Tunnels)
 
 func newServer(cfg Config, input *ingress.Input, b *broker.Broker, tunnels Tunnels) (s *Server, err error) {
 	s = &Server{
-		input: input, broker: b, tunnels: tunnels,
+		input: input, broker: b, tunnels: tunnels, mqttOnly: cfg.MQTTOnly,
 		limits: limits{int64(cmp.Or(cfg.MaxMessage, defaultMaxMessage)), int64(cmp.Or(cfg.MaxBatch, defaultMaxBatch))},
 	}
 	for _, origin := range cfg.Origins {
@@ -205,6 +206,9 @@ func (s *Server) dispatch(w http.ResponseWriter, r *http.Request) error {
 	}
 	if err := checkFraming(w, r); err != nil {
 		return err
+	}
+	if s.mqttOnly {
+		return s.mqttSocket(w, r, "")
 	}
 	if tunnel := tunnelFor(r); tunnel != nil {
 		return tunnel(s, w, r, "")

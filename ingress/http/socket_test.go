@@ -139,6 +139,23 @@ func TestStoppingSendsASocketItsAcks(t *testing.T) {
 	})
 }
 
+func TestMQTTOnlyServesNoOtherProtocol(t *testing.T) {
+	simulate(t, Config{MQTTOnly: true}, func(t *testing.T, s *site) {
+		response := s.open("POST /v1/publish/up/x", strings.NewReader("1"))
+		must(t, response.Body.Close())
+		if response.StatusCode < 400 || len(s.Drain()) > 0 {
+			t.Errorf("a POST got %s", response.Status)
+		}
+		for offered, chosen := range map[string]string{"mqtt": "mqtt", "v12.stomp": ""} {
+			ws := s.dial("/stomp", offered)
+			if ws.Subprotocol() != chosen {
+				t.Errorf("%q gave %q", offered, ws.Subprotocol())
+			}
+			must(t, ws.Close(websocket.StatusNormalClosure, ""))
+		}
+	})
+}
+
 func TestTunnelsCarryBytesAsTheirClientsExpect(t *testing.T) {
 	simulate(t, Config{}, func(t *testing.T, s *site) {
 		for _, c := range []struct{ path, offered, chosen, sent, want string }{

@@ -63,6 +63,13 @@ type conn struct {
 // ServeConn serves one client until it leaves or ctx ends, and closes nc. The
 // deadlines of nc must behave as TCP's do.
 func (s *Server) ServeConn(ctx context.Context, nc net.Conn) {
+	open := s.connections.Add(1)
+	defer s.connections.Add(-1)
+	if most := s.cfg.MaxConnections; most > 0 && open > int64(most) {
+		s.input.Refused(fmt.Errorf("the listener has %d connections; raise its max_connections", most), "address", nc.RemoteAddr().String())
+		_ = nc.Close()
+		return
+	}
 	c := &conn{server: s, net: nc, reader: mqtt.NewReader(nc, min(int(s.cfg.MaxPacket), maxConnect)), maxPacket: mqtt.MaxPacket}
 	defer s.input.Connected()()
 	s.broker.Traffic().Sockets.Add(1)

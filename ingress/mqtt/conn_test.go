@@ -38,7 +38,7 @@ func TestABadPacketEndsOnlyItsOwnConnection(t *testing.T) {
 		{[]packet{&mqtt.Disconnect{SessionExpiry: new(uint32(1))}}, mqtt.ProtocolError, "CONNECT had none"},
 		{three, mqtt.ReceiveMaximumExceeded, "more than 2 messages"},
 	} {
-		simulate(t, Config{ReceiveMaximum: 2}, func(t *testing.T, s *site) {
+		simulate(t, Config{Protocol: Protocol{ReceiveMaximum: 2}}, func(t *testing.T, s *site) {
 			good, bad := s.connect(mqtt.Connect{Version: mqtt.V5}), s.connect(mqtt.Connect{Version: mqtt.V5})
 			bad.send(append([]packet{publish(9, 1, "up/a", "before")}, c.packets...)...)
 			bad.wantAck(mqtt.PUBACK, 9)
@@ -77,7 +77,7 @@ func TestConnectIsRefusedInTheClientsTerms(t *testing.T) {
 }
 
 func TestASilentClientIsDroppedOnTime(t *testing.T) {
-	simulate(t, Config{MaxKeepAlive: time.Minute}, func(t *testing.T, s *site) {
+	simulate(t, Config{Protocol: Protocol{MaxKeepAlive: time.Minute}}, func(t *testing.T, s *site) {
 		start := time.Now()
 		c := s.dial(mqtt.V5)
 		c.write([]byte{0x10, 20})

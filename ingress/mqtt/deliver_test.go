@@ -57,7 +57,7 @@ func TestASubscribersLimitsAreKept(t *testing.T) {
 }
 
 func TestSubscriptionsAreRefusedOneByOne(t *testing.T) {
-	simulate(t, Config{RefuseFilters: []string{"#"}}, func(t *testing.T, s *site) {
+	simulate(t, Config{Protocol: Protocol{RefuseFilters: []string{"#"}}}, func(t *testing.T, s *site) {
 		subs := []mqtt.Subscription{{Filter: "#"}, {Filter: "a", QoS: 2}, {Filter: "a+"}, {Filter: "$share/g/#"}, {Filter: "b", QoS: 1}}
 		want(t, "3.1.1", s.connect(mqtt.Connect{Version: mqtt.V311, ClientID: "a"}).subscribe(0, subs...), []mqtt.Reason{0x80, 2, 0x80, 0x80, 1})
 		c := s.connect(mqtt.Connect{Version: mqtt.V5})

@@ -77,12 +77,35 @@ func (c *conn) readConnect() (*mqtt.Connect, error) {
 		return nil, mqtt.Errorf(mqtt.BadAuthMethod, "the authentication method %.64q is not offered", p.AuthMethod)
 	case p.ClientID == "" && p.Version != mqtt.V5 && !p.CleanStart:
 		return nil, mqtt.Errorf(mqtt.ClientIDNotValid, "a session that is to be kept needs a client id")
+	case p.ClientID == "" && c.server.cfg.RequireClientID:
+		return nil, mqtt.Errorf(mqtt.ClientIDNotValid, "this listener requires a client id")
+	case !strings.HasPrefix(p.ClientID, c.server.cfg.ClientIDPrefix):
+		return nil, mqtt.Errorf(mqtt.NotAuthorized, "the client id does not begin with the listener's client_id_prefix")
 	case p.Will != nil:
-		if err := message.CheckTopic(p.Will.Topic); err != nil {
-			return nil, mqtt.Errorf(mqtt.TopicNameInvalid, "the will cannot be published: %v", err)
-		}
+		return p, c.checkWill(p.Will)
 	}
 	return p, nil
+}
+
+// checkWill holds a will to the limits on messages, and mounts it.
+func (c *conn) checkWill(will *message.Message) error {
+	cfg := &c.server.cfg
+	err := message.CheckTopic(will.Topic)
+	if err == nil {
+		will.Topic = cfg.MountPoint + will.Topic
+		err = message.CheckTopic(will.Topic)
+	}
+	if err != nil {
+		return mqtt.Errorf(mqtt.TopicNameInvalid, "the will cannot be published: %v", err)
+	}
+	if err := cfg.checkPayload(will); err != nil {
+		reason := mqtt.PacketTooLarge
+		if c.version != mqtt.V5 {
+			reason = mqtt.NotAuthorized
+		}
+		return mqtt.Errorf(reason, "the will cannot be published: %v", err)
+	}
+	return cfg.checkFlags(will)
 }
 
 // attach takes the client's session from the broker, and returns the terms.
@@ -90,6 +113,10 @@ func (c *conn) attach(p *mqtt.Connect) (*mqtt.Connack, error) {
 	cfg := &c.server.cfg
 	ack := &mqtt.Connack{
 		ReceiveMaximum: uint16(cfg.ReceiveMaximum), MaxPacketSize: uint32(cfg.MaxPacket), TopicAliasMaximum: maxAliases,
+		NoRetain: cfg.RefuseRetained,
+	}
+	if most := cfg.maxQoS(); most < 2 {
+		ack.MaxQoS = &most
 	}
 	if p.Version == mqtt.V5 {
 		if c.clientID == "" {
@@ -106,8 +133,15 @@ func (c *conn) attach(p *mqtt.Connect) (*mqtt.Connack, error) {
 		return nil, err
 	}
 	c.transient, c.out.maxAliases = p.SessionExpiry == 0, int(min(p.TopicAliasMaximum, maxAliases))
+	name, view := c.principal.Own(c.clientID), broker.View(c.principal)
+	if cfg.SharedClientIDs {
+		name = c.principal.Shared(c.clientID)
+	}
+	if cfg.LenientACL || cfg.MountPoint != "" {
+		view = listenerView{c.principal, &cfg.Protocol}
+	}
 	session, err := c.server.broker.Attach(c.ctx, broker.Client{
-		Name: c.principal.Own(c.clientID), View: c.principal, Clean: p.CleanStart, Expiry: expiry(p.SessionExpiry),
+		Name: name, View: view, Clean: p.CleanStart, Expiry: expiry(p.SessionExpiry),
 		Window: int(p.ReceiveMaximum),
 		Will:   p.Will, WillDelay: time.Duration(p.WillDelay) * time.Second,
 		Wake: c.wake, Evict: c.evict, End: c.ended,
@@ -124,8 +158,18 @@ func (c *conn) attach(p *mqtt.Connect) (*mqtt.Connack, error) {
 
 // login comes before the session is touched, so that a stranger can end nobody's.
 func (c *conn) login(p *mqtt.Connect) (err error) {
-	offered := ingress.Credentials{User: p.Username, Password: message.Borrow(p.Password), Client: c.clientID}
+	cfg := &c.server.cfg
+	offered := ingress.Credentials{
+		User: p.Username, Password: message.Borrow(p.Password), Client: c.clientID,
+		UserAsClient: cfg.UserAsClientID, AnyReplyAddress: cfg.LenientACL,
+	}
+	if cfg.TrustUserNames && p.Username != "" {
+		offered.User, offered.ProvedBy = strings.Clone(p.Username), "trusted"
+	}
 	c.principal, err = c.server.input.Login(c.ctx, offered.Over(c.net))
+	if err == nil {
+		c.clientID = c.principal.Client()
+	}
 	if err == nil && p.Will != nil {
 		err = c.principal.Will(p.Will)
 		if errors.Is(err, ingress.ErrForbidden) {

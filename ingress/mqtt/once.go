@@ -27,12 +27,24 @@ type exchange struct {
 	counted bool // it was sent on this connection
 }
 
-func digest(m *message.Message) uint64 {
+func digest(mountPoint string, m *message.Message) uint64 {
 	table := crc64.MakeTable(crc64.ECMA) // built once, by the package
-	return crc64.Update(crc64.Checksum(append([]byte(m.Topic), 0), table), table, m.Payload)
+	return crc64.Update(crc64.Checksum(append([]byte(mountPoint+m.Topic), 0), table), table, m.Payload)
 }
 
-func (c *conn) exchangePrefix() string { return c.session.StatePrefix() + "qos2/" }
+const exchangePart = "qos2/"
+
+func appendExchange(digest uint64) []byte {
+	return binary.LittleEndian.AppendUint64([]byte{exchangeVersion}, digest)
+}
+
+// OpenExchange returns the state, under a session's prefix, which says that a QoS 2
+// message is stored and not yet released. It is for a session from another broker.
+func OpenExchange(id uint16, m *message.Message) (key string, value []byte) {
+	return exchangePart + strconv.Itoa(int(id)), appendExchange(digest("", m))
+}
+
+func (c *conn) exchangePrefix() string { return c.session.StatePrefix() + exchangePart }
 
 func (c *conn) exchangeKey(id uint16) string { return c.exchangePrefix() + strconv.Itoa(int(id)) }
 
@@ -77,7 +89,7 @@ func (c *conn) stageOnce(b *batch, p *mqtt.Publish) error {
 	if !known && !c.transient && len(c.in.exchanges) >= c.server.cfg.ReceiveMaximum && !c.server.input.Room() {
 		return mqtt.Errorf(mqtt.QuotaExceeded, "%d QoS 2 messages are not released, and there is no room to remember more; send their PUBRELs", len(c.in.exchanges))
 	}
-	sum := digest(&p.Message)
+	sum := digest(c.server.cfg.MountPoint, &p.Message)
 	if !known || open.digest != sum {
 		ack, err := c.add(c.in.publisher, p, mqtt.PUBREC)
 		if err != nil {
@@ -88,7 +100,7 @@ func (c *conn) stageOnce(b *batch, p *mqtt.Publish) error {
 			return nil
 		}
 		if !c.transient {
-			c.in.publisher.Put(c.exchangeKey(p.ID), binary.LittleEndian.AppendUint64([]byte{exchangeVersion}, sum))
+			c.in.publisher.Put(c.exchangeKey(p.ID), appendExchange(sum))
 		}
 	}
 	if !open.counted {

@@ -2,12 +2,14 @@ package mqtt
 
 import (
 	"errors"
+	"fmt"
 	"runtime"
 	"strings"
 	"sync"
 
 	"sluice/ingress"
 	"sluice/internal/broker"
+	"sluice/internal/message"
 	"sluice/internal/wire/mqtt"
 )
 
@@ -103,6 +105,9 @@ func (c *conn) decode(p *mqtt.Publish, f mqtt.Frame) error {
 	if len(p.SubscriptionIDs) > 0 {
 		return mqtt.Errorf(mqtt.ProtocolError, "the PUBLISH has a subscription id, which only a server may send")
 	}
+	if err := c.server.cfg.checkFlags(&p.Message); err != nil {
+		return err
+	}
 	if p.Alias != 0 {
 		if err := c.in.resolve(p); err != nil {
 			return err
@@ -115,7 +120,7 @@ func (c *conn) decode(p *mqtt.Publish, f mqtt.Frame) error {
 // stagePublish adds b.publish, which came in this frame, to the next submission.
 func (c *conn) stagePublish(b *batch, f mqtt.Frame) error {
 	p := &b.publish
-	b.size, b.qos0 = b.size+1+len(f.Body)+len(c.clientID), p.Message.QoS == 0
+	b.size, b.qos0 = b.size+1+len(f.Body)+len(c.clientID)+len(c.server.cfg.MountPoint), p.Message.QoS == 0
 	if p.Alias != 0 {
 		b.size += len(p.Message.Topic)
 	}
@@ -133,21 +138,32 @@ func (c *conn) stagePublish(b *batch, f mqtt.Frame) error {
 }
 
 // add stages a message, and returns its ack. A message that is refused ends the
-// connection, unless the ack can say so or there is none to withhold.
+// connection, unless the ack can say so or there is none to withhold, or the config
+// has it dropped.
 func (c *conn) add(publisher *ingress.Publisher, p *mqtt.Publish, reply mqtt.Type) (mqtt.Ack, error) {
 	ack := mqtt.Ack{Type: reply, ID: p.ID}
-	err := publisher.Add(&p.Message)
+	err := c.server.cfg.checkPayload(&p.Message)
+	if err == nil {
+		topic := p.Message.Topic
+		p.Message.Topic = c.server.cfg.MountPoint + topic
+		err = publisher.Add(&p.Message)
+		p.Message.Topic = topic
+	}
+	drop := c.server.cfg.DropRefused
 	switch {
 	case err == nil:
 		return ack, nil
 	case errors.Is(err, broker.ErrLimit):
-		ack.Reason = mqtt.QuotaExceeded
+		ack.Reason, drop = mqtt.QuotaExceeded, false
+	case errors.Is(err, errPayloadSize):
+		ack.Reason = mqtt.PacketTooLarge
 	case errors.Is(err, ingress.ErrForbidden):
-		ack.Reason = mqtt.NotAuthorized
+		// A Mosquitto bridge reports its state whatever its rights, and could never stay connected.
+		ack.Reason, drop = mqtt.NotAuthorized, drop || broker.IsBridgeState(p.Message.Topic)
 	default:
 		return ack, mqtt.Errorf(mqtt.TopicNameInvalid, "%v", err)
 	}
-	if c.version != mqtt.V5 && p.Message.QoS > 0 {
+	if c.version != mqtt.V5 && p.Message.QoS > 0 && !drop {
 		return ack, c.refusal(err, ack.Reason)
 	}
 	c.server.input.Refused(err, "client", c.clientID)
@@ -155,6 +171,26 @@ func (c *conn) add(publisher *ingress.Publisher, p *mqtt.Publish, reply mqtt.Typ
 		ack.Cause = c.explain(err.Error())
 	}
 	return ack, nil
+}
+
+var errPayloadSize = errors.New("the payload is larger than the listener's max_payload")
+
+func (c *Protocol) checkPayload(m *message.Message) error {
+	if c.MaxPayload > 0 && int64(len(m.Payload)) > int64(c.MaxPayload) {
+		return fmt.Errorf("%w: %d bytes, and the limit is %d", errPayloadSize, len(m.Payload), c.MaxPayload)
+	}
+	return nil
+}
+
+// checkFlags returns why a message's QoS or retain flag ends its connection.
+func (c *Protocol) checkFlags(m *message.Message) error {
+	switch {
+	case m.QoS > c.maxQoS():
+		return mqtt.Errorf(mqtt.QoSNotSupported, "the QoS is %d, and the listener's max_qos is %d", m.QoS, c.maxQoS())
+	case m.Retain && c.RefuseRetained:
+		return mqtt.Errorf(mqtt.RetainNotSupported, "this listener takes no retained message")
+	}
+	return nil
 }
 
 // resolve sets or looks up the packet's topic alias.

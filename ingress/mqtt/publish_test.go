@@ -237,7 +237,7 @@ func TestAMessageCostsNoAllocation(t *testing.T) {
 
 func TestUnreleasedMessagesCannotFillTheStore(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := newSite(t, Config{ReceiveMaximum: 10}, buffer.Config{MaxSize: buffer.MinSize})
+		s := newSite(t, Config{Protocol: Protocol{ReceiveMaximum: 10}}, buffer.Config{MaxSize: buffer.MinSize})
 		connect := mqtt.Connect{Version: mqtt.V311, ClientID: "a"}
 		c, id := s.connect(connect), uint16(1)
 		for ; s.Input.Room(); id++ {

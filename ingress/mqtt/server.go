@@ -15,6 +15,7 @@ import (
 	"context"
 	"net"
 	"sync"
+	"sync/atomic"
 
 	"sluice/ingress"
 	"sluice/internal/broker"
@@ -27,6 +28,8 @@ type Server struct {
 	broker *broker.Broker
 	tcp    net.Listener
 	udp    *quicListener // nil without QUIC
+
+	connections atomic.Int64
 }
 
 // New returns a server that listens nowhere, for ServeConn.

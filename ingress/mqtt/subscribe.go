@@ -41,7 +41,7 @@ func (c *conn) subscribe(f mqtt.Frame, ack *mqtt.Suback) error {
 		}
 		if !c.server.refuses(s.Filter) {
 			wanted = append(wanted, broker.Subscription{
-				Filter: s.Filter, QoS: s.QoS, NoLocal: s.NoLocal || c.bridge,
+				Filter: s.Filter, QoS: min(s.QoS, c.server.cfg.maxQoS()), NoLocal: s.NoLocal || c.bridge,
 				RetainAsPublished: s.RetainAsPublished || c.bridge, RetainHandling: s.RetainHandling, ID: p.SubscriptionID,
 			})
 		}
@@ -57,7 +57,7 @@ func (c *conn) subscribe(f mqtt.Frame, ack *mqtt.Suback) error {
 		if !c.server.refuses(s.Filter) {
 			refusal, refusals = refusals[0], refusals[1:]
 		}
-		ack.Reasons = append(ack.Reasons, subscribeReason(s.QoS, refusal))
+		ack.Reasons = append(ack.Reasons, subscribeReason(min(s.QoS, c.server.cfg.maxQoS()), refusal))
 		if refusal != nil && !logged {
 			logged = true
 			c.server.input.Refused(refusal, "client", c.clientID, "filter", fmt.Sprintf("%.200s", s.Filter))

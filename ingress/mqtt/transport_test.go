@@ -55,7 +55,7 @@ func TestTLSAndQUICShareAPortAndABroker(t *testing.T) {
 }
 
 func TestARefusalReachesAClientThatIsStillSending(t *testing.T) {
-	nc, err := net.Dial("tcp", newSite(t, Config{MaxPacket: 1024}, buffer.Config{}).listen())
+	nc, err := net.Dial("tcp", newSite(t, Config{Protocol: Protocol{MaxPacket: 1024}}, buffer.Config{}).listen())
 	must(t, err)
 	c := newClient(t, nc, mqtt.V5).connect(mqtt.Connect{Version: mqtt.V5})
 	_, _ = c.Write(publish(2, 1, "up/a", strings.Repeat("x", 1<<20)).Append(publish(1, 1, "up/a", "x").Append(nil, c.version), c.version))

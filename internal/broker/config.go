@@ -13,6 +13,12 @@ type Config struct {
 	// AbandonAfter is how long a session may acknowledge nothing before it is ended to
 	// make room. Sessions are ended only when room has run out, the largest first. Default 1d.
 	AbandonAfter time.Duration `yaml:"abandon_after"`
+	// MaxSessionExpiry is the longest that a session outlives its connection, whatever
+	// its client asks for. Default: no limit.
+	MaxSessionExpiry time.Duration `yaml:"max_session_expiry"`
+	// QueueQoS0 keeps messages of QoS 0 too for a persistent session that has no
+	// connection. Default false.
+	QueueQoS0 bool `yaml:"queue_qos0"`
 	// MaxSessions is the most sessions, connected or not; one more is refused. Default: no limit.
 	MaxSessions int `yaml:"max_sessions"`
 	// MaxSubscriptions is the most in one session; one more is refused. Default: no limit.
@@ -55,6 +61,9 @@ func (c *Config) Check(f config.Faults) {
 	if c.MaxInFlight > maxWindow {
 		f.At("max_in_flight").Addf("is more than a session has packet ids for; set %d or less", maxWindow)
 	}
+	if c.MaxSessionExpiry < 0 {
+		f.At("max_session_expiry").Addf("cannot be negative; leave it out for no limit")
+	}
 	if c.AbandonAfter < 0 {
 		f.At("abandon_after").Addf("cannot be negative; leave it out for one day")
 	}
@@ -62,6 +71,7 @@ func (c *Config) Check(f config.Faults) {
 
 func (c Config) withDefaults() Config {
 	c.AbandonAfter = cmp.Or(c.AbandonAfter, 24*time.Hour)
+	c.MaxSessionExpiry = cmp.Or(c.MaxSessionExpiry, Forever)
 	c.MaxInFlight = cmp.Or(c.MaxInFlight, 256)
 	c.Memory = cmp.Or(c.Memory, 32<<20)
 	return c

@@ -142,7 +142,7 @@ func (s *session) suspend() (dealt []outgoing) {
 		if held.snapshot != nil {
 			held.snapshot.interrupted = true
 		}
-		return held.dealt == nil && (held.fanOut == nil || held.fanOut.qos > 0) // QoS 0 does not wait for a client
+		return held.dealt == nil && (held.fanOut == nil || held.fanOut.qos > 0 || s.b.cfg.QueueQoS0)
 	})
 	return dealt
 }

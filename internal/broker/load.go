@@ -130,7 +130,7 @@ func (l *loader) restoreSessions() {
 			continue
 		}
 		s := l.newSession(r.serial, r.name, r.tenant)
-		s.stored, s.expiry, l.left[s] = true, r.expiry, r.left
+		s.stored, s.expiry, l.left[s] = true, min(r.expiry, l.cfg.MaxSessionExpiry), r.left
 	}
 }
 

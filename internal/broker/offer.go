@@ -70,7 +70,7 @@ func (b *Broker) Offer(batch *buffer.Batch, m *message.Message) (taken bool, err
 		return true, nil
 	}
 	if strings.HasPrefix(m.Topic, "$") {
-		if isSystem(m.Topic) {
+		if IsSystem(m.Topic) {
 			return false, nil
 		}
 	} else if !m.Retain && b.listening.Load() == 0 {
@@ -165,7 +165,8 @@ func recipients(matches []*subscription, m *message.Message, origin uint64, f fu
 			}
 		}
 		t.ids = string(ids)
-		if durable := s.stored && t.qos > 0; wanted && (durable || s.conn != nil) {
+		durable := s.stored && (t.qos > 0 || s.conn == nil && s.b.cfg.QueueQoS0)
+		if wanted && (durable || s.conn != nil) {
 			f(recipient{t, &s.mailbox, durable})
 		}
 	}
@@ -268,7 +269,7 @@ func (b *Broker) stageQueued(batch *buffer.Batch, m *message.Message, o *offer, 
 // It needs Broker.mu.
 func (b *Broker) handTo(matches []*subscription, m *message.Message, origin uint64, retain bool) {
 	recipients(matches, m, origin, func(r recipient) {
-		if r.qos == 0 && r.box.pressure.Load()&backlogged != 0 && isSystem(m.Topic) {
+		if r.qos == 0 && r.box.pressure.Load()&backlogged != 0 && IsSystem(m.Topic) {
 			return // the next report will do as well
 		}
 		p := &fanOut{terms: r.terms, m: m, size: sizeOf(m)}

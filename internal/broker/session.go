@@ -177,7 +177,7 @@ func (b *Broker) attach(c *Conn, client Client) (buffer.Receipt, error) {
 	}
 	s.expiry = 0
 	if s.name != "" {
-		s.expiry = client.Expiry
+		s.expiry = min(client.Expiry, b.cfg.MaxSessionExpiry)
 	}
 	c.s = s
 	lapsed := c.review()
@@ -238,7 +238,7 @@ func (c *Conn) SetExpiry(expiry time.Duration) {
 	s.b.mu.Lock()
 	defer s.b.mu.Unlock()
 	if s.conn == c && s.stored {
-		s.expiry = expiry
+		s.expiry = min(expiry, s.b.cfg.MaxSessionExpiry)
 		s.b.writeBehind(func(batch *buffer.Batch) { s.save(batch, 0) })
 	}
 }

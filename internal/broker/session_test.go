@@ -173,3 +173,27 @@ func TestAWillArrivesOnceWhereverThePowerIsCut(t *testing.T) {
 		})
 	}
 }
+
+func TestMaxSessionExpiryEndsASessionThatAskedForLonger(t *testing.T) {
+	run(t, Config{MaxSessionExpiry: time.Hour}, func(s *site) {
+		s.attach(keeper("back"), at(1, "t")).Close()
+		s.attach(keeper("gone"), at(1, "t")).Close()
+		s.pass(40 * time.Minute)
+		s.powerCut()
+		s.attach(keeper("back")).Close()
+		s.pass(40 * time.Minute)
+		same(s.t, []bool{s.attach(keeper("back")).Resumed(), s.attach(keeper("gone")).Resumed()}, true, false)
+	})
+}
+
+func TestQueueQoS0KeepsThemForAnAbsentSessionInOrder(t *testing.T) {
+	run(t, Config{QueueQoS0: true}, func(s *site) {
+		s.attach(keeper("k"), at(1, "t")).Close()
+		s.publish(msg("t", "a", 0), msg("t", "b", 1), msg("t", "c", 0))
+		s.powerCut()
+		same(s.t, s.attach(keeper("k")).drain(), "a", "b", "c")
+		s.pass(time.Second)
+		s.powerCut()
+		same(s.t, s.attach(keeper("k")).drain())
+	})
+}

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"context"
 	"math"
 	"runtime/metrics"
 	"strconv"
@@ -9,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"sluice/buffer"
 	"sluice/internal/message"
 )
 
@@ -18,10 +20,28 @@ const (
 	systemInterval = 10 * time.Second
 )
 
-// isSystem reports whether only Sluice may publish a topic. A bridge that connects
-// says under $SYS whether it is up, and that is a message like any other.
-func isSystem(topic string) bool {
-	return strings.HasPrefix(topic, systemPrefix) && !message.Match(systemPrefix+"broker/connection/+/state", topic)
+// IsSystem reports whether only Sluice may publish a topic.
+func IsSystem(topic string) bool {
+	return strings.HasPrefix(topic, systemPrefix) && !IsBridgeState(topic)
+}
+
+// IsBridgeState reports whether a topic is one on which a bridge says whether it is up.
+// It lies under $SYS, but its messages are like any others.
+func IsBridgeState(topic string) bool {
+	return message.Match(systemPrefix+"broker/connection/+/state", topic)
+}
+
+// Announce gives subscribers a retained message of Sluice's own, which no route sees. It
+// waits while they have no room for it.
+func (b *Broker) Announce(ctx context.Context, topic, text string) error {
+	var batch buffer.Batch
+	defer batch.Reset()
+	m := &message.Message{Topic: topic, Payload: []byte(text), QoS: 1, Retain: true, Time: b.buf.Wall().UnixNano(), Received: b.buf.Now()}
+	if _, err := b.Offer(&batch, m); err != nil {
+		return err
+	}
+	_, err := b.buf.Submit(ctx, &batch)
+	return err
 }
 
 // Traffic is what the MQTT listeners count for the $SYS topics.

@@ -22,12 +22,26 @@ type Mosquitto struct {
 // lines of mosquitto.conf.
 func StartMosquitto(t T, settings ...string) *Mosquitto {
 	t.Helper()
-	m := &Mosquitto{Addr: Addr(t), Dir: t.TempDir(), t: t, log: newTranscript(t, "mosquitto")}
+	return StartMosquittoAt(t, Addr(t), settings...)
+}
+
+// StartMosquittoAt is StartMosquitto at an address that others already know.
+func StartMosquittoAt(t T, addr string, settings ...string) *Mosquitto {
+	t.Helper()
+	m := &Mosquitto{Addr: addr, Dir: t.TempDir(), t: t, log: newTranscript(t, "mosquitto")}
 	// "user root" only stops a broker that root started from becoming another user,
 	// which could not read Dir and would outlive its parent.
 	conf := fmt.Sprintf("user root\npersistence_location %s/\nlistener %s 127.0.0.1\nallow_anonymous true\n%s\n",
 		m.Dir, Port(m.Addr), strings.Join(settings, "\n"))
 	must(t, os.WriteFile(filepath.Join(m.Dir, "mosquitto.conf"), []byte(conf), 0o600))
+	m.Start()
+	return m
+}
+
+// RunMosquitto starts a broker on the mosquitto.conf in a folder, and waits until it listens at addr.
+func RunMosquitto(t T, dir, addr string) *Mosquitto {
+	t.Helper()
+	m := &Mosquitto{Addr: addr, Dir: dir, t: t, log: newTranscript(t, "mosquitto")}
 	m.Start()
 	return m
 }

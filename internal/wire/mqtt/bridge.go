@@ -37,6 +37,22 @@ type BridgeConfig struct {
 	KeepAlive time.Duration `yaml:"keep_alive"`
 	// Subscribe lists the filters whose messages come in. The default is none.
 	Subscribe []string `yaml:"subscribe"`
+	// AtMostOnce lists those of Subscribe that are asked for at QoS 0, so that the broker
+	// keeps nothing of them while the bridge is away. The default is none.
+	AtMostOnce []string `yaml:"at_most_once"`
+	// CleanSession has the broker forget the bridge whenever its connection ends. The default is false.
+	CleanSession bool `yaml:"clean_session"`
+	// PreferFirst goes back to the first address as soon as that answers again. By default
+	// the bridge stays where it is.
+	PreferFirst bool `yaml:"prefer_first"`
+	// Prefixes gives topics another prefix at the broker than they have here. The first
+	// entry that matches applies. The default is none.
+	Prefixes []Prefix `yaml:"prefixes"`
+	// StateTopic is retained as 1 while the bridge is connected and as 0 while it is not,
+	// here and at the broker. The default is none.
+	StateTopic string `yaml:"state_topic"`
+	// StateLocalOnly keeps StateTopic from the broker. The default is false.
+	StateLocalOnly bool `yaml:"state_local_only"`
 	// Plain keeps a bridge on 3.1.1 from marking itself as one, for a broker that
 	// accepts the mark and still sends a bridge its own messages.
 	Plain bool `yaml:"plain"`
@@ -84,6 +100,17 @@ func (c *BridgeConfig) Check(f config.Faults) {
 			f.At("subscribe", i).Addf("%v", err)
 		}
 	}
+	for i, filter := range c.AtMostOnce {
+		if !slices.Contains(c.Subscribe, filter) {
+			f.At("at_most_once", i).Addf("%q is not listed under subscribe", filter)
+		}
+	}
+	for i := range c.Prefixes {
+		c.Prefixes[i].check(f.At("prefixes", i))
+	}
+	if err := message.CheckTopic(c.StateTopic); err != nil && c.StateTopic != "" {
+		f.At("state_topic").Addf("%v", err)
+	}
 }
 
 // A Bridge is the one connection that both directions share, since a broker can
@@ -93,6 +120,9 @@ type Bridge struct {
 	Name string
 	// Receive is as in a Dialer, but for echoes. Set it before the first Client.
 	Receive func(c *Client, p *Publish)
+
+	// Connected, if set, is told of each new connection. It must not block.
+	Connected func(c *Client)
 
 	cfg    BridgeConfig
 	dialer Dialer
@@ -104,15 +134,17 @@ type Bridge struct {
 	// subscription is the answer to the last SUBSCRIBE, or nil if that was a refusal.
 	subscription atomic.Pointer[Ticket]
 
-	turn   chan struct{} // a lock that can be given up on, guarding all below
-	client *Client
-	closed bool
+	turn      chan struct{} // a lock that can be given up on, guarding all below
+	client    *Client
+	abandoned *Client // the last connection after which dialing went back to the first address
+	closed    bool
 }
 
 const (
 	// bridgeReceiveMaximum is how many messages a broker of version 5 may send ahead of the acks.
 	bridgeReceiveMaximum = 1024
 	subscribeTimeout     = time.Minute
+	firstAddressInterval = 5 * time.Second
 )
 
 // NewBridge does not connect.
@@ -129,13 +161,14 @@ func NewBridge(cfg BridgeConfig, site, name string) (*Bridge, error) {
 		ClientID:       cmp.Or(cfg.ClientID, "sluice-"+site+"-"+name),
 		Username:       cfg.Username,
 		KeepAlive:      uint16(cmp.Or(cfg.KeepAlive, 16*time.Second) / time.Second),
-		CleanStart:     len(cfg.Subscribe) == 0,
+		CleanStart:     len(cfg.Subscribe) == 0 || cfg.CleanSession,
+		Will:           cfg.state(StateDown),
 		ReceiveMaximum: bridgeReceiveMaximum,
 	}}
 	if cfg.Password != "" {
 		b.dialer.Connect.Password = []byte(cfg.Password.Reveal())
 	}
-	if len(cfg.Subscribe) > 0 {
+	if !b.dialer.Connect.CleanStart {
 		b.dialer.Connect.SessionExpiry = NeverExpires // so that the broker holds what comes while we are away
 	}
 	return b, nil
@@ -168,11 +201,40 @@ func (b *Bridge) Client(ctx context.Context) (*Client, error) {
 		b.subscribe(c)
 	}
 	b.client = c
+	b.reportState(ctx, StateUp)
+	if b.Connected != nil {
+		b.Connected(c)
+	}
+	if b.cfg.PreferFirst && b.current.Load() != 0 {
+		go b.returnToFirst(c)
+	}
 	return c, nil
 }
 
-// dialAny starts with the address that worked last, which has the session.
+// returnToFirst ends a connection to a later address once the first one answers.
+func (b *Bridge) returnToFirst(c *Client) {
+	for tick := time.Tick(firstAddressInterval); ; {
+		select {
+		case <-c.Done():
+			return
+		case <-tick:
+		}
+		probe, err := (&net.Dialer{Timeout: firstAddressInterval}).DialContext(context.Background(), "tcp", b.addresses[0])
+		if err == nil {
+			_ = probe.Close()
+			c.Abort(fmt.Errorf("going back to %s, which answers again", b.addresses[0]))
+			return
+		}
+	}
+}
+
+// dialAny starts with the address that worked last, which has the session, unless the
+// first is preferred.
 func (b *Bridge) dialAny(ctx context.Context) (c *Client, failures error) {
+	if b.cfg.PreferFirst && b.client != nil && b.client != b.abandoned {
+		b.abandoned = b.client // once only, or a first address that times out would use up every try
+		b.current.Store(0)
+	}
 	for range b.addresses {
 		c, err := b.dial(ctx)
 		if err == nil {
@@ -253,8 +315,12 @@ func (b *Bridge) subscribe(c *Client) *Ticket {
 	var subs []Subscription
 	for _, filter := range b.cfg.Subscribe {
 		_, shared := CutShare(filter)
+		qos := byte(1)
+		if slices.Contains(b.cfg.AtMostOnce, filter) {
+			qos = 0
+		}
 		subs = append(subs, Subscription{
-			Filter: filter, QoS: 1, NoLocal: !shared, RetainAsPublished: true, RetainHandling: RetainedIfNew,
+			Filter: filter, QoS: qos, NoLocal: !shared, RetainAsPublished: true, RetainHandling: RetainedIfNew,
 		})
 	}
 	t := c.Subscribe(subs...)
@@ -265,6 +331,9 @@ func (b *Bridge) subscribe(c *Client) *Ticket {
 // Subscribed returns once the broker has granted the config's subscriptions. After a
 // refusal, the next call asks for them again.
 func (b *Bridge) Subscribed(ctx context.Context, c *Client) error {
+	if len(b.cfg.Subscribe) == 0 {
+		return nil
+	}
 	t := b.subscription.Load()
 	if t == nil {
 		t = b.subscribe(c)
@@ -311,6 +380,7 @@ func (b *Bridge) receive(c *Client, p *Publish) {
 	if b.Receive == nil || !b.wants(m.Topic, true) || c.getsEchoes() && b.echoes.take(m) {
 		c.Ack(m.QoS, p.ID)
 	} else {
+		m.Topic = b.localTopic(m.Topic)
 		b.Receive(c, p)
 	}
 }
@@ -323,7 +393,8 @@ func (b *Bridge) Close() error {
 	if b.client != nil {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()
-		_ = b.client.Disconnect(ctx) // what it has not acknowledged is sent again at the next start
+		b.reportState(ctx, StateDown) // a goodbye cancels the will
+		_ = b.client.Disconnect(ctx)  // what it has not acknowledged is sent again at the next start
 	}
 	return nil
 }

@@ -12,7 +12,7 @@ import (
 // client id would take over its session, and its subscriptions' messages.
 func (c *BridgeConfig) Detached() *BridgeConfig {
 	other := *c
-	other.ClientID, other.Subscribe = fmt.Sprintf("sluice%016x", rand.Uint64()), nil
+	other.ClientID, other.Subscribe, other.AtMostOnce, other.StateTopic = fmt.Sprintf("sluice%016x", rand.Uint64()), nil, nil, ""
 	return &other
 }
 

@@ -35,6 +35,8 @@ const (
 	QuotaExceeded          Reason = 0x97
 	AdministrativeAction   Reason = 0x98
 	PayloadFormatInvalid   Reason = 0x99
+	RetainNotSupported     Reason = 0x9A
+	QoSNotSupported        Reason = 0x9B
 	MaximumConnectTime     Reason = 0xA0
 )
 
@@ -50,6 +52,7 @@ var reasonNames = map[Reason]string{
 	ReceiveMaximumExceeded: "receive maximum exceeded", TopicAliasInvalid: "topic alias invalid",
 	PacketTooLarge: "packet too large", QuotaExceeded: "quota exceeded", PayloadFormatInvalid: "payload format invalid",
 	MessageRateTooHigh: "message rate too high", MaximumConnectTime: "maximum connect time", AdministrativeAction: "administrative action",
+	RetainNotSupported: "retain not supported", QoSNotSupported: "QoS not supported",
 }
 
 // Failed reports whether the reason is a refusal.
