@@ -329,9 +329,18 @@ func (a *aggregator) wait(t Turn, s *series, w *window) (plan Plan, waits bool) 
 			waits = true
 			continue
 		}
-		if !t.Passed(f.feed, until) {
-			plan.Feed, plan.FeedTime, waits = f.feed, at(until), true
+		if t.Passed(f.feed, until) {
+			continue
 		}
+		// If this site's clock is set back, a window still ends when it would have.
+		if f.feed.Local() && f.clock == message.SiteClock {
+			ended := w.deadline - max(a.lateness, int64(t.Quiet())) + int64(t.Quiet())
+			if t.Now() >= ended {
+				continue
+			}
+			plan.Steady = at(ended)
+		}
+		plan.Feed, plan.FeedTime, waits = f.feed, at(until), true
 	}
 	if !waits && t.Now() < w.quietAt {
 		plan.Steady, waits = at(w.quietAt), true

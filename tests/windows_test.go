@@ -43,3 +43,35 @@ func TestWindowsAtAHubEqualThoseAtTheEdge(t *testing.T) {
 		t.Errorf("the hub has\n%s\nwant\n%s", got, want)
 	}
 }
+
+func TestOpenWindowsKeysAndDelaysOfTheLastReleaseCarryOn(t *testing.T) {
+	t.Parallel()
+	devices := harness.Addr(t)
+	s := harness.NewSluice(t, fmt.Sprintf(`
+ingress: {devices: {type: mqtt, listen: %q}}
+egress: {archive: {type: log}}
+routes:
+  - {name: sums, match: sum, rules: [{aggregate: {window: 4s, fields: [payload]}}, {replace: {sum: payload.fields.payload.sum}}], to: [{egress: archive}]}
+  - {name: later, match: later, rules: [{delay: {for: 4s}}], to: [{egress: archive}]}
+  - {name: once, match: once, rules: [{dedupe: {within: 1h}}], to: [{egress: archive}]}
+  - {name: moved, match: moved, rules: [{change: {}}], to: [{egress: archive}]}`, devices))
+	publish := func(topic string, payloads ...string) { harness.Publish(t, devices, topic, payloads...) }
+	s.Program = harness.Released(t)
+	s.Start()
+	publish("once", "a")
+	publish("moved", `{"v":1}`)
+	publish("later", "delayed")
+	publish("sum", "0.25")
+	s.WaitStatus("routes.moved.keys", 1)
+	s.Stop()
+
+	s.Program = ""
+	s.Start()
+	publish("once", "a", "b")
+	publish("moved", `{"v":1}`, `{"v":2}`)
+	s.WaitStatus("egress.archive.backlog", 0)
+	got := slices.Sorted(strings.FieldsSeq(s.Run("tail", "--from", "start", "--format", "payload")))
+	if want := []string{"a", "b", "delayed", `{"sum":0.25}`, `{"v":1}`, `{"v":2}`}; !slices.Equal(got, want) {
+		t.Errorf("the archive has %s, want %s", got, want)
+	}
+}

@@ -157,6 +157,19 @@ func TestALateReadingRevisesItsWindowAndAWrongClockClosesNoOther(t *testing.T) {
 	})
 }
 
+func TestAWindowEndsOnTimeThoughTheClockIsSetBack(t *testing.T) {
+	inBubble(t, route(`rules: [{aggregate: {window: 1m}}, {pick: [start]}]`), func(r *rig) {
+		r.publish("a", "")
+		r.after(time.Second)
+		r.mu.Lock()
+		r.wallStep = -time.Hour
+		r.mu.Unlock()
+		r.publish("a", "")
+		r.after(58 * time.Second)
+		r.after(10*time.Second, `{"start":"1999-12-31T23:00:00Z"}`, `{"start":"2000-01-01T00:00:00Z"}`)
+	})
+}
+
 // fromBroker stores a message as a source does, with its broker's timestamp.
 func (r *rig) fromBroker(payload string, age time.Duration) {
 	p := r.input.Publisher("")

@@ -19,9 +19,6 @@ const (
 	meterEgress = "ledger"
 	meterWindow = 3 * time.Second
 	meterDelay  = 5 * time.Second
-
-	// meterLateness is also how long a window stays open once its clock has been set back.
-	meterLateness = 2 * time.Minute
 )
 
 // meterRoutes send an edge's readings to its ledger as they are, added up, and late.
@@ -31,7 +28,7 @@ func meterRoutes() []string {
 	}
 	return []string{
 		route("readings", ""),
-		route("sums", fmt.Sprintf("{aggregate: {window: %v, lateness: %v, fields: [payload]}}", meterWindow, meterLateness)),
+		route("sums", fmt.Sprintf("{aggregate: {window: %v, fields: [payload]}}", meterWindow)),
 		route("delayed", fmt.Sprintf("{delay: {for: %v}}", meterDelay)),
 	}
 }
