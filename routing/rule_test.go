@@ -80,7 +80,7 @@ func TestRulesReshapeAndCheckPayloads(t *testing.T) {
 		{`validate: s.json`, "{\"id\":9007199254740992}\x00", "{\"id\":9007199254740992}\x00"},
 		{`validate: s.json`, `{"id":9007199254740993}`, `!validate: payload.id: maximum`},
 		{`validate: s.json`, `{}`, `!missing property 'id'`},
-		{`validate: s.json`, `{"id":1,"a":[{"v":1},{"v":"x"}]}`, `!payload.a.1.v: got string, want number`},
+		{`validate: s.json`, `{"id":1,"a":[{"v":1},{"v":"x"}]}`, `!payload.a.1.v: got string, want number; it holds "x"`},
 		{`validate: s.json`, `{"id":1e999999999}`, `!exponent`},
 		{`validate: s.json`, `"` + strings.Repeat("x", maxValidated) + `"`, `!payload is over`},
 	} {

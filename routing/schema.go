@@ -67,21 +67,23 @@ func compileSchema(path config.Path, c *compilation) edit {
 		}
 		err = schema.Validate(document)
 		if violation, ok := errors.AsType[*jsonschema.ValidationError](err); ok {
-			return describeViolation(violation)
+			return describeViolation(violation, text)
 		}
 		return err
 	}
 }
 
 // describeViolation names one field. The library finds them in no fixed order.
-func describeViolation(v *jsonschema.ValidationError) error {
+func describeViolation(v *jsonschema.ValidationError, document string) error {
 	for len(v.Causes) > 0 {
 		v = slices.MinFunc(v.Causes, func(a, b *jsonschema.ValidationError) int {
 			return cmp.Or(slices.Compare(a.InstanceLocation, b.InstanceLocation), cmp.Compare(a.SchemaURL, b.SchemaURL))
 		})
 	}
 	place := strings.Join(append([]string{"payload"}, v.InstanceLocation...), ".")
-	return fmt.Errorf("%.200s: %.200s", place, v.ErrorKind.LocalizedString(words.NewPrinter(language.English)))
+	held, _ := cutValue(seek(document, v.InstanceLocation))
+	wanted := v.ErrorKind.LocalizedString(words.NewPrinter(language.English))
+	return fmt.Errorf("%s: %s; it holds %s", shorten(place, 200), shorten(wanted, 200), excerpt(held))
 }
 
 // modest reports whether exact arithmetic on a number is cheap: 1e999999 is short,
