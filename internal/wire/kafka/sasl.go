@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/sasl"
+	"github.com/twmb/franz-go/pkg/sasl/aws"
 	"github.com/twmb/franz-go/pkg/sasl/oauth"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
@@ -24,7 +25,7 @@ import (
 
 // SASL is how to log in to a cluster.
 type SASL struct {
-	// Mechanism is plain, scram-sha-256, scram-sha-512, oauthbearer or gssapi.
+	// Mechanism is plain, scram-sha-256, scram-sha-512, oauthbearer, gssapi or aws-msk-iam.
 	Mechanism string `yaml:"mechanism"`
 	// Username and Password are also OAuth's client id and secret, and Kerberos's
 	// principal and password.
@@ -47,22 +48,33 @@ type SASL struct {
 	Krb5Conf config.Path `yaml:"krb5_conf"`
 	// Service begins the brokers' principals. The default is kafka.
 	Service string `yaml:"service"`
+
+	// AccessKey, SecretKey and SessionToken are the credentials for aws-msk-iam.
+	AccessKey    string        `yaml:"access_key"`
+	SecretKey    config.Secret `yaml:"secret_key"`
+	SessionToken config.Secret `yaml:"session_token"`
+	// CredentialsFile stands in for those, and is read for each connection. It is JSON with
+	// AccessKeyId, SecretAccessKey and SessionToken, as AWS's tools export them.
+	CredentialsFile config.Path `yaml:"credentials_file"`
 }
 
 func (s *SASL) check(encrypted bool, f config.Faults) {
 	if s == nil {
 		return
 	}
-	if s.Mechanism = strings.ToLower(strings.TrimSpace(s.Mechanism)); s.Mechanism == "kerberos" {
-		s.Mechanism = "gssapi"
-	}
-	f.At("mechanism").OneOf(s.Mechanism, "plain", "scram-sha-256", "scram-sha-512", "oauthbearer", "gssapi")
+	s.Mechanism = strings.ToLower(strings.TrimSpace(s.Mechanism))
+	s.Mechanism = cmp.Or(map[string]string{"kerberos": "gssapi", "aws_msk_iam": mskIAM}[s.Mechanism], s.Mechanism)
+	f.At("mechanism").OneOf(s.Mechanism, "plain", "scram-sha-256", "scram-sha-512", "oauthbearer", "gssapi", mskIAM)
 	for mechanism, keys := range map[string]map[string]bool{
 		"oauthbearer": {
 			"token_file": s.TokenFile != "", "token_url": s.TokenURL != "", "token_ca": s.TokenCA != "",
 			"scopes": s.Scopes != nil, "extensions": s.Extensions != nil,
 		},
 		"gssapi": {"keytab": s.Keytab != "", "krb5_conf": s.Krb5Conf != "", "service": s.Service != ""},
+		mskIAM: {
+			"access_key": s.AccessKey != "", "secret_key": s.SecretKey != "", "session_token": s.SessionToken != "",
+			"credentials_file": s.CredentialsFile != "",
+		},
 	} {
 		for _, key := range slices.Sorted(maps.Keys(keys)) {
 			if keys[key] && s.Mechanism != mechanism {
@@ -75,6 +87,8 @@ func (s *SASL) check(encrypted bool, f config.Faults) {
 	}
 
 	switch {
+	case s.Mechanism == mskIAM:
+		s.checkIAM(encrypted, f)
 	case s.Mechanism == "gssapi":
 		if _, err := s.kerberosClient(); err != nil {
 			f.Addf("%v", err)
@@ -107,6 +121,8 @@ func (s *SASL) mechanism() (sasl.Mechanism, error) {
 		return scram.Auth{User: s.Username, Pass: s.Password.Reveal()}.AsSha512Mechanism(), nil
 	case "gssapi":
 		return s.kerberos()
+	case mskIAM:
+		return aws.ManagedStreamingIAM(s.iamCredentials), nil
 	}
 	token, err := s.tokens()
 	return bearer{oauth.Oauth(func(context.Context) (oauth.Auth, error) {
