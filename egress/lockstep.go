@@ -14,8 +14,16 @@ import (
 // line would fall behind for good. Once lockstep has held messages back for a while without
 // catching up, more are let into flight, but not for a broker that has lately turned one away.
 
-// cautionTime is how long lockstep lasts after a broker has turned a message away.
-const cautionTime = 10 * time.Minute
+const (
+	// cautionTime is how long lockstep lasts after a broker has turned a message away.
+	cautionTime = 10 * time.Minute
+	// leastRounds keeps a few slow answers from being taken for a backlog.
+	leastRounds = 32
+)
+
+// BriefLockstep suits a broker that syncs before it confirms, so that lockstep is slow, and
+// that turns messages away only at a limit which its operator has set.
+const BriefLockstep = 500 * time.Millisecond
 
 // Lockstep is the setting and the state of that policy. The zero value never holds back.
 type Lockstep struct {
@@ -26,6 +34,7 @@ type Lockstep struct {
 
 	doublings int           // of how many messages of a stream may be in flight
 	behind    time.Duration // spent on rounds that held messages back, since it last caught up
+	rounds    int           // how many those were
 	deferred  time.Time     // when the broker last turned a message away
 	inFlight  map[streamKey]int
 }
@@ -55,12 +64,13 @@ func (l *Lockstep) limit(items []Outgoing) int {
 // heldBack notes a round that the broker took whole, and that limit had cut short.
 func (l *Lockstep) heldBack(took time.Duration) {
 	l.behind += took
-	if l.behind > l.For && !l.Always && time.Since(l.deferred) > cautionTime && 1<<l.doublings < math.MaxUint16 {
+	l.rounds++
+	if l.behind > l.For && l.rounds >= leastRounds && !l.Always && time.Since(l.deferred) > cautionTime && 1<<l.doublings < math.MaxUint16 {
 		l.doublings++
 	}
 }
 
 // caughtUp notes a batch of which nothing was held back.
-func (l *Lockstep) caughtUp() { l.behind = 0 }
+func (l *Lockstep) caughtUp() { l.behind, l.rounds = 0, 0 }
 
-func (l *Lockstep) turnedAway() { l.doublings, l.behind, l.deferred = 0, 0, time.Now() }
+func (l *Lockstep) turnedAway() { l.doublings, l.behind, l.rounds, l.deferred = 0, 0, 0, time.Now() }

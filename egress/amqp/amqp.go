@@ -1,6 +1,6 @@
-// Package amqp delivers to the queues or topics of ActiveMQ by AMQP 1.0, at least once and
-// in order. Messages are durable, and one counts as delivered only when the broker has
-// settled it as accepted.
+// Package amqp delivers to the queues or topics of ActiveMQ Classic or Artemis by AMQP 1.0, at
+// least once and in order. Messages are durable, and one counts as delivered only when the
+// broker has settled it as accepted.
 package amqp
 
 import (
@@ -18,6 +18,7 @@ import (
 	"sluice/egress"
 	"sluice/internal/config"
 	"sluice/internal/message"
+	"sluice/internal/wire/socket"
 	"sluice/tls"
 )
 
@@ -40,6 +41,9 @@ type Config struct {
 	Kind string `yaml:"kind"`
 	// Delay holds messages back from consumers. The default is none.
 	Delay time.Duration `yaml:"delay"`
+	// StrictOrder never sends a publisher's next message to a topic before the last is
+	// accepted, even if the egress then falls behind. The default is false.
+	StrictOrder bool `yaml:"strict_order"`
 }
 
 func (c *Config) kind() string { return cmp.Or(strings.ToLower(c.Kind), "queue") }
@@ -61,22 +65,25 @@ func (c *Config) Check(f config.Faults) {
 
 // A Destination is one broker.
 type Destination struct {
-	cfg      Config
-	url      *url.URL
-	lanes    [message.Lanes]egress.Pipeline
-	suspects [message.Lanes]suspect
+	cfg   Config
+	url   *url.URL
+	lanes [message.Lanes]egress.Pipeline
 }
 
 // New returns a destination for a config that has passed Check. It connects to nothing.
 func New(cfg Config) *Destination {
 	u, _ := url.Parse(cfg.URL.Reveal())
-	return &Destination{cfg: cfg, url: u}
+	d := &Destination{cfg: cfg, url: u}
+	for lane := range d.lanes {
+		d.lanes[lane].Lockstep = egress.Lockstep{For: egress.BriefLockstep, Always: cfg.StrictOrder}
+	}
+	return d
 }
 
 // Open gives the lane a connection of its own.
 func (d *Destination) Open(ctx context.Context, lane message.Lane) (egress.Session, error) {
 	s := &session{
-		Pipeline: &d.lanes[lane], cfg: &d.cfg, lane: lane, suspect: &d.suspects[lane], senders: map[string]*amqp.Sender{},
+		Pipeline: &d.lanes[lane], cfg: &d.cfg, lane: lane, senders: map[string]*amqp.Sender{},
 		addr: net.JoinHostPort(d.url.Hostname(), cmp.Or(d.url.Port(), ports[d.url.Scheme])),
 	}
 	if err := d.connect(ctx, s); err != nil {
@@ -107,15 +114,19 @@ func (d *Destination) connect(ctx context.Context, s *session) error {
 	if d.url.Scheme == "amqps" {
 		dial = (&gotls.Dialer{Config: encryption}).DialContext
 	}
-	if s.socket, err = dial(ctx, "tcp", s.addr); err != nil {
+	raw, err := dial(ctx, "tcp", s.addr)
+	if err != nil {
 		return err
 	}
+	s.socket = &socket.Watched{Conn: raw}
 	defer s.guard(ctx)()
-	if s.conn, err = amqp.NewConn(ctx, s.socket, opts); err != nil {
+	s.conn, err = amqp.NewConn(ctx, s.socket, opts)
+	if err != nil {
 		s.socket.Close()
 		return fmt.Errorf("%w; check the login in the url, and that the port speaks AMQP 1.0", err)
 	}
-	if s.channel, err = s.conn.NewSession(ctx, nil); err != nil {
+	s.channel, err = s.conn.NewSession(ctx, nil)
+	if err != nil {
 		s.Close()
 	}
 	return err

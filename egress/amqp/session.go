@@ -14,23 +14,10 @@ import (
 
 	"sluice/egress"
 	"sluice/internal/message"
+	"sluice/internal/wire/socket"
 )
 
-const (
-	maxSenders = 1024
-
-	// ActiveMQ Classic tells no size limit. On a message above it, it hangs up with the
-	// decode error that it gives for any fault in reading. A message of suspectBytes is
-	// blamed once that has happened to it alone hangUps times.
-	suspectBytes = 32 << 10
-	hangUps      = 3
-)
-
-// A suspect is the message on which the broker last hung up. A lane's batch in flight owns it.
-type suspect struct {
-	mark  message.Mark
-	times int
-}
+const maxSenders = 1024
 
 var (
 	// ActiveMQ reads more into an address with any of , * > ? : in it, and keeps
@@ -46,13 +33,12 @@ var (
 
 type session struct {
 	*egress.Pipeline
-	cfg     *Config
-	lane    message.Lane
-	addr    string
-	prefix  string
-	suspect *suspect
+	cfg    *Config
+	lane   message.Lane
+	addr   string
+	prefix string
 
-	socket  net.Conn
+	socket  *socket.Watched
 	conn    *amqp.Conn
 	channel *amqp.Session
 	senders map[string]*amqp.Sender // the batch in flight's
@@ -104,7 +90,8 @@ func (s *session) translate(item *egress.Item) *amqp.Message {
 }
 
 func (s *session) sender(ctx context.Context, address string) (sender *amqp.Sender, err error) {
-	if sender = s.senders[address]; sender == nil {
+	sender = s.senders[address]
+	if sender == nil {
 		sender, err = s.channel.NewSender(ctx, s.prefix+address, &amqp.SenderOptions{
 			SettlementMode: amqp.SenderSettleModeUnsettled.Ptr(), TargetCapabilities: []string{s.cfg.kind()},
 		})
@@ -133,7 +120,8 @@ func (s *session) publish(ctx context.Context, items []egress.Outgoing) (failure
 	for i := range items {
 		var receipt amqp.SendReceipt
 		p := &items[i]
-		if p.Missing = missing[p.Topic]; p.Missing == nil {
+		p.Missing = missing[p.Topic]
+		if p.Missing == nil {
 			sender, err := s.sender(ctx, p.Topic)
 			if c := condition(err); (c == amqp.ErrCondNotFound || c == amqp.ErrCondUnauthorizedAccess) && s.conn.Err() == nil {
 				p.Missing = fmt.Errorf("%s %s: %w; create it, and let this user send to it", s.cfg.kind(), p.Topic, err)
@@ -141,7 +129,8 @@ func (s *session) publish(ctx context.Context, items []egress.Outgoing) (failure
 			} else if err == nil {
 				receipt, err = sender.SendWithReceipt(ctx, s.translate(p.Item), nil)
 			}
-			if failure = err; err != nil {
+			if err != nil {
+				failure = err
 				break
 			}
 		}
@@ -149,11 +138,13 @@ func (s *session) publish(ctx context.Context, items []egress.Outgoing) (failure
 	}
 	for i := range receipts {
 		if p := &items[i]; p.Missing == nil {
-			err := outcome(receipts[i].Wait(ctx))
-			p.Taken, failure = err == nil, cmp.Or(failure, err)
+			state, err := receipts[i].Wait(ctx)
+			err = outcome(state, err)
+			p.Taken, p.Deferred, failure = err == nil, err != nil && state != nil, cmp.Or(failure, err)
+			s.Progress()
 		}
 	}
-	return s.classify(failure, items)
+	return s.classify(failure)
 }
 
 // outcome is nil only for accepted. The library's Send is nil for released and modified too.
@@ -174,21 +165,24 @@ func condition(err error) amqp.ErrCond {
 	return ""
 }
 
-func (s *session) classify(err error, items []egress.Outgoing) error {
+func (s *session) classify(err error) error {
 	if err == nil {
 		return nil
 	}
 	if condition(err) == amqp.ErrCondMessageSizeExceeded {
 		return &egress.Refusal{Reason: fmt.Errorf("the message is too large for the broker (%w); raise its limit", err)}
 	}
-	if first := items[0]; condition(err) == amqp.ErrCondDecodeError && len(items) == 1 && len(first.Message.Payload) >= suspectBytes {
-		if s.suspect.mark != first.Mark {
-			*s.suspect = suspect{mark: first.Mark}
-		}
-		if s.suspect.times++; s.suspect.times >= hangUps {
-			return &egress.Refusal{Reason: fmt.Errorf("the broker hangs up on this message of %d bytes, as it does on one that is too large; "+
-				"raise its wireFormat.maxFrameSize", len(first.Message.Payload))}
-		}
+	// Artemis keeps a large payload in a file of its own, but the headers must fit its journal.
+	if strings.Contains(err.Error(), "AMQ149005") {
+		return &egress.Refusal{Reason: fmt.Errorf("the message's headers are too large for the broker (%w); raise its journal-buffer-size", err)}
+	}
+	// ActiveMQ Classic tells no size limit. On a message above it, it hangs up with the decode
+	// error that it gives for any fault in reading.
+	if condition(err) == amqp.ErrCondDecodeError {
+		return &egress.HangUp{Cause: fmt.Errorf("%w; if the message is too large, raise the broker's wireFormat.maxFrameSize", s.explain(err))}
+	}
+	if condition(err) == "" && s.socket.HungUp() {
+		return &egress.HangUp{Cause: s.explain(err)}
 	}
 	return s.explain(err)
 }

@@ -1,9 +1,12 @@
 package amqp
 
 import (
+	"errors"
 	"testing"
 
 	"github.com/Azure/go-amqp"
+
+	"sluice/egress"
 )
 
 // ActiveMQ cannot be made to give each of these.
@@ -17,5 +20,12 @@ func TestOnlyAcceptedIsDelivered(t *testing.T) {
 	}
 	if err := outcome(new(amqp.StateAccepted), nil); err != nil {
 		t.Error(err)
+	}
+}
+
+func TestHeadersThatArtemisCannotStoreAreRefused(t *testing.T) {
+	rejected := &amqp.Error{Condition: "failed", Description: "AMQ149005: Message of 600000 bytes is bigger than the max record size of 501760 bytes."}
+	if err := new(session).classify(rejected); !errors.As(err, new(*egress.Refusal)) {
+		t.Errorf("got %v", err)
 	}
 }

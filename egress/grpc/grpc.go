@@ -11,6 +11,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
@@ -45,7 +46,7 @@ type Config struct {
 	Metadata map[string]config.Secret `yaml:"metadata"`
 	// Batch is the most messages in a call. The default is 1,000.
 	Batch int `yaml:"batch"`
-	// Timeout bounds a call. The default is 25s.
+	// Timeout bounds a call. The default is 25s, and longer for a large one or after a timeout.
 	Timeout time.Duration `yaml:"timeout"`
 }
 
@@ -79,6 +80,7 @@ func printableASCII(s string) bool {
 type Destination struct {
 	cfg      Config
 	metadata metadata.MD
+	lanes    [message.Lanes]egress.Attempts
 }
 
 // New returns a destination for a config that has passed Check.
@@ -94,7 +96,7 @@ func New(cfg Config) *Destination {
 }
 
 // Open gives the lane a connection of its own, so that the loop's backoff is the only one.
-func (d *Destination) Open(ctx context.Context, _ message.Lane) (egress.Session, error) {
+func (d *Destination) Open(ctx context.Context, lane message.Lane) (egress.Session, error) {
 	secure, err := d.cfg.TLS.Client()
 	if err != nil {
 		return nil, err
@@ -107,7 +109,7 @@ func (d *Destination) Open(ctx context.Context, _ message.Lane) (egress.Session,
 	if err != nil {
 		return nil, err
 	}
-	s := &session{d, conn}
+	s := &session{d, conn, &d.lanes[lane]}
 	if err := s.Alive(ctx); err != nil {
 		s.Close()
 		return nil, err
@@ -117,12 +119,13 @@ func (d *Destination) Open(ctx context.Context, _ message.Lane) (egress.Session,
 
 type session struct {
 	*Destination
-	conn *grpc.ClientConn
+	conn     *grpc.ClientConn
+	attempts *egress.Attempts
 }
 
 // Terms let the loop ready the next batch. Calls still go one at a time, since each is made by its wait.
 func (s *session) Terms() egress.Terms {
-	return egress.Terms{Messages: cmp.Or(s.cfg.Batch, 1000), InFlight: 2, Timeout: cmp.Or(s.cfg.Timeout, defaultTimeout)}
+	return egress.Terms{Messages: cmp.Or(s.cfg.Batch, 1000), InFlight: 2}
 }
 
 func (s *session) Close() { _ = s.conn.Close() }
@@ -147,21 +150,33 @@ func (s *session) Send(_ context.Context, batch *egress.Batch) (func(context.Con
 		m.AddReserved(item.Headers())
 	}
 	return func(ctx context.Context) error {
-		ctx = metadata.NewOutgoingContext(ctx, s.metadata)
-		for _, trace := range egress.SharedTrace(batch.Items) {
-			ctx = metadata.AppendToOutgoingContext(ctx, trace.Name, trace.Value)
-		}
-		if _, err := wire.NewReceiverClient(s.conn).Deliver(ctx, req); err != nil {
-			return s.judge(err)
-		}
-		return nil
+		return s.attempts.Judge(batch.Items[0].Mark, len(batch.Items), s.call(ctx, batch.Items, req))
 	}, nil
+}
+
+func (s *session) call(ctx context.Context, items []egress.Item, req *wire.DeliverRequest) error {
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(s.cfg.Timeout, s.attempts.Patience(defaultTimeout, egress.PayloadBytes(items))))
+	defer cancel()
+	ctx = metadata.NewOutgoingContext(ctx, s.metadata)
+	for _, trace := range egress.SharedTrace(items) {
+		ctx = metadata.AppendToOutgoingContext(ctx, trace.Name, trace.Value)
+	}
+	_, err := wire.NewReceiverClient(s.conn).Deliver(ctx, req)
+	switch {
+	case err == nil:
+		return nil
+	case status.Code(err) == codes.Unavailable && s.conn.GetState() == connectivity.Idle:
+		// The code is not the service's own answer, since the connection has gone too.
+		return &egress.HangUp{Cause: s.judge(err)}
+	}
+	return s.judge(err)
 }
 
 func (s *session) judge(err error) error {
 	answer := status.Convert(err)
 	err = fmt.Errorf("%s: %v: %.300s", s.cfg.Address, answer.Code(), answer.Message())
-	switch code := answer.Code(); {
+	code := answer.Code()
+	switch {
 	case code == codes.InvalidArgument:
 		return &egress.Refusal{Reason: err}
 	case code == codes.ResourceExhausted && tooLarge(answer.Message()),

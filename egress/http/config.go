@@ -31,7 +31,7 @@ type Config struct {
 	Headers map[string]config.Secret `yaml:"headers"`
 	// Batch is the most messages in a request, as a JSON array. By default a request is one payload.
 	Batch int `yaml:"batch"`
-	// Timeout bounds a request. The default is 25s.
+	// Timeout bounds a request. The default is 25s, and longer for a large one or after a timeout.
 	Timeout time.Duration `yaml:"timeout"`
 	// Refusals are the statuses that blame the message. The default is 400, 413 and 422,
 	// and without batch also 415 and 431.

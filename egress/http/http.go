@@ -20,6 +20,7 @@ import (
 
 	"sluice/egress"
 	"sluice/internal/message"
+	"sluice/internal/wire/socket"
 )
 
 const (
@@ -39,6 +40,7 @@ type Destination struct {
 	key       []byte
 	refusals  []int
 	resume    atomic.Pointer[time.Time] // when Retry-After lets every lane go on
+	lanes     [message.Lanes]egress.Attempts
 }
 
 // New returns a destination for a config that has passed Check.
@@ -54,7 +56,9 @@ func New(cfg Config) (*Destination, error) {
 	d := &Destination{cfg: cfg, host: hop.Host, refusals: cfg.refusals(), transport: &http.Transport{
 		Proxy: http.ProxyFromEnvironment, TLSClientConfig: secure, ForceAttemptHTTP2: true, DisableCompression: true,
 		MaxIdleConnsPerHost: int(message.Lanes), IdleConnTimeout: time.Minute, MaxResponseHeaderBytes: maxAnswer,
-		HTTP2: &http.HTTP2Config{SendPingTimeout: probeInterval}, // or a dead line would be used again
+		// Without pings a dead line would be used again. The server's window updates count as
+		// life, so a large request on a slow line is not taken for one.
+		HTTP2: &http.HTTP2Config{SendPingTimeout: probeInterval},
 	}}
 	if proxy, _ := d.transport.Proxy(&http.Request{URL: hop}); proxy != nil { // a bad one fails each request
 		hop = proxy
@@ -71,14 +75,35 @@ func (d *Destination) Close() error {
 }
 
 // Open checks that the server is there. It posts nothing.
-func (d *Destination) Open(ctx context.Context, _ message.Lane) (egress.Session, error) {
-	s := &session{Destination: d}
+func (d *Destination) Open(ctx context.Context, lane message.Lane) (egress.Session, error) {
+	s := &session{Destination: d, attempts: &d.lanes[lane]}
+	if s.attempts.Suspicious() {
+		return s, s.greet(ctx)
+	}
 	return s, s.Alive(ctx)
+}
+
+// greet asks about the server as a whole, which reaches no hook. A load balancer with nothing
+// behind it accepts a connection and hangs up, and no message must be blamed for that.
+func (s *session) greet(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	req, err := http.NewRequestWithContext(ctx, http.MethodOptions, s.cfg.URL.Reveal(), nil)
+	if err != nil {
+		return errors.New("the url is not valid")
+	}
+	req.URL.Opaque, req.URL.RawQuery = "*", ""
+	resp, err := s.transport.RoundTrip(req)
+	if err != nil {
+		return fmt.Errorf("%s: %w", s.host, err)
+	}
+	return resp.Body.Close()
 }
 
 type session struct {
 	*Destination
-	heard time.Time
+	attempts *egress.Attempts
+	heard    time.Time
 }
 
 // Terms let the loop read ahead. Requests still go one at a time, since each is made by its wait.
@@ -104,10 +129,12 @@ func (s *session) Alive(ctx context.Context) error {
 }
 
 func (s *session) Send(_ context.Context, batch *egress.Batch) (func(context.Context) error, error) {
-	return func(ctx context.Context) error { return s.post(ctx, batch.Items) }, nil
+	return func(ctx context.Context) error {
+		return s.attempts.Judge(batch.Items[0].Mark, len(batch.Items), s.deliver(ctx, batch.Items))
+	}, nil
 }
 
-func (s *session) post(ctx context.Context, items []egress.Item) error {
+func (s *session) deliver(ctx context.Context, items []egress.Item) error {
 	if resume := s.resume.Load(); resume != nil && time.Until(*resume) > 0 {
 		select {
 		case <-time.After(time.Until(*resume)):
@@ -115,7 +142,7 @@ func (s *session) post(ctx context.Context, items []egress.Item) error {
 			return ctx.Err()
 		}
 	}
-	timeout := cmp.Or(s.cfg.Timeout, defaultTimeout)
+	timeout := cmp.Or(s.cfg.Timeout, s.attempts.Patience(defaultTimeout, egress.PayloadBytes(items)).Round(time.Second))
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no answer for %v: %w", timeout, context.DeadlineExceeded))
 	defer cancel()
 	req, err := s.request(ctx, items)
@@ -130,12 +157,22 @@ func (s *session) post(ctx context.Context, items []egress.Item) error {
 		if strings.Contains(err.Error(), "header list larger") && slices.Contains(s.refusals, http.StatusRequestHeaderFieldsTooLarge) {
 			return &egress.Refusal{Reason: fmt.Errorf("the message's headers are too large for %w", err)}
 		}
+		if hungUp(err) {
+			return &egress.HangUp{Cause: err}
+		}
 		return err
 	}
 	defer resp.Body.Close()
 	answer, _ := io.ReadAll(io.LimitReader(resp.Body, maxAnswer)) // the status alone decides
 	s.heard = time.Now()
 	return s.judge(resp, answer)
+}
+
+// hungUp reports whether the server closed the connection, or over HTTP/2 the request's stream.
+// The transport's own errors for those have no type that can be named.
+func hungUp(err error) bool {
+	text := err.Error()
+	return socket.HungUp(err) || strings.Contains(text, "use of closed network connection") || strings.Contains(text, "INTERNAL_ERROR; received from peer")
 }
 
 func (d *Destination) request(ctx context.Context, items []egress.Item) (req *http.Request, err error) {
@@ -152,7 +189,8 @@ func (d *Destination) request(ctx context.Context, items []egress.Item) (req *ht
 	for name, value := range d.cfg.Headers {
 		h.Set(name, value.Reveal())
 	}
-	if req, err = http.NewRequestWithContext(ctx, http.MethodPost, d.cfg.URL.Reveal(), bytes.NewReader(body)); err != nil {
+	req, err = http.NewRequestWithContext(ctx, http.MethodPost, d.cfg.URL.Reveal(), bytes.NewReader(body))
+	if err != nil {
 		return nil, errors.New("the url is not valid")
 	}
 	req.Header, req.Host = h, cmp.Or(h.Get("Host"), req.Host)

@@ -66,11 +66,11 @@ func TestHeadersAboveAnHTTP2ServersLimitAreRefused(t *testing.T) {
 		t.Fatal(err)
 	}
 	d.transport.TLSClientConfig = server.Client().Transport.(*http.Transport).TLSClientConfig
-	s := &session{Destination: d}
-	if err := s.post(t.Context(), []egress.Item{item()}); err != nil { // which learns the limit
+	s := &session{Destination: d, attempts: new(egress.Attempts)}
+	if err := s.deliver(t.Context(), []egress.Item{item()}); err != nil { // which learns the limit
 		t.Fatal(err)
 	}
-	err = s.post(t.Context(), []egress.Item{item(message.Header{Name: "long", Value: strings.Repeat("x", 8<<10)})})
+	err = s.deliver(t.Context(), []egress.Item{item(message.Header{Name: "long", Value: strings.Repeat("x", 8<<10)})})
 	if !errors.As(err, new(*egress.Refusal)) {
 		t.Errorf("got %v", err)
 	}

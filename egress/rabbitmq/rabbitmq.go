@@ -29,6 +29,9 @@ type Config struct {
 	ExchangeType string `yaml:"exchange_type"`
 	// Queues are declared, and bound to the exchange. The default is none.
 	Queues []wire.Queue `yaml:"queues"`
+	// StrictOrder never sends a publisher's next message to a topic before the last is
+	// confirmed, even if the egress then falls behind. The default is false.
+	StrictOrder bool `yaml:"strict_order"`
 }
 
 // Check reports what is wrong with the settings.
@@ -72,6 +75,7 @@ func New(cfg Config, name string, log *slog.Logger) *Destination {
 	for lane := range d.lanes {
 		// A blocked broker reads what it was sent when it can, so sending again would repeat it.
 		d.lanes[lane].Blocked = func() bool { return d.blocked[lane].Load() != nil }
+		d.lanes[lane].Lockstep = egress.Lockstep{For: egress.BriefLockstep, Always: cfg.StrictOrder}
 	}
 	return d
 }
@@ -97,7 +101,8 @@ func (d *Destination) Open(ctx context.Context, lane message.Lane) (egress.Sessi
 	// The library drops a return that finds no room, so there is room for a whole batch.
 	s.returns = conn.NotifyReturn(make(chan amqp.Return, batchMessages))
 	go d.watch(lane, conn.Connection.NotifyBlocked(make(chan amqp.Blocking, 4)))
-	if err = d.declare(conn, s.exchange); err == nil {
+	err = d.declare(conn, s.exchange)
+	if err == nil {
 		err = conn.Confirm(false)
 	}
 	if err != nil {
@@ -127,7 +132,8 @@ func (d *Destination) declare(conn *wire.Conn, exchange string) (err error) {
 func (d *Destination) watch(lane message.Lane, notices <-chan amqp.Blocking) {
 	var reason *string
 	for notice := range notices {
-		if reason = nil; notice.Active {
+		reason = nil
+		if notice.Active {
 			reason = &notice.Reason
 			d.log.Warn("rabbitmq has stopped taking messages, and they wait; clear the broker's alarm", "cause", notice.Reason, "lane", lane)
 		}

@@ -100,7 +100,8 @@ func (s *session) publish(ctx context.Context, items []egress.Outgoing) error {
 	flush := s.conn.Gather()
 	for _, p := range items {
 		confirm, err := s.conn.PublishWithDeferredConfirm(exchange, p.Topic, true, false, s.translate(p.Item))
-		if failure = err; err != nil {
+		if err != nil {
+			failure = err
 			break
 		}
 		confirms = append(confirms, confirm)
@@ -108,11 +109,15 @@ func (s *session) publish(ctx context.Context, items []egress.Outgoing) error {
 	flush()
 	for i, confirm := range confirms {
 		// A channel that closes answers for all that it has not, so this ends with ctx.
-		if items[i].Taken = confirm.Wait(); !items[i].Taken && failure == nil {
+		items[i].Taken = confirm.Wait()
+		items[i].Deferred = !items[i].Taken && s.conn.Err() == nil
+		s.Progress()
+		if !items[i].Taken && failure == nil {
 			failure = fmt.Errorf("a queue for routing key %q is full or has no leader; drain it, or raise its limit", items[i].Topic)
 		}
 	}
 	s.markReturned(items)
+	s.markDenied(items)
 	if failure == nil {
 		return nil
 	}
@@ -137,11 +142,27 @@ func (s *session) markReturned(items []egress.Outgoing) {
 	}
 }
 
+// markDenied finds the routing key that a topic permission has closed the channel for.
+func (s *session) markDenied(items []egress.Outgoing) {
+	refusal, ok := errors.AsType[*amqp.Error](s.conn.Err())
+	if !ok || refusal.Code != amqp.AccessRefused {
+		return
+	}
+	for i := range items {
+		if p := &items[i]; !p.Taken && strings.Contains(refusal.Reason, "topic '"+p.Topic+"' in exchange") {
+			p.Missing = fmt.Errorf("rabbitmq does not let this user publish with routing key %q; widen its topic permissions", p.Topic)
+		}
+	}
+}
+
 // classify finds the one error that is a message's own: the size check of rabbit_channel.
 // The other failed preconditions are about properties, which translate keeps valid.
 func (s *session) classify(err error) error {
 	if e, ok := errors.AsType[*amqp.Error](err); ok && e.Code == amqp.PreconditionFailed && strings.Contains(e.Reason, "message size") {
 		return &egress.Refusal{Reason: fmt.Errorf("the message is too large for rabbitmq (%s); raise its max_message_size", e.Reason)}
+	}
+	if s.conn.HungUp() {
+		return &egress.HangUp{Cause: s.conn.Explain(err)}
 	}
 	return s.conn.Explain(err)
 }

@@ -26,14 +26,16 @@ import (
 	"github.com/minio/minio-go/v7/pkg/credentials"
 	"github.com/minio/minio-go/v7/pkg/s3utils"
 
+	"sluice/egress"
 	"sluice/internal/config"
+	"sluice/internal/message"
+	"sluice/internal/wire/socket"
 	"sluice/tls"
 )
 
 const (
-	// A request gets this long, and the time that its body takes at slowestLine bytes a second.
-	answerTime  = 20 * time.Second
-	slowestLine = 8 << 10
+	// A request gets this long, and the time that its body takes on a slow line.
+	answerTime = 20 * time.Second
 
 	maxBatchSize = 128 << 20
 )
@@ -100,6 +102,7 @@ type Bucket struct {
 	root      string
 	client    *minio.Client
 	transport *http.Transport
+	lanes     [message.Lanes]egress.Attempts
 }
 
 // New does not connect. The writer is a name that only this buffer's egress has.
@@ -115,7 +118,7 @@ func New(cfg Config, writer string) (*Bucket, error) {
 	b := &Bucket{cfg: cfg, writer: writer, root: path.Join(cmp.Or(strings.Trim(cfg.Prefix, "/"), "sluice"), "v1") + "/"}
 	b.transport = &http.Transport{
 		Proxy: http.ProxyFromEnvironment, TLSClientConfig: secure, DisableCompression: true, MaxIdleConnsPerHost: parallelPuts,
-		TLSHandshakeTimeout: answerTime, ResponseHeaderTimeout: time.Minute, IdleConnTimeout: time.Minute,
+		TLSHandshakeTimeout: answerTime, IdleConnTimeout: time.Minute,
 	}
 	b.client, err = minio.New(endpoint.Host, &minio.Options{
 		Creds:  credentials.NewStaticV4(cfg.AccessKey, cfg.SecretKey.Reveal(), cfg.SessionToken.Reveal()),
@@ -138,16 +141,19 @@ func (b *Bucket) PayloadURL(sum string) string {
 
 // StorePayload stores a payload as it is.
 func (b *Bucket) StorePayload(ctx context.Context, sum string, payload []byte) error {
-	return b.put(ctx, b.payloadKey(sum), "application/octet-stream", payload)
+	return b.put(ctx, b.payloadKey(sum), "application/octet-stream", payload, new(egress.Attempts))
 }
 
 func (b *Bucket) payloadKey(sum string) string { return b.root + "payloads/" + sum }
 
-func (b *Bucket) put(ctx context.Context, key, contentType string, body []byte) error {
-	ctx, cancel := context.WithTimeout(ctx, answerTime+time.Duration(len(body))*(time.Second/slowestLine))
+func (b *Bucket) put(ctx context.Context, key, contentType string, body []byte, attempts *egress.Attempts) error {
+	ctx, cancel := context.WithTimeout(ctx, attempts.Patience(answerTime, len(body)))
 	defer cancel()
 	_, err := b.client.PutObject(ctx, b.cfg.Bucket, key, bytes.NewReader(body), int64(len(body)),
 		minio.PutObjectOptions{ContentType: contentType, SendContentMd5: true, DisableMultipart: true})
+	if err != nil && hungUp(err) {
+		return &egress.HangUp{Cause: b.explain(err)}
+	}
 	return b.explain(err)
 }
 
@@ -159,6 +165,12 @@ func (b *Bucket) has(ctx context.Context, key string) (bool, error) {
 		return false, nil
 	}
 	return err == nil, b.explain(err)
+}
+
+// hungUp knows the texts of two errors that the library and the transport give in place of EOF.
+func hungUp(err error) bool {
+	text := err.Error()
+	return socket.HungUp(err) || strings.Contains(text, "Connection closed by foreign host") || strings.Contains(text, "use of closed network connection")
 }
 
 func isAbsent(err error) bool { return minio.ToErrorResponse(err).Code == minio.NoSuchKey }

@@ -67,16 +67,17 @@ func (o object) holds(mark message.Mark) bool {
 
 type session struct {
 	*Bucket
-	name   string // of the writer's lane
-	held   message.Cursor
-	stamp  int64
-	landed []object // of a batch that failed
-	heard  time.Time
+	name     string // of the writer's lane
+	held     message.Cursor
+	stamp    int64
+	landed   []object // of a batch that failed
+	heard    time.Time
+	attempts *egress.Attempts
 }
 
 // Open resumes a lane after what the bucket holds of it.
 func (b *Bucket) Open(ctx context.Context, lane message.Lane) (egress.Session, error) {
-	s := &session{Bucket: b, name: b.writer + "." + lane.String(), heard: time.Now()}
+	s := &session{Bucket: b, name: b.writer + "." + lane.String(), heard: time.Now(), attempts: &b.lanes[lane]}
 	m, err := s.readManifest(ctx)
 	if err != nil {
 		return nil, err
@@ -143,7 +144,9 @@ func (s *session) Close() {}
 // Send leaves the work to its wait, so that the loop reads the next batch meanwhile.
 func (s *session) Send(_ context.Context, batch *egress.Batch) (func(context.Context) error, error) {
 	s.heard = time.Now()
-	return func(ctx context.Context) error { return s.store(ctx, batch) }, nil
+	return func(ctx context.Context) error {
+		return s.attempts.Judge(batch.Items[0].Mark, len(batch.Items), s.store(ctx, batch))
+	}, nil
 }
 
 func (s *session) store(ctx context.Context, batch *egress.Batch) error {
@@ -162,7 +165,7 @@ func (s *session) store(ctx context.Context, batch *egress.Batch) error {
 		return err
 	}
 	// The objects are packed while the manifest is on its way, and sent only once it is there.
-	named := sync.OnceValue(func() error { return s.put(ctx, s.manifestKey(), "application/json", text) })
+	named := sync.OnceValue(func() error { return s.put(ctx, s.manifestKey(), "application/json", text, s.attempts) })
 	// One failure does not cancel the others, whose outcome would then be unknown.
 	var putting errgroup.Group
 	putting.SetLimit(parallelPuts)
@@ -170,10 +173,10 @@ func (s *session) store(ctx context.Context, batch *egress.Batch) error {
 	for folder, items := range folders {
 		putting.Go(func() error {
 			body, err := encode(items)
-			if err = cmp.Or(err, named()); err != nil {
+			if err := cmp.Or(err, named()); err != nil {
 				return err
 			}
-			return s.put(ctx, folder+name, "application/zstd", body)
+			return s.put(ctx, folder+name, "application/zstd", body, s.attempts)
 		})
 	}
 	if err := putting.Wait(); err != nil {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"sluice/egress"
 	"sluice/internal/wire/zmtp"
 )
 
@@ -31,12 +32,12 @@ func (d *Destination) join(conn *zmtp.Conn) *peer {
 	return p
 }
 
-// tend reads what a peer says until it or the destination is gone.
-func (d *Destination) tend(p *peer) {
+// read reads what a peer says until it or the destination is gone.
+func (d *Destination) read(p *peer) {
 	defer context.AfterFunc(d.life, func() { _ = p.Close() })()
 	for {
 		m, err := p.Receive()
-		if err != nil || d.hear(p, m) != nil {
+		if err != nil || d.handle(p, m) != nil {
 			break
 		}
 	}
@@ -47,7 +48,7 @@ func (d *Destination) tend(p *peer) {
 	close(p.gone)
 }
 
-func (d *Destination) hear(p *peer, m zmtp.Message) error {
+func (d *Destination) handle(p *peer, m zmtp.Message) error {
 	command, body := m.Command, m.Frames[0]
 	if command == "" && len(body) > 0 && body[0] <= 1 { // as version 3.0 subscribes
 		command, body = [...]string{zmtp.Cancel, zmtp.Subscribe}[body[0]], body[1:]
@@ -74,8 +75,8 @@ func (d *Destination) hear(p *peer, m zmtp.Message) error {
 	return nil
 }
 
-// audience returns the peers that want messages, or says why there is none.
-func (d *Destination) audience() ([]*peer, error) {
+// receivers returns the peers that want messages, or says why there is none.
+func (d *Destination) receivers() ([]*peer, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	peers := slices.DeleteFunc(slices.Clone(d.peers), func(p *peer) bool { return d.cfg.Socket == "pub" && len(p.prefixes) == 0 })
@@ -141,5 +142,5 @@ func (p *peer) send(ctx context.Context, messages [][][]byte) error {
 	if ctx.Err() != nil {
 		return fmt.Errorf("%v: %w", p.RemoteAddr(), context.Cause(ctx))
 	}
-	return fmt.Errorf("%v hung up", p.RemoteAddr())
+	return &egress.HangUp{Cause: fmt.Errorf("%v hung up", p.RemoteAddr())}
 }

@@ -71,6 +71,7 @@ type Destination struct {
 	running sync.WaitGroup
 	turn    chan struct{} // held to dial, send or ping, and guards next
 	next    int           // the puller that got the last message
+	lanes   [message.Lanes]egress.Attempts
 
 	mu      sync.Mutex // guards these, and the peers' prefixes
 	peers   []*peer
@@ -123,7 +124,7 @@ func (d *Destination) accept(listener net.Listener) {
 			d.refused = err
 			d.mu.Unlock()
 			if err == nil {
-				d.tend(d.join(conn))
+				d.read(d.join(conn))
 			}
 		})
 	}
@@ -146,7 +147,7 @@ func (d *Destination) take(ctx context.Context) (release func(), err error) {
 }
 
 // Open waits a little for a peer that wants messages.
-func (d *Destination) Open(ctx context.Context, _ message.Lane) (egress.Session, error) {
+func (d *Destination) Open(ctx context.Context, lane message.Lane) (egress.Session, error) {
 	release, err := d.take(ctx)
 	if err != nil {
 		return nil, err
@@ -161,22 +162,26 @@ func (d *Destination) Open(ctx context.Context, _ message.Lane) (egress.Session,
 			return nil, err
 		}
 		p := d.join(conn)
-		d.running.Go(func() { d.tend(p) })
+		d.running.Go(func() { d.read(p) })
 	}
 	for deadline := time.Now().Add(peerWait); ; time.Sleep(20 * time.Millisecond) {
-		if _, err = d.audience(); err == nil || ctx.Err() != nil || time.Now().After(deadline) {
-			return session{d}, err
+		_, err = d.receivers()
+		if err == nil || ctx.Err() != nil || time.Now().After(deadline) {
+			return session{d, &d.lanes[lane]}, err
 		}
 	}
 }
 
-type session struct{ *Destination }
+type session struct {
+	*Destination
+	attempts *egress.Attempts
+}
 
 func (session) Terms() egress.Terms { return egress.Terms{Messages: 1000} }
 
 func (session) Close() {}
 
-func (s session) Alive(ctx context.Context) error { return s.deliver(ctx, nil) }
+func (s session) Alive(ctx context.Context) error { return s.deliver(ctx, nil, 0) }
 
 func (s session) Send(_ context.Context, batch *egress.Batch) (func(context.Context) error, error) {
 	each := cmp.Or(s.cfg.Frames, 2)
@@ -195,18 +200,22 @@ func (s session) Send(_ context.Context, batch *egress.Batch) (func(context.Cont
 		frames = append(frames, item.Message.Payload)
 	}
 	messages := slices.AppendSeq(make([][][]byte, 0, len(batch.Items)), slices.Chunk(frames, each))
-	return func(ctx context.Context) error { return s.deliver(ctx, messages) }, nil
+	return func(ctx context.Context) error {
+		err := s.deliver(ctx, messages, egress.PayloadBytes(batch.Items))
+		return s.attempts.Judge(batch.Items[0].Mark, len(batch.Items), err)
+	}, nil
 }
 
 // deliver deals messages to pullers in turn, or copies them to their subscribers. It
 // fails if any puller did not read its share, or if no subscriber did.
-func (d *Destination) deliver(ctx context.Context, messages [][][]byte) error {
+func (s session) deliver(ctx context.Context, messages [][][]byte, bytes int) error {
+	d := s.Destination
 	release, err := d.take(ctx)
 	if err != nil {
 		return err
 	}
 	defer release()
-	peers, err := d.audience()
+	peers, err := d.receivers()
 	if err != nil {
 		return err
 	}
@@ -214,7 +223,11 @@ func (d *Destination) deliver(ctx context.Context, messages [][][]byte) error {
 	if d.cfg.Socket == "pub" {
 		patience = subscriberPatience
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("it has not read its messages for %v", patience))
+	// One of several subscribers must not hold the others up, even on a slow line.
+	if bytes > 0 && (d.cfg.Socket == "push" || len(peers) == 1) {
+		patience = s.attempts.Patience(patience, bytes).Round(time.Second)
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("it has not read its messages for %v: %w", patience, context.DeadlineExceeded))
 	defer cancel()
 	errs := make([]error, len(peers))
 	var sending sync.WaitGroup

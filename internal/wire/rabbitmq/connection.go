@@ -17,6 +17,7 @@ import (
 
 	"sluice/internal/config"
 	"sluice/internal/message"
+	sockets "sluice/internal/wire/socket"
 	"sluice/tls"
 )
 
@@ -58,9 +59,10 @@ type Conn struct {
 	Connection *amqp.Connection
 	Addr       string
 
-	socket *socket
-	closed chan *amqp.Error
-	cause  func() error
+	socket  *socket
+	watched *sockets.Watched
+	closed  chan *amqp.Error
+	cause   func() error
 }
 
 // Dial connects and logs in. The name is what the broker lists the connection under.
@@ -80,7 +82,8 @@ func (b *Broker) Dial(ctx context.Context, name string) (*Conn, error) {
 	if err != nil {
 		return nil, c.Explain(err)
 	}
-	c.socket = &socket{Conn: raw}
+	c.watched = &sockets.Watched{Conn: raw}
+	c.socket = &socket{Conn: c.watched}
 	defer c.Guard(ctx)()
 
 	properties := amqp.NewConnectionProperties()
@@ -129,6 +132,16 @@ func (c *Conn) Err() error {
 	return c.cause()
 }
 
+// HungUp reports whether the broker has ended the connection without giving a reason, or
+// with one that a message can be the cause of.
+func (c *Conn) HungUp() bool {
+	refusal, ok := errors.AsType[*amqp.Error](c.Err())
+	if ok && refusal.Server {
+		return refusal.Code == amqp.InternalError || refusal.Code == amqp.FrameError || refusal.Code == amqp.SyntaxError
+	}
+	return c.watched.HungUp()
+}
+
 // Close says goodbye if the broker listens, and hangs up.
 func (c *Conn) Close() {
 	defer time.AfterFunc(closeTimeout, func() { c.socket.Close() }).Stop()
@@ -139,7 +152,8 @@ func (c *Conn) Close() {
 // Explain names the broker, and ends an error with what to do where that is known.
 func (c *Conn) Explain(err error) error {
 	advice := ""
-	switch refusal, ok := errors.AsType[*amqp.Error](err); {
+	refusal, ok := errors.AsType[*amqp.Error](err)
+	switch {
 	case !ok:
 	case errors.Is(err, amqp.ErrCredentials), errors.Is(err, amqp.ErrSASL):
 		advice = "; check the login in the url"

@@ -51,13 +51,15 @@ func (c *Conn) Gather() (flush func()) {
 	s := c.socket
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.gathering = true; s.out == nil {
+	s.gathering = true
+	if s.out == nil {
 		s.out = bufio.NewWriterSize(s.Conn, gatherBytes)
 	}
 	return func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if s.gathering = false; s.out.Flush() != nil {
+		s.gathering = false
+		if err := s.out.Flush(); err != nil {
 			s.Close()
 		}
 	}

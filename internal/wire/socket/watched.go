@@ -16,6 +16,7 @@ type Watched struct {
 	mu          sync.Mutex
 	closed      bool // the peer has sent its FIN
 	reset       bool
+	hungUp      bool
 	outstanding int // at the FIN
 }
 
@@ -42,6 +43,15 @@ func (w *Watched) note(err error) {
 		w.closed, w.outstanding = true, w.Outstanding()
 	}
 	w.reset = w.reset || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.ETIMEDOUT)
+	w.hungUp = w.hungUp || HungUp(err)
+}
+
+// HungUp reports whether a read or a write has found that the peer hung up. It is for a library
+// that turns the errors of its connection into text.
+func (w *Watched) HungUp() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.hungUp
 }
 
 // CloseWrite ends the sending half, if the connection has halves.
