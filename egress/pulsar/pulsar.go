@@ -23,7 +23,12 @@ import (
 	"sluice/tls"
 )
 
-const requestTimeout = 10 * time.Second
+const (
+	requestTimeout = 10 * time.Second
+	// The client hangs up after two of these with nothing read. A ping waits behind a large
+	// message, so only the pipeline's deadline, which knows the size, should end a slow send.
+	keepAlive = 2 * time.Minute
+)
 
 var codecs = map[string]pulsar.CompressionType{
 	"none": pulsar.NoCompression, "lz4": pulsar.LZ4, "zlib": pulsar.ZLib, "zstd": pulsar.ZSTD,
@@ -46,7 +51,12 @@ type Config struct {
 	Batch bool `yaml:"batch"`
 	// Delay holds messages back from shared subscriptions. The default is none.
 	Delay time.Duration `yaml:"delay"`
+	// Keep is how long the subscription sluice-keep makes a topic keep its messages, for
+	// consumers that have not subscribed yet. The default is 7d, and 0s makes no subscription.
+	Keep *time.Duration `yaml:"keep"`
 }
+
+func (c *Config) keep() time.Duration { return *cmp.Or(c.Keep, new(7*24*time.Hour)) }
 
 func (c *Config) namespace() string   { return cmp.Or(c.Namespace, "public/default") }
 func (c *Config) compression() string { return cmp.Or(strings.ToLower(c.Compression), "lz4") }
@@ -69,6 +79,9 @@ func (c *Config) Check(f config.Faults) {
 	if c.Delay < 0 {
 		f.At("delay").Addf("cannot be negative; write it like 30s")
 	}
+	if c.keep() < 0 {
+		f.At("keep").Addf("cannot be negative; write it like 7d")
+	}
 }
 
 // A Destination is one Pulsar cluster.
@@ -76,7 +89,7 @@ type Destination struct {
 	cfg    Config
 	name   string
 	lanes  [message.Lanes]egress.Pipeline
-	delays [message.Lanes]provenDelays
+	keeper keeper
 }
 
 // New returns a destination for a config that has passed Check. The name begins those of
@@ -86,23 +99,25 @@ func New(cfg Config, name string) *Destination { return &Destination{cfg: cfg, n
 // Open gives the lane a client of its own, to which a broker has answered.
 func (d *Destination) Open(ctx context.Context, lane message.Lane) (egress.Session, error) {
 	s := &session{
-		Pipeline: &d.lanes[lane], delays: &d.delays[lane], cfg: &d.cfg, name: d.name + "." + lane.String(),
+		Pipeline: &d.lanes[lane], keeper: &d.keeper, cfg: &d.cfg, name: d.name + "." + lane.String(),
 		watch: newWatch(), producers: map[outlet]pulsar.Producer{},
 	}
 	opts := pulsar.ClientOptions{
 		URL: d.cfg.URL, Logger: s.watch, MemoryLimitBytes: -1, // the batch is the bound
-		ConnectionTimeout: requestTimeout, OperationTimeout: requestTimeout, KeepAliveInterval: requestTimeout,
+		ConnectionTimeout: requestTimeout, OperationTimeout: requestTimeout, KeepAliveInterval: keepAlive,
 	}
 	encryption, err := cmp.Or(d.cfg.TLS, new(tls.Config)).Client()
 	if err != nil {
 		return nil, err
 	}
-	if opts.TLSConfig = encryption; d.cfg.Token != "" {
+	opts.TLSConfig = encryption
+	if d.cfg.Token != "" {
 		opts.Authentication = pulsar.NewAuthenticationToken(d.cfg.Token.Reveal())
 	} else if own := encryption.GetClientCertificate; own != nil {
 		opts.Authentication = pulsar.NewAuthenticationFromTLSCertSupplier(func() (*gotls.Certificate, error) { return own(nil) })
 	}
-	if s.client, err = pulsar.NewClient(opts); err != nil {
+	s.client, err = pulsar.NewClient(opts)
+	if err != nil {
 		return nil, fmt.Errorf("pulsar at %s: %w", d.cfg.URL, err)
 	}
 	if err := s.Alive(ctx); err != nil {

@@ -39,31 +39,18 @@ type outlet struct {
 	batched bool
 }
 
-// provenDelays has, for each topic, the longest delay in milliseconds that the broker has
-// taken. Nothing may follow a longer one until the broker has answered: what it refuses now
-// it may take at the next try, when less of the delay is left, and had it stored a later id
-// meanwhile it would drop the message as a duplicate.
-type provenDelays map[string]int64
-
-func (p *provenDelays) note(topic string, delay int64) {
-	if *p == nil || len(*p) > maxProducers {
-		*p = provenDelays{}
-	}
-	(*p)[strings.Clone(topic)] = max((*p)[topic], delay)
-}
-
 type session struct {
 	*egress.Pipeline
 	cfg    *Config
 	name   string
 	client pulsar.Client
 	watch  *watch
+	keeper *keeper
 	calls  sync.WaitGroup // that may outlast their contexts
 
 	// These belong to the batch in flight.
 	producers map[outlet]pulsar.Producer
 	routing   uint32
-	delays    *provenDelays
 }
 
 func (s *session) Terms() egress.Terms { return egress.Terms{Messages: batchMessages, Bytes: 2 << 20} }
@@ -131,8 +118,10 @@ func (s *session) translate(item *egress.Item) (*pulsar.ProducerMessage, outlet)
 		Payload: m.Payload, Key: egress.Text(item.OrderKey()), EventTime: time.Unix(0, m.Time),
 		Properties: egress.Table[string](item.Headers(), propertyNames),
 	}
+	// A delay is in whole seconds, like the broker's limit. The broker measures it from a moment
+	// later, and so could otherwise refuse one message and take the next that has the same.
 	if delay := item.Delay(s.cfg.Delay); delay > 0 {
-		out.DeliverAt = time.Now().Add(min(delay, longestDelay))
+		out.DeliverAfter = (min(delay, longestDelay) + time.Second - 1).Truncate(time.Second)
 	}
 	if m.Tombstone {
 		out.Payload = nil
@@ -140,7 +129,7 @@ func (s *session) translate(item *egress.Item) (*pulsar.ProducerMessage, outlet)
 		out.Payload = []byte{}
 	}
 	if s.cfg.Batch {
-		return out, outlet{topic: item.Topic, batched: out.DeliverAt.IsZero()}
+		return out, outlet{topic: item.Topic, batched: out.DeliverAfter == 0}
 	}
 	out.SequenceID = new(int64(item.Mark.Place))
 	return out, outlet{topic: item.Topic, run: item.Mark.Run}
@@ -168,29 +157,42 @@ func (s *session) publish(ctx context.Context, items []egress.Outgoing) error {
 	defer context.AfterFunc(s.watch.broken, func() { fail(context.Cause(s.watch.broken)) })()
 
 	taken, owed := make(chan int, len(items)), 0
-	var trial *egress.Outgoing // has a delay that is not proven, and so is the last to go
-	var least int64            // what the broker can take that delay to be
 	missing, open := map[string]error{}, map[pulsar.Producer]bool{}
-	for i := 0; i < len(items) && trial == nil && ctx.Err() == nil; i++ {
+	longest := map[string]time.Duration{} // of the delays in flight, by topic
+	for i := 0; i < len(items) && ctx.Err() == nil; i++ {
 		item := &items[i]
-		if item.Missing = missing[item.Topic]; item.Missing != nil {
+		item.Missing = missing[item.Topic]
+		if item.Missing != nil {
 			continue
 		}
 		out, o := s.translate(item.Item)
+		// A broker that refuses a delay as too long may take it at the next try, when less of it
+		// is left. Had it stored a later id meanwhile, it would drop the message as a duplicate.
+		// So nothing follows a message unless any limit that refuses the one refuses the other.
+		if out.DeliverAfter < longest[o.topic] && !s.cfg.Batch {
+			break
+		}
+		longest[o.topic] = out.DeliverAfter
 		p, err := s.producer(ctx, o)
+		if err == nil {
+			err = s.keep(ctx, o.topic)
+		}
 		switch {
+		case errors.Is(err, errCannotKeep):
+			item.Missing = err
 		case mentions(err, "TopicNotFound", "AuthorizationError", "TopicTerminated"):
 			item.Missing = fmt.Errorf("pulsar topic %s: %w; create it, and let this role produce to it", s.path(item.Topic), err)
-			missing[item.Topic] = item.Missing
-			s.watch.last.Store(nil)
 		case err != nil:
 			fail(err)
 		default:
-			if owed++; o.batched {
+			owed++
+			if o.batched {
 				open[p] = true
 			}
-			// The broker measures a delay from the time that SendAsync stamps on the message.
-			most := out.DeliverAt.UnixMilli() - time.Now().UnixMilli()
+			// The time is set here, since making a producer may have taken long.
+			if out.DeliverAfter > 0 {
+				out.DeliverAt, out.DeliverAfter = time.Now().Add(out.DeliverAfter), 0
+			}
 			p.SendAsync(ctx, out, func(_ pulsar.MessageID, _ *pulsar.ProducerMessage, err error) {
 				if err != nil {
 					fail(err)
@@ -198,9 +200,10 @@ func (s *session) publish(ctx context.Context, items []egress.Outgoing) error {
 					taken <- i
 				}
 			})
-			if !s.cfg.Batch && most > (*s.delays)[o.topic] {
-				trial, least = item, out.DeliverAt.UnixMilli()-time.Now().UnixMilli()
-			}
+		}
+		if item.Missing != nil {
+			missing[item.Topic] = item.Missing
+			s.watch.last.Store(nil)
 		}
 	}
 	for p := range open {
@@ -210,14 +213,16 @@ func (s *session) publish(ctx context.Context, items []egress.Outgoing) error {
 		select {
 		case i := <-taken:
 			items[i].Taken = true
+			s.Progress()
 		case <-ctx.Done():
 			owed = 0
 		}
 	}
-	if trial != nil && trial.Taken {
-		s.delays.note(trial.Topic, least)
+	err := s.classify(context.Cause(ctx))
+	if errors.Is(err, errLost) {
+		return &egress.HangUp{Cause: err}
 	}
-	return s.classify(context.Cause(ctx))
+	return err
 }
 
 // The client keeps only the text of the broker's errors.
@@ -235,7 +240,6 @@ func (s *session) classify(err error) error {
 	case errors.Is(err, pulsar.ErrMessageTooLarge), mentions(err, "exceeds MaxMessageSize", "Exceed maximum message size"):
 		return &egress.Refusal{Reason: fmt.Errorf("the message is too large for pulsar (%w); raise its maxMessageSize", err)}
 	case mentions(err, "max allowed delivery delay"):
-		clear(*s.delays) // its limit may have been lowered
 		return &egress.Refusal{Reason: fmt.Errorf("pulsar refused the message's delay: %w", err)}
 	case mentions(err, "Failed to establish connection"):
 		err = fmt.Errorf("%w; check the token or the client certificate", err)

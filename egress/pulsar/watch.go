@@ -11,6 +11,8 @@ import (
 	"github.com/apache/pulsar-client-go/pulsar/log"
 )
 
+var errLost = errors.New("the connection was lost")
+
 // A watch is a client's logger, since the log is the only place where the client tells why
 // a connection failed, or that the broker has refused a message which it leaves pending.
 type watch struct {
@@ -43,6 +45,6 @@ func (w *watch) Warnf(format string, args ...any) {
 // a producer that reconnects may drop some messages and send the later ones, whose ids
 // would have the broker take the dropped ones for duplicates.
 func (w *watch) lost() backoff.Policy {
-	w.fail(errors.New("the connection was lost"))
+	w.fail(errLost)
 	return backoff.NewDefaultBackoff()
 }
