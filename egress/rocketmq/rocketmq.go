@@ -26,7 +26,7 @@ const requestTimeout = 10 * time.Second
 
 // Config is an egress of type rocketmq.
 type Config struct {
-	// NameServers are HOST:PORT addresses, and one is required. An entry may hold several,
+	// NameServers are the HOST:PORT addresses of name servers or proxies, and one is required. An entry may hold several,
 	// with semicolons or commas between.
 	NameServers []string `yaml:"name_servers"`
 	// TLS encrypts the connections to name servers and brokers. The default is none.
@@ -79,8 +79,9 @@ type session struct {
 	encryption *gotls.Config
 	nameServer string
 
-	mu    sync.Mutex
+	mu    sync.Mutex // guards conns and kinds
 	conns map[string]*wire.Conn
+	kinds map[string]topicKind // as far as a proxy has named them
 
 	// room is the most bytes in a request of several messages. No broker tells its limit,
 	// so this falls until they fit.
@@ -93,13 +94,15 @@ type session struct {
 
 // Open finds a name server that knows of a broker.
 func (d *Destination) Open(ctx context.Context, lane message.Lane) (_ egress.Session, err error) {
-	s := &session{Pipeline: &d.lanes[lane], cfg: &d.cfg, conns: map[string]*wire.Conn{}}
+	s := &session{Pipeline: &d.lanes[lane], cfg: &d.cfg, conns: map[string]*wire.Conn{}, kinds: map[string]topicKind{}}
 	s.room.Store(requestBytes)
-	if s.encryption, err = d.cfg.TLS.Client(); err != nil {
+	s.encryption, err = d.cfg.TLS.Client()
+	if err != nil {
 		return nil, err
 	}
 	for _, s.nameServer = range d.cfg.nameServers() {
-		if err = s.Alive(ctx); err == nil {
+		err = s.Alive(ctx)
+		if err == nil {
 			return s, nil
 		}
 		s.Close()
@@ -111,6 +114,9 @@ func (s *session) Alive(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	reply, err := s.call(ctx, s.nameServer, wire.Command{Code: wire.GetCluster, Fields: map[string]string{}})
+	if refusedWith(err, wire.NotSupported) {
+		return nil // it is a proxy, which shows its brokers only in a topic's route
+	}
 	if err == nil && len(gjson.GetBytes(reply.Body, "brokerAddrTable").Map()) == 0 {
 		err = fmt.Errorf("rocketmq name server %s knows of no broker; start one", s.nameServer)
 	}
@@ -130,6 +136,17 @@ func (r refusal) Error() string {
 func refusedWith(err error, code int) bool {
 	r, ok := errors.AsType[refusal](err)
 	return ok && r.Code == code
+}
+
+// deniesTopic reports whether the login was taken and an access rule refuses this topic. Both
+// generations of RocketMQ's access control name the resource, under different codes.
+func deniesTopic(err error, topic string) bool {
+	r, ok := errors.AsType[refusal](err)
+	if !ok {
+		return false
+	}
+	remark := strings.ToLower(r.Remark)
+	return strings.Contains(remark, "permission") && strings.Contains(remark, "topic:"+strings.ToLower(topic))
 }
 
 // tooMany reports whether several messages may fare better in smaller requests. A broker

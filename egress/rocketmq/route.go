@@ -37,6 +37,7 @@ type queue struct {
 func (s *session) refresh() {
 	if time.Since(s.routed) > routeLife {
 		s.routes, s.routed = map[string][]queue{}, time.Now()
+		clear(s.kinds)
 	}
 }
 

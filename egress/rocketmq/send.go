@@ -17,6 +17,7 @@ import (
 	"sluice/egress"
 	"sluice/internal/message"
 	wire "sluice/internal/wire/rocketmq"
+	"sluice/internal/wire/socket"
 )
 
 const (
@@ -64,21 +65,23 @@ func (s *session) Prepare(_ context.Context, item *egress.Item) error {
 	}
 	// No spelling, and no repetition of the key, makes them eight times as long.
 	if size > maxProperties/8 {
-		if size = len(s.appendProperties(nil, item)); size > maxProperties {
+		size = len(s.appendProperties(nil, item, ""))
+		if size > maxProperties {
 			return egress.Refusef("the message's headers are too large: they have %d bytes, and rocketmq takes %d", size, maxProperties)
 		}
 	}
 	return nil
 }
 
-func (s *session) appendProperties(b []byte, item *egress.Item) []byte {
+func (s *session) appendProperties(b []byte, item *egress.Item, kind topicKind) []byte {
 	headers := item.Properties()
 	if len(item.Message.Headers) > 0 { // only a publisher's names can repeat, or need mapping
 		headers = maps.All(egress.Table[string](headers, propertyNames))
 	}
 	var id, key, tag string
 	for name, value := range headers {
-		switch b = appendProperty(b, name, value); name {
+		b = appendProperty(b, name, value)
+		switch name {
 		case message.HeaderID:
 			id = value
 		case message.HeaderKey:
@@ -89,8 +92,11 @@ func (s *session) appendProperties(b []byte, item *egress.Item) []byte {
 	}
 	b = appendProperty(b, "KEYS", strings.TrimSpace(id+" "+key))
 	b = appendProperty(b, "UNIQ_KEY", uniqueKey(item.Message.ID))
-	b = appendProperty(b, "__SHARDINGKEY", item.OrderKey())
-	if tag = cmp.Or(tag, s.cfg.Tag); tag != "" {
+	if kind != normalTopic {
+		b = appendProperty(b, shardingKey, item.OrderKey())
+	}
+	tag = cmp.Or(tag, s.cfg.Tag)
+	if tag != "" {
 		b = appendProperty(b, "TAGS", tag)
 	}
 	return b
@@ -153,21 +159,40 @@ func (s *session) fill(ctx context.Context, q queue, items []*egress.Outgoing) e
 		return fmt.Errorf("rocketmq broker %s has no master", q.broker)
 	}
 	for len(items) > 0 {
-		request, n := s.request(q, items)
-		switch _, err := s.call(ctx, q.addr, request); {
+		kind := s.kindOf(q.topic)
+		request, n := s.request(q, items, kind)
+		_, err := s.call(ctx, q.addr, request)
+		wanted := wantedKind(err)
+		switch {
+		case wanted != kind && wanted.usable():
+			s.setKind(q.topic, wanted)
+			continue
+		case wanted.usable():
+			reason := fmt.Errorf("rocketmq topic %s is of type %s, and takes no message with a delay, or with no payload; "+
+				"send it to a topic of another type: %w", q.topic, wanted, err)
+			return &egress.Refusal{Reason: reason, Rejected: map[message.Mark]error{items[0].Mark: reason}}
+		case wanted != "", refusedWith(err, wire.TopicNotExist):
+			for _, p := range items {
+				p.Missing = missing(q.topic, wanted.absence())
+			}
+			return nil
+		case deniesTopic(err, q.topic):
+			for _, p := range items {
+				p.Missing = err
+			}
+			return nil
 		case n > 1 && tooMany(err): // none of them was stored
 			s.room.Store(int64(len(request.Body) / 2))
 			continue
 		case refusedWith(err, wire.MessageIllegal):
-			return &egress.Refusal{Reason: fmt.Errorf("the message is too large, or its delay too long: %w", err)}
-		case refusedWith(err, wire.TopicNotExist):
-			for _, p := range items {
-				p.Missing = missing(q.topic, errNoTopic)
-			}
-			return nil
+			reason := fmt.Errorf("the message is too large, or its delay too long: %w", err)
+			return &egress.Refusal{Reason: reason, Rejected: map[message.Mark]error{items[0].Mark: reason}}
+		case socket.HungUp(err):
+			return &egress.HangUp{Cause: err}
 		case err != nil:
 			return err
 		}
+		s.Progress()
 		for _, p := range items[:n] {
 			p.Taken = true
 		}
@@ -178,7 +203,7 @@ func (s *session) fill(ctx context.Context, q queue, items []*egress.Outgoing) e
 
 // request makes a batch of the first n items, or else sends the first by itself: a batch
 // cannot have a delay, and its refusal blames no message. An empty one can only be in a batch.
-func (s *session) request(q queue, items []*egress.Outgoing) (request wire.Command, n int) {
+func (s *session) request(q queue, items []*egress.Outgoing, kind topicKind) (request wire.Command, n int) {
 	request = wire.Command{Code: wire.SendMessage, Fields: map[string]string{
 		"producerGroup": "sluice", "topic": q.topic, "bname": q.broker, "queueId": strconv.Itoa(q.id),
 		"defaultTopic": patternTopic, "defaultTopicQueueNums": strconv.Itoa(createdQueues),
@@ -191,8 +216,8 @@ func (s *session) request(q queue, items []*egress.Outgoing) (request wire.Comma
 	request.Body = make([]byte, 0, min(guess, room))
 	var properties []byte
 	for _, p := range items {
-		properties = s.appendProperties(properties[:0], p.Item)
-		if len(p.Message.Payload) > 0 && p.Delay(s.cfg.Delay) > 0 ||
+		properties = s.appendProperties(properties[:0], p.Item, kind)
+		if len(p.Message.Payload) > 0 && (kind == delayTopic || p.Delay(s.cfg.Delay) > 0) || kind == delayTopic && n > 0 ||
 			n+len(p.Message.Payload) > 0 && len(request.Body)+wire.BatchedSize(p.Message.Payload, properties) > room {
 			break
 		}
@@ -200,11 +225,15 @@ func (s *session) request(q queue, items []*egress.Outgoing) (request wire.Comma
 	}
 	first := items[0]
 	if n > 1 || len(first.Message.Payload) == 0 {
-		request.Fields["batch"], request.Fields["properties"] = "true", string(wire.AppendProperty(nil, "WAIT", "true"))
+		properties = wire.AppendProperty(properties[:0], "WAIT", "true")
+		if kind == fifoTopic {
+			properties = appendProperty(properties, shardingKey, first.OrderKey())
+		}
+		request.Fields["batch"], request.Fields["properties"] = "true", string(properties)
 		return request, n
 	}
-	properties = s.appendProperties(properties[:0], first.Item)
-	if delay := first.Delay(s.cfg.Delay); delay > 0 {
+	properties = s.appendProperties(properties[:0], first.Item, kind)
+	if delay := first.Delay(s.cfg.Delay); delay > 0 || kind == delayTopic {
 		properties = wire.AppendProperty(properties, "TIMER_DELAY_MS", strconv.FormatInt(delay.Milliseconds()+1, 10))
 	}
 	request.Fields["properties"], request.Body = string(properties), first.Message.Payload

@@ -30,6 +30,7 @@ const (
 const (
 	Success        = 0
 	SystemError    = 1
+	NotSupported   = 3
 	MessageIllegal = 13
 	NoPermission   = 16
 	TopicNotExist  = 17
