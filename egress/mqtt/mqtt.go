@@ -236,6 +236,9 @@ func (s *session) classify(out *egress.Outgoing, t *wire.Ticket, err error) erro
 		if t.Lost() {
 			return &egress.HangUp{Cause: explained}
 		}
+		// A broker's rules or extensions give these codes, and may do so for good.
+		out.Missing, out.Deferred = fmt.Errorf("%w; see what the broker's log says of %q", explained, out.Topic), true
+		return nil
 	default:
 		if errors.Is(err, wire.ErrHungUp) {
 			return &egress.HangUp{Cause: explained}

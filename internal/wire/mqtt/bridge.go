@@ -131,8 +131,8 @@ type Bridge struct {
 	addresses []string
 	current   atomic.Int32 // the address that is in use, or that is to be tried next
 
-	// subscription is the answer to the last SUBSCRIBE, or nil if that was a refusal.
-	subscription atomic.Pointer[Ticket]
+	// subscription is the last that was asked for, or nil if that was refused.
+	subscription atomic.Pointer[subscription]
 
 	turn      chan struct{} // a lock that can be given up on, guarding all below
 	client    *Client
@@ -143,7 +143,6 @@ type Bridge struct {
 const (
 	// bridgeReceiveMaximum is how many messages a broker of version 5 may send ahead of the acks.
 	bridgeReceiveMaximum = 1024
-	subscribeTimeout     = time.Minute
 	firstAddressInterval = 5 * time.Second
 )
 
@@ -194,7 +193,7 @@ func (b *Bridge) Client(ctx context.Context) (*Client, error) {
 	}
 	// On 3.1.1, subscribing again would bring every retained message again.
 	last := b.subscription.Load()
-	resumed := c.Connack.SessionPresent && last != nil && last.Wait(ctx) == nil
+	resumed := c.Connack.SessionPresent && last != nil && last.wait(ctx) == nil
 	if len(b.cfg.Subscribe) > 0 && !resumed {
 		// The answer is not awaited here. It can come behind all that the broker has kept
 		// for the session, and a refusal should not hold up what goes out.
@@ -309,54 +308,6 @@ func (b *Bridge) dial(ctx context.Context) (c *Client, err error) {
 		}
 	}
 	return c, err
-}
-
-func (b *Bridge) subscribe(c *Client) *Ticket {
-	var subs []Subscription
-	for _, filter := range b.cfg.Subscribe {
-		_, shared := CutShare(filter)
-		qos := byte(1)
-		if slices.Contains(b.cfg.AtMostOnce, filter) {
-			qos = 0
-		}
-		subs = append(subs, Subscription{
-			Filter: filter, QoS: qos, NoLocal: !shared, RetainAsPublished: true, RetainHandling: RetainedIfNew,
-		})
-	}
-	t := c.Subscribe(subs...)
-	b.subscription.Store(t)
-	return t
-}
-
-// Subscribed returns once the broker has granted the config's subscriptions. After a
-// refusal, the next call asks for them again.
-func (b *Bridge) Subscribed(ctx context.Context, c *Client) error {
-	if len(b.cfg.Subscribe) == 0 {
-		return nil
-	}
-	t := b.subscription.Load()
-	if t == nil {
-		t = b.subscribe(c)
-	}
-	ctx, cancel := context.WithTimeout(ctx, subscribeTimeout)
-	defer cancel()
-	err := t.Wait(ctx)
-	if err == nil {
-		return nil
-	}
-	if !t.Done() {
-		err = fmt.Errorf("no answer to SUBSCRIBE: %w", err)
-	}
-	b.subscription.CompareAndSwap(t, nil)
-	return b.Explain(err)
-}
-
-// wants reports whether a topic is one that the config subscribes to.
-func (b *Bridge) wants(topic string, shared bool) bool {
-	return slices.ContainsFunc(b.cfg.Subscribe, func(filter string) bool {
-		plain, isShared := CutShare(filter)
-		return (shared || !isShared) && message.Match(plain, topic)
-	})
 }
 
 func (c *Client) getsEchoes() bool { return c.Version != V5 && !c.asBridge }

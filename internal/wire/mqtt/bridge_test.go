@@ -83,3 +83,15 @@ func TestAnEchoIsTakenOnceAndNotAwaitedForEver(t *testing.T) {
 		}
 	})
 }
+
+func TestWhatAFilterWithAPrefixBringsIsWanted(t *testing.T) {
+	for _, filter := range []string{"cmd/#", "$share/g/cmd/#", "$queue/cmd/#", "$exclusive/cmd/#"} {
+		b := &Bridge{cfg: BridgeConfig{Subscribe: []string{filter}}}
+		if !b.wants("cmd/1", true) || b.wants("other/1", true) {
+			t.Errorf("%s does not bring just its own topics", filter)
+		}
+	}
+	if b := (&Bridge{cfg: BridgeConfig{Subscribe: []string{"$queue/#"}}}); !b.wants("$queue/1", true) {
+		t.Error("a broker to which $queue is an ordinary level has its messages dropped")
+	}
+}
