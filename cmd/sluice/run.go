@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"syscall"
 
+	"github.com/KimMachineGun/automemlimit/memlimit"
 	"github.com/spf13/cobra"
 
 	"sluice/gateway"
@@ -38,6 +39,7 @@ HTTP (8080), and keeps every message in an embedded log under ./data.`,
 				stderr = logTerminal{stderr}
 			}
 			log := cfg.Log.Logger(stderr)
+			limitMemory(log, memlimit.FromCgroup)
 			var current atomic.Pointer[gateway.Gateway]
 			defer context.AfterFunc(cmd.Context(), func() { notify(log, "STOPPING=1") })()
 			return gateway.Run(cmd.Context(), gateway.Options{Config: cfg, Log: log, Version: version()}, func(g *gateway.Gateway) {
