@@ -18,6 +18,7 @@ func TestActiveMQ(t *testing.T) {
 	secure := strings.NewReplacer("amqp://", "amqps://", a.Addr, a.TLSAddr).Replace(settings) + ", "
 	d := destination{
 		settings: settings,
+		addrs:    []string{a.Addr},
 		login:    [2]string{strings.Replace(settings, harness.Password, wrongPassword, 1), settings},
 		denied:   "check the login",
 		signal:   a.Signal,

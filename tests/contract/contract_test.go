@@ -4,12 +4,14 @@
 package contract
 
 import (
+	"bufio"
 	"context"
 	"fmt"
 	"math/rand/v2"
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -24,9 +26,11 @@ func TestMain(m *testing.M) { harness.Main(m) }
 const sizeLimit = 256 << 10
 
 // A destination is a running broker, and what Sluice's manual promises of it. Its
-// settings are the keys of an egress, as YAML between braces.
+// settings are the keys of an egress, as YAML between braces. In them .TOPIC stands for the
+// case's topic, which tells apart the gateways that run side by side.
 type destination struct {
 	settings string
+	addrs    []string  // that the settings name, or that the broker tells its clients
 	login    [2]string // settings with wrong credentials, and with right ones
 	denied   string    // is in the cause that status gives for the wrong ones
 	tls      [2]string // settings that trust another authority than the broker's, and its own
@@ -40,11 +44,20 @@ type destination struct {
 	// signal reaches the broker's process, to freeze it before it is killed. It may be nil.
 	signal func(os.Signal)
 
-	exactlyOnce bool
-	lossy       bool // the receiver's end loses what is on its way
-	unlimited   bool // no message is too large
-	priority    bool // on the topic contract.priority, consumers get the most urgent first
-	delay       bool
+	// refuse is a fault that turns refusedPayload away once, and split frames requests for it.
+	// Without it the broker itself turns away the first message that has the header "refuse".
+	refuse fault
+	split  bufio.SplitFunc
+	// expire has the broker delete what it takes to be too old. It may be nil.
+	expire func(*trial)
+
+	exactlyOnce   bool
+	retriesItself bool // the client library sends a refused request again, unseen by Sluice
+	neverRefuses  bool // the protocol has no way to
+	lossy         bool // the receiver's end loses what is on its way
+	unlimited     bool // no message is too large
+	priority      bool // on the topic contract.priority, consumers get the most urgent first
+	delay         bool
 }
 
 // The cases run in order, and each has a topic of its name and a gateway of its own.
@@ -61,20 +74,40 @@ var cases = []struct {
 	{"tls", onlyATrustedBrokerIsSentTo},
 	{"priority", urgentMessagesAreConsumedFirst},
 	{"delay", delayedMessagesAreHeldBack},
-	{"errands", offloadReplayAndBenchArrive},
-	{"outage", theBrokerIsKilledAndThenDownAtStart},
+	{"replay", offloadReplayAndBenchArrive},
+	{"old", anOldBacklogStaysToBeRead},
+	{"refused", aMessageThatIsRefusedForNowKeepsItsPlace},
 }
 
-func run(t *testing.T, d destination) {
-	for _, c := range cases {
-		if c.name == "priority" && !d.priority || c.name == "delay" && !d.delay || c.name == "tls" && d.tls[1] == "" {
-			continue
-		}
-		if c.name == "oversized" && d.unlimited {
-			continue
-		}
-		t.Run(c.name, func(t *testing.T) { c.run(newTrial(t, d, c.name).created()) })
+// run holds a destination to every case, and to any slow ones of its own.
+func run(t *testing.T, d destination, own ...slowCase) {
+	var reading sync.Mutex
+	read := d.read
+	d.read = func(t harness.T, topic string) []harness.Arrival {
+		reading.Lock()
+		defer reading.Unlock()
+		return read(t, topic)
 	}
+	t.Run("up", func(t *testing.T) {
+		for _, c := range slices.Concat(slowCases, own) {
+			t.Run(c.name, func(t *testing.T) {
+				check := c.begin(newTrial(t, d, c.name).created())
+				// This waits for the cases below, and then for the destinations that have not had a turn.
+				t.Parallel()
+				check()
+			})
+		}
+		for _, c := range cases {
+			if c.name == "priority" && !d.priority || c.name == "delay" && !d.delay || c.name == "tls" && d.tls[1] == "" {
+				continue
+			}
+			if c.name == "oversized" && d.unlimited || c.name == "refused" && d.neverRefuses {
+				continue
+			}
+			t.Run(c.name, func(t *testing.T) { c.run(newTrial(t, d, c.name).created()) })
+		}
+	})
+	t.Run("outage", func(t *testing.T) { theBrokerIsKilledAndThenDownAtStart(newTrial(t, d, "outage").created()) })
 }
 
 func noise(n int) string {
@@ -212,7 +245,8 @@ func theBrokerIsKilledAndThenDownAtStart(t *trial) {
 	late.awaitCause("")
 	late.expectWaiting(12)
 
-	if t.start(); t.lossy {
+	t.start()
+	if t.lossy {
 		t.drain()
 	} else {
 		t.audit(ledger, t.exactlyOnce)

@@ -15,6 +15,7 @@ func TestGRPC(t *testing.T) {
 	secure := fmt.Sprintf("type: grpc, address: %q, token: %s, ", addr, harness.Password)
 	run(t, destination{
 		settings: settings + harness.Password,
+		addrs:    []string{r.Addr},
 		login:    [2]string{settings + wrongPassword, settings + harness.Password},
 		denied:   "token",
 		signal:   r.Signal,

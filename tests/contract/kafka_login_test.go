@@ -112,3 +112,15 @@ func everyLoginWorksWithTheLeastRights(t *testing.T, k *harness.SecureKafka, cer
 		s.WaitStatus("ingress.from-"+name+".looped", waited+len(logins))
 	}
 }
+
+// The user may describe the topic, so Kafka refuses only the write, and with it the whole transaction.
+func aKafkaTopicThatMayNotBeWrittenIsParked(t *trial, k *harness.SecureKafka) {
+	const topic = "guarded.readings"
+	k.CreateTopic(t, topic, 1)
+	k.Grant(t, kadm.NewACLs().Topics(topic), kadm.ACLPatternLiteral, kadm.OpDescribe)
+	t.startSluice(t.login[1])
+	t.expectOthersToFlowPast("guarded/readings")
+	k.Grant(t, kadm.NewACLs().Topics(topic), kadm.ACLPatternLiteral, kadm.OpWrite)
+	t.drain()
+	t.expectIn(topic, "first", "second")
+}

@@ -15,7 +15,8 @@ import (
 func TestKafka(t *testing.T) {
 	t.Parallel()
 	certs := newCertificates(t)
-	k := harness.StartSecureKafka(t, certs.server, fmt.Sprint("message.max.bytes=", sizeLimit))
+	k := harness.StartSecureKafka(t, certs.server, fmt.Sprint("message.max.bytes=", sizeLimit),
+		"log.retention.check.interval.ms=500", "log.initial.task.delay.ms=0")
 	everyLoginWorksWithTheLeastRights(t, k, certs)
 	secure := fmt.Sprintf("type: kafka, brokers: [%q], ", k.MTLS)
 	scram := func(password string) string { return kafkaLogins(t, k, certs, password, 0)["scram512"] }
@@ -39,12 +40,15 @@ func TestKafka(t *testing.T) {
 		})
 		k.Nodes[0].Kill()
 	}
-	run(t, destination{
+	d := destination{
 		settings: fmt.Sprintf("type: kafka, brokers: [%q]", line.Addr),
-		login:    [2]string{scram(wrongPassword), scram(harness.Password)},
-		denied:   "kafka refused the login",
-		tls:      [2]string{secure + certs.doubting, secure + certs.identity},
-		create:   func(t harness.T, topic string) { k.CreateTopic(t, topic, 3) },
+		addrs:    []string{line.Addr},
+		split:    sizePrefixed, refuse: refusing(refusedPayload, kafkaNotEnoughReplicas), retriesItself: true,
+		expire: kafkaExpires(k.Kafka),
+		login:  [2]string{scram(wrongPassword), scram(harness.Password)},
+		denied: "kafka refused the login",
+		tls:    [2]string{secure + certs.doubting, secure + certs.identity},
+		create: func(t harness.T, topic string) { k.CreateTopic(t, topic, 3) },
 		read: func(t harness.T, topic string) (arrivals []harness.Arrival) {
 			for _, r := range k.Read(t, topic) {
 				a := harness.Arrival{Payload: string(r.Value), Key: string(r.Key), Headers: map[string]string{}}
@@ -57,5 +61,8 @@ func TestKafka(t *testing.T) {
 			return arrivals
 		},
 		kill: kill, start: func() { k.Nodes[0].Start(); line.Resume() }, exactlyOnce: true,
-	})
+	}
+	t.Run("denied", func(t *testing.T) { aKafkaTopicThatMayNotBeWrittenIsParked(newTrial(t, d, "denied").created(), k) })
+	run(t, d)
+	hostedKafkaWorks(t, d, k.Kafka)
 }

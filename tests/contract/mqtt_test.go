@@ -1,6 +1,7 @@
 package contract
 
 import (
+	"bytes"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"sluice/internal/wire/mqtt"
 	"sluice/tests/harness"
 )
 
@@ -21,7 +23,7 @@ func TestMQTTBridge(t *testing.T) {
 	harness.Output(t, "", "mosquitto_passwd", "-b", "-c", passwords, harness.User, harness.Password)
 	m := harness.StartMosquitto(t, "password_file "+passwords, "persistence true", "max_queued_messages 0", fmt.Sprint("max_packet_size ", sizeLimit),
 		"listener "+harness.Port(addr)+" 127.0.0.1", "certfile "+string(certs.server.Cert), "keyfile "+string(certs.server.Key))
-	settings := fmt.Sprintf("type: mqtt, address: %q, username: %s, password: %s", m.Addr, harness.User, harness.Password)
+	settings := fmt.Sprintf("type: mqtt, client_id: gateway.TOPIC, address: %q, username: %s, password: %s", m.Addr, harness.User, harness.Password)
 	secure := fmt.Sprintf("type: mqtt, address: %q, ", addr)
 
 	// Each topic has a persistent session, which holds its messages until they are read.
@@ -34,12 +36,14 @@ func TestMQTTBridge(t *testing.T) {
 		}
 		return string(out)
 	}
-	run(t, destination{
+	d := destination{
 		settings: settings,
-		login:    [2]string{strings.Replace(settings, harness.Password, wrongPassword, 1), settings},
-		denied:   "password",
-		tls:      [2]string{secure + certs.doubting, secure + certs.trusting},
-		create:   func(t harness.T, topic string) { subscribe(t, topic, "-E") },
+		addrs:    []string{m.Addr},
+		split:    mqttPackets, refuse: refusing(refusedPayload, mqttQuotaExceeded),
+		login:  [2]string{strings.Replace(settings, harness.Password, wrongPassword, 1), settings},
+		denied: "password",
+		tls:    [2]string{secure + certs.doubting, secure + certs.trusting},
+		create: func(t harness.T, topic string) { subscribe(t, topic, "-E") },
 		read: keeping(func(t harness.T, topic string) (arrivals []harness.Arrival) {
 			for line := range strings.Lines(subscribe(t, topic, "-W", "1", "-F", "%x %j")) {
 				digits, text, _ := strings.Cut(line, " ")
@@ -60,5 +64,33 @@ func TestMQTTBridge(t *testing.T) {
 		// Mosquitto acknowledges from memory, so kill -9 would lose what no client can know it lost.
 		kill:  func() { m.Signal(syscall.SIGTERM); _ = m.Wait() },
 		start: m.Start,
+	}
+	t.Run("resumed", func(t *testing.T) { aResendInAResumedSessionKeepsItsPacketID(newTrial(t, d, "resumed").created()) })
+	t.Run("filters", func(t *testing.T) { theBridgeSubscribesInPacketsThatAWSTakes(newTrial(t, d, "filters")) })
+	for name, denial := range mqttDenials {
+		t.Run(name, func(t *testing.T) { aTopicThatTheBrokerDeniesIsParked(newTrial(t, d, name).created(), denial) })
+	}
+	run(t, d, slowCase{"rate", theBridgeSlowsToABrokerThatDropsAboveARate})
+}
+
+func aResendInAResumedSessionKeepsItsPacketID(t *trial) {
+	sent := make(chan mqtt.Publish, 8)
+	l := startLine(t, mqttPackets, func(c *call, request []byte) []byte {
+		if p, ok := publishIn(bytes.Clone(request)); ok {
+			sent <- p
+			if string(p.Message.Payload) == "twice" && c.line.struck.Add(1) == 1 {
+				c.hangUp()
+			}
+		}
+		return request
 	})
+	t.startSluice(l.reroute(t.settings) + ", subscribe: [commands]")
+	for _, payload := range []string{"before", "twice", "after"} {
+		t.publish(payload, "")
+	}
+	t.expect("before", "twice", "after")
+	before, first, again, after := <-sent, <-sent, <-sent, <-sent
+	if before.Dup || first.Dup || !again.Dup || after.Dup || again.ID != first.ID || after.ID == first.ID {
+		t.Errorf("it sent %+v\n%+v\n%+v\n%+v", before, first, again, after)
+	}
 }

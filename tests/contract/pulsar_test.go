@@ -28,18 +28,21 @@ func TestPulsar(t *testing.T) {
 	plain, secure := fmt.Sprintf("type: pulsar, url: %q, ", p.URL), fmt.Sprintf("type: pulsar, url: %q, ", p.TLSURL)
 	d := destination{
 		settings: plain + "token: " + p.Token,
-		login:    [2]string{plain + "token: " + wrongPassword, plain + fmt.Sprintf("token: {file: %q}", tokenFile)},
-		denied:   "check the token",
-		signal:   p.Signal,
-		tls:      [2]string{secure + certs.doubting, secure + certs.identity},
-		create:   p.CreateTopic, read: p.Read, kill: func() { p.Kill() }, start: p.Start, exactlyOnce: true, delay: true,
+		addrs:    []string{strings.TrimPrefix(p.URL, "pulsar://")},
+		split:    sizePrefixed, refuse: refusing("refuse\x12\x04once", pulsarPersistenceError),
+		login:  [2]string{plain + "token: " + wrongPassword, plain + fmt.Sprintf("token: {file: %q}", tokenFile)},
+		denied: "check the token",
+		signal: p.Signal,
+		tls:    [2]string{secure + certs.doubting, secure + certs.identity},
+		create: p.CreateTopic, read: p.Read, kill: func() { p.Kill() }, start: p.Start, exactlyOnce: true, delay: true,
 	}
 	for name, test := range map[string]func(*trial){
-		"missing": func(t *trial) { t.startSluice(t.settings); t.expectParking() },
-		"refused": aMessageThatPulsarRefusesIsNotLeftPending,
-		"batched": pulsarBatchesKeepKeysApartAndLoseNothing,
-		"shrunk":  func(t *trial) { aDelayThatPulsarRefusedArrivesOnceItIsShorter(t, p) },
-		"moved":   func(t *trial) { pulsarTakesNoMovedMessageForADuplicate(t, p) },
+		"missing":  func(t *trial) { t.startSluice(t.settings); t.expectParking() },
+		"unwanted": func(t *trial) { pulsarKeepsWhatNobodyHasSubscribedTo(t, p) },
+		"pending":  aMessageThatPulsarRefusesIsNotLeftPending,
+		"batched":  pulsarBatchesKeepKeysApartAndLoseNothing,
+		"shrunk":   func(t *trial) { aDelayThatPulsarRefusedArrivesOnceItIsShorter(t, p) },
+		"moved":    func(t *trial) { pulsarTakesNoMovedMessageForADuplicate(t, p) },
 	} {
 		t.Run(name, func(t *testing.T) { test(newTrial(t, d, name).created()) })
 	}
@@ -145,4 +148,23 @@ func pulsarTakesNoMovedMessageForADuplicate(t *trial, p *harness.Pulsar) {
 	p.AddPartition(t, t.topic)
 	try(config, 2*n)
 	try(strings.Replace(config, `"in/#", to: [{`, `"in/#", to: [{key: same, `, 1), 3*n)
+}
+
+func pulsarKeepsWhatNobodyHasSubscribedTo(t *trial, p *harness.Pulsar) {
+	topic := "public/plain/" + t.topic
+	p.CreateStockNamespace(t, "public/plain")
+	p.CreateTopic(t, topic)
+	t.startSluice(t.settings + ", namespace: public/plain, keep: 0s")
+	t.publish("lost", "")
+	t.drain()
+	t.sluice.Stop()
+	p.TrimTopic(t, topic)
+
+	t.sluice.Configure(t.config(t.settings + ", namespace: public/plain"))
+	t.sluice.Start()
+	t.publish("kept", "")
+	t.drain()
+	p.TrimTopic(t, topic)
+	// The first shows that the broker does delete what no subscription waits for.
+	t.expectIn(topic, "kept")
 }

@@ -20,6 +20,8 @@ func TestRabbitMQ(t *testing.T) {
 	secure := fmt.Sprintf(`type: rabbitmq, url: "amqps://%s/?auth_mechanism=external", `, r.TLSAddr)
 	d := destination{
 		settings: settings,
+		addrs:    []string{r.Addr},
+		refuse:   rabbitMQNack(),
 		login:    [2]string{strings.Replace(settings, harness.Password, wrongPassword, 1), settings},
 		denied:   "check the login",
 		signal:   r.Signal,
@@ -29,6 +31,8 @@ func TestRabbitMQ(t *testing.T) {
 			case "contract.priority":
 				r.CreateQueue(t, topic, amqp.Table{"x-max-priority": 9})
 			case "contract.outage": // made below
+			case "contract.limit":
+				r.CreateQueue(t, topic, amqp.Table{"x-queue-type": "quorum", "x-delivery-limit": 2})
 			case "contract.full":
 				r.CreateQueue(t, topic, amqp.Table{"x-max-length": 1, "x-overflow": "reject-publish"})
 			default:
@@ -39,6 +43,7 @@ func TestRabbitMQ(t *testing.T) {
 	}
 	// A quorum queue that is made just before kill -9 never answers again on RabbitMQ 3.10.
 	r.CreateQueue(t, "contract.outage", amqp.Table{"x-queue-type": "quorum"})
+	r.CreateQueue(t, "contract.nothing", amqp.Table{"x-max-length": 0, "x-overflow": "reject-publish"})
 	for name, test := range map[string]func(*trial, *harness.RabbitMQ){
 		"unroutable": func(t *trial, _ *harness.RabbitMQ) { t.startSluice(t.settings); t.expectParking() },
 		"properties": rabbitMQGetsPropertiesAndSafeNames,
@@ -46,6 +51,8 @@ func TestRabbitMQ(t *testing.T) {
 		"full":       aFullRabbitMQQueueIsWaitedFor,
 		"blocked":    aBlockedRabbitMQIsWaitedOut,
 		"commands":   commandsComeFromARabbitMQQueue,
+		"denied":     aRoutingKeyThatIsNotPermittedIsParked,
+		"limit":      aFullBufferUsesUpNoDeliveryLimit,
 		"consumer":   aKilledConsumerOfRabbitMQLosesNothing,
 	} {
 		t.Run(name, func(t *testing.T) { test(newTrial(t, d, name).created(), r) })
@@ -173,4 +180,41 @@ func aKilledConsumerOfRabbitMQLosesNothing(t *trial, r *harness.RabbitMQ) {
 	if left := t.read(t, t.topic); len(left) > ledger.Sent-ledger.Acked {
 		t.Errorf("%d messages were not acknowledged", len(left))
 	}
+}
+
+// The broker drops a message that has been delivered three times and never acknowledged.
+func aFullBufferUsesUpNoDeliveryLimit(t *trial, r *harness.RabbitMQ) {
+	const n = 1000
+	s := harness.StartSluice(t, fmt.Sprintf(`
+buffer: {max_size: 2MiB}
+ingress: {orders: {type: rabbitmq, url: %q, queue: %s}}
+egress: {archive: {type: log}}
+routes: [{name: all, match: "#", to: [{egress: archive}]}]
+`, r.URL(), t.topic))
+	s.Run("pause", "archive")
+	channel := r.Channel(t)
+	for i := range n {
+		t.must(channel.Publish("", t.topic, true, false, amqp.Publishing{Body: fmt.Appendf(nil, "%04000d", i)}))
+	}
+	s.WaitStatus("buffer.lanes.normal.full", true)
+	for range 4 {
+		s.Stop()
+		s.Start()
+		harness.Eventually(t, "the ingress to wait", func() bool { return strings.Contains(s.Status("ingress.orders.cause").Str, "the buffer is full") })
+	}
+	s.Run("resume", "archive")
+	harness.Eventually(t, "all to be stored", func() bool {
+		return len(strings.Fields(s.Run("tail", "--from", "start", "--format", "payload"))) == n
+	})
+}
+
+func aRoutingKeyThatIsNotPermittedIsParked(t *trial, r *harness.RabbitMQ) {
+	t.create(t, "contract.guarded")
+	r.Control(t, "set_topic_permissions", harness.User, "amq.topic", "^(?!contract.guarded)", ".*")
+	t.startSluice(t.settings)
+	t.post("to/contract/guarded", "first")
+	harness.Eventually(t, "status to say why", func() bool { return strings.Contains(t.sluice.Status("egress.core").Raw, "topic permissions") })
+	t.publish("flows", "")
+	t.expectIn(t.topic, "flows")
+	t.expectWaiting(1)
 }

@@ -1,7 +1,9 @@
 package contract
 
 import (
+	"bytes"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -16,13 +18,15 @@ func TestRocketMQ(t *testing.T) {
 	spell := func(topic string) string { return strings.ReplaceAll(topic, ".", "_") }
 	d := destination{
 		settings: settings,
-		login:    [2]string{strings.Replace(settings, harness.Password, wrongPassword, 1), settings},
-		denied:   "check access_key",
-		signal:   r.Signal,
-		tls:      [2]string{settings + ", " + certs.doubting, settings + ", " + certs.trusting},
-		create:   func(t harness.T, topic string) { r.CreateTopic(t, spell(topic)) },
-		read:     func(t harness.T, topic string) []harness.Arrival { return r.Read(t, spell(topic)) },
-		kill:     func() { r.Kill() }, start: r.Start, delay: true,
+		addrs:    []string{r.NameServer, r.Broker},
+		split:    sizePrefixed, refuse: refusing(refusedPayload, rocketMQBusy),
+		login:  [2]string{strings.Replace(settings, harness.Password, wrongPassword, 1), settings},
+		denied: "check access_key",
+		signal: r.Signal,
+		tls:    [2]string{settings + ", " + certs.doubting, settings + ", " + certs.trusting},
+		create: func(t harness.T, topic string) { r.CreateTopic(t, spell(topic)) },
+		read:   func(t harness.T, topic string) []harness.Arrival { return r.Read(t, spell(topic)) },
+		kill:   func() { r.Kill() }, start: r.Start, delay: true,
 	}
 	t.Run("properties", func(t *testing.T) { rocketMQGetsTagsKeysAndSafeNames(newTrial(t, d, "properties")) })
 	t.Run("limits", func(t *testing.T) { aBacklogAboveRocketMQsLimitsFlows(newTrial(t, d, "limits").created()) })
@@ -42,6 +46,29 @@ func TestRocketMQ(t *testing.T) {
 		trial := newTrial(t, d, "missing").created()
 		trial.startSluice(settings)
 		trial.expectParking()
+	})
+	t.Run("denied", func(t *testing.T) {
+		trial := newTrial(t, d, "denied").created()
+		trial.create(t, "contract.guarded")
+		trial.startBehind(sizePrefixed, func(c *call, request []byte) []byte {
+			if bytes.Contains(request, []byte("producerGroup")) && bytes.Contains(request, []byte("contract_guarded")) {
+				return rocketMQRefusal(c, request, 16, "User:sluice has no permission to access Topic:contract_guarded from 127.0.0.1, no matched policies.")
+			}
+			return request
+		})
+		trial.expectOthersToFlowPast("contract/guarded")
+	})
+	t.Run("proxy", func(t *testing.T) {
+		d := d
+		d.settings = strings.Replace(settings, r.NameServer, r.StartProxy(t), 1)
+		for _, kind := range []string{"NORMAL", "FIFO", "DELAY"} {
+			trial := newTrial(t, d, kind)
+			r.CreateTopic(t, spell(trial.topic)+"="+kind)
+			aTopicOfAnyTypeTakesMessagesThroughTheProxy(trial)
+		}
+		trial := newTrial(t, d, "proxied").created()
+		trial.startSluice(d.settings)
+		trial.expectOthersToFlowPast("contract/nowhere")
 	})
 	run(t, d)
 }
@@ -77,5 +104,24 @@ func aBacklogAboveRocketMQsLimitsFlows(t *trial) {
 	t.expect(payloads...)
 	if letters := t.sluice.Run("dead", "list", "--json"); !strings.Contains(letters, "has no payload") {
 		t.Errorf("the empty message with a delay is not explained:\n%s", letters)
+	}
+}
+
+// The first three go in one request where the type allows that, and the last goes alone.
+func aTopicOfAnyTypeTakesMessagesThroughTheProxy(t *trial) {
+	t.startSluice(t.login[0])
+	for _, payload := range []string{"1", "2", "3"} {
+		t.publish(payload, "key=k")
+	}
+	t.reconfigure(t.settings)
+	t.drain()
+	t.publish("4", "key=k")
+	t.expectWaiting(0)
+	got := payloadsOf(t.readAtLeast(t.topic, 4))
+	if t.topic == "contract.DELAY" {
+		slices.Sort(got) // the broker's timer keeps no order
+	}
+	if !slices.Equal(got, []string{"1", "2", "3", "4"}) {
+		t.Errorf("%s has %q", t.topic, got)
 	}
 }

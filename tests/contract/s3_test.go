@@ -36,6 +36,8 @@ func TestS3(t *testing.T) {
 	objects := map[string][]byte{}
 	run(t, destination{
 		settings: settings,
+		addrs:    []string{s.Addr},
+		refuse:   refusing("/v1/messages/", httpSlowDown),
 		login:    [2]string{strings.Replace(settings, harness.Password, wrongPassword, 1), settings},
 		denied:   "credentials",
 		signal:   s.Signal,

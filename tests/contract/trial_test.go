@@ -3,6 +3,7 @@ package contract
 import (
 	"fmt"
 	"net/http"
+	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -53,7 +54,7 @@ routes:
   - {name: urgent, match: "in/#", when: 'headers.lane == "urgent"', lane: urgent, to: [{egress: core, topic: %[4]s}]}
   - {name: named, match: "to/{rest...}", to: [{egress: core, topic: "{rest}"}]}
 %[6]s
-`, t.mqtt, t.web, settings, strings.ReplaceAll(t.topic, ".", "/"), t.egresses, t.routes)
+`, t.mqtt, t.web, strings.ReplaceAll(settings, ".TOPIC", "."+t.topic), strings.ReplaceAll(t.topic, ".", "/"), t.egresses, t.routes)
 }
 
 func (t *trial) startSluice(settings string) { t.sluice = harness.StartSluice(t, t.config(settings)) }
@@ -195,17 +196,22 @@ func (t *trial) audit(ledger *load.Ledger, once bool) {
 	t.expectWaiting(0)
 }
 
-// expectParking requires that a missing topic waits while the trial's own flows, and
-// arrives in order once it is created.
-func (t *trial) expectParking() {
+// expectOthersToFlowPast requires that "first" and "second" wait for a topic while the trial's own flows.
+func (t *trial) expectOthersToFlowPast(topic string) {
 	t.Helper()
-	t.post("to/contract/absent", "first")
+	t.post("to/"+topic, "first")
 	t.publish("before", "")
-	t.post("to/contract/absent", "second")
+	t.post("to/"+topic, "second")
 	t.publish("after", "")
 	t.expectIn(t.topic, "before", "after")
-	harness.Eventually(t, "status to name the topic", func() bool { return strings.Contains(t.sluice.Status("egress.core").Raw, "absent") })
+	harness.Eventually(t, "status to name the topic", func() bool { return strings.Contains(t.sluice.Status("egress.core").Raw, path.Base(topic)) })
 	t.expectWaiting(2)
+}
+
+// expectParking requires that a missing topic waits, and arrives in order once it is created.
+func (t *trial) expectParking() {
+	t.Helper()
+	t.expectOthersToFlowPast("contract/absent")
 	t.create(t, "contract.absent")
 	t.drain()
 	t.expectIn("contract.absent", "first", "second")

@@ -87,6 +87,8 @@ func testWebhook(t *testing.T, batch int) {
 	right, secure := settings("http://"+plainAddr, harness.Password), settings("https://"+secureAddr, harness.Password)+", "
 	run(t, destination{
 		settings: right,
+		addrs:    []string{plainAddr},
+		refuse:   refusing(refusedPayload, httpSlowDown),
 		login:    [2]string{settings("http://"+plainAddr, wrongPassword), right},
 		denied:   "password",
 		tls:      [2]string{secure + certs.doubting, secure + certs.trusting},

@@ -19,6 +19,7 @@ func TestZeroMQ(t *testing.T) {
 	settings := fmt.Sprintf("type: zeromq, frames: 3, address: %q, username: %s, password: ", r.Addr, harness.User)
 	run(t, destination{
 		settings: settings + harness.Password,
+		addrs:    []string{r.Addr},
 		login:    [2]string{settings + wrongPassword, settings + harness.Password},
 		denied:   "password",
 		signal:   r.Signal,
@@ -26,7 +27,7 @@ func TestZeroMQ(t *testing.T) {
 		kill:     func() { r.Kill() },
 		start:    r.Start,
 
-		lossy: true, unlimited: true,
+		lossy: true, neverRefuses: true, unlimited: true,
 	})
 }
 

@@ -51,7 +51,7 @@ func fetchJars(t T, name string, files map[string][]byte, finish func(home strin
 	return home
 }
 
-// JavaVersion returns the version of kafka, pulsar, rocketmq or activemq that the harness
+// JavaVersion returns the version of kafka, pulsar, rocketmq, activemq or artemis that the harness
 // runs. It is the first in the broker's POM to have three parts.
 func JavaVersion(broker string) string {
 	pom := kafkaPOM
@@ -67,11 +67,11 @@ var smallJVM = []string{
 	"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
 }
 
-// InstallJavaBrokers fetches Pulsar, RocketMQ and ActiveMQ from Maven Central unless the
+// InstallJavaBrokers fetches Pulsar, RocketMQ, ActiveMQ and Artemis from Maven Central unless the
 // cache has them. Starting one does so too.
 func InstallJavaBrokers(t T) {
 	t.Helper()
-	for _, name := range []string{"pulsar", "rocketmq", "activemq"} {
+	for _, name := range []string{"pulsar", "rocketmq", "activemq", "artemis"} {
 		installJavaBroker(t, name)
 	}
 }

@@ -75,21 +75,44 @@ func StartPulsar(t T, pair *tls.Config, settings ...string) *Pulsar {
 	return p
 }
 
-// CreateTopic creates a topic of two partitions in public/default.
+// CreateTopic creates a topic of two partitions, in public/default unless its name has a namespace.
 func (p *Pulsar) CreateTopic(t T, topic string) { p.ask(t, "create", topic) }
 
-// AddPartition gives a topic of CreateTopic's a third.
-func (p *Pulsar) AddPartition(t T, topic string) {
+func (p *Pulsar) admin(t T, method, path, body string) {
 	t.Helper()
-	req, err := http.NewRequest(http.MethodPost, p.web+"/admin/v2/persistent/public/default/"+topic+"/partitions", strings.NewReader("3"))
+	req, err := http.NewRequest(method, p.web+"/admin/v2/"+path, strings.NewReader(body))
 	must(t, err)
 	req.Header = http.Header{"Authorization": {"Bearer " + p.Token}, "Content-Type": {"application/json"}}
 	resp, err := webClient.Do(req)
 	must(t, err)
 	defer resp.Body.Close()
-	if resp.StatusCode != http.StatusNoContent {
-		t.Fatalf("adding a partition to %s: %s", topic, resp.Status)
+	if resp.StatusCode >= http.StatusMultipleChoices {
+		t.Fatalf("%s %s: %s", method, path, resp.Status)
 	}
+}
+
+// AddPartition gives a topic in public/default a third partition.
+func (p *Pulsar) AddPartition(t T, topic string) {
+	t.Helper()
+	p.admin(t, http.MethodPost, "persistent/public/default/"+topic+"/partitions", "3")
+}
+
+// CreateStockNamespace creates a namespace with Pulsar's own defaults: no retention, and no
+// deduplication, whose cursor would keep messages too.
+func (p *Pulsar) CreateStockNamespace(t T, namespace string) {
+	t.Helper()
+	p.admin(t, http.MethodPut, "namespaces/"+namespace, `{"replication_clusters": ["standalone"], "deduplicationEnabled": false,
+		"retention_policies": {"retentionTimeInMinutes": 0, "retentionSizeInMB": 0}}`)
+}
+
+// TrimTopic has a topic, named with its namespace, drop what no subscription waits for, as it
+// would sooner or later.
+func (p *Pulsar) TrimTopic(t T, topic string) {
+	t.Helper()
+	// Only a closed ledger is deleted. Unloading closes the current one, and the stats load the topic again.
+	p.admin(t, http.MethodPut, "persistent/"+topic+"/unload", "")
+	p.admin(t, http.MethodGet, "persistent/"+topic+"/partitioned-stats", "")
+	p.admin(t, http.MethodPost, "persistent/"+topic+"/trim", "")
 }
 
 // Read returns all that a new Key_Shared subscription of Pulsar's Java client gets.

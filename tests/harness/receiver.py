@@ -39,11 +39,15 @@ def serve_grpc(address, stubs, token, limit, secure_address, cert, key):
     import sluice_pb2
 
     lock = threading.Lock()
+    refused = []  # the first call with the header "refuse" is turned away
 
     def deliver(request, context):
         if dict(context.invocation_metadata()).get("authorization") != "Bearer " + token:
             context.abort(grpc.StatusCode.UNAUTHENTICATED, "who are you?")
         with lock:
+            if not refused and any(h.name == "refuse" for m in request.messages for h in m.headers):
+                refused.append(True)
+                context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "not now")
             for m in request.messages:
                 show(m.topic, m.payload, m.key, [(h.name, h.value) for h in m.headers] + [("content-type", m.content_type)])
         return sluice_pb2.DeliverResponse()

@@ -3,6 +3,8 @@ package harness
 import (
 	"fmt"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"strings"
 
 	"sluice/tls"
@@ -62,7 +64,23 @@ func StartRocketMQ(t T, pair *tls.Config, settings ...string) *RocketMQ {
 	return r
 }
 
-// CreateTopic creates a topic of four queues.
+const rocketMQProxySettings = `{
+"rocketMQClusterName": "DefaultCluster", "namesrvAddr": %q, "remotingListenPort": %s,
+"localServeAddr": "127.0.0.1", "remotingAccessAddr": "127.0.0.1", "enableAclRpcHookForClusterMode": true
+}`
+
+// StartProxy starts a proxy in the broker's process, and returns the address of its remoting
+// port. It ends with the broker.
+func (r *RocketMQ) StartProxy(t T) (addr string) {
+	t.Helper()
+	addr = Addr(t)
+	must(t, os.MkdirAll(filepath.Join(r.dir, "conf"), 0o700))
+	r.write("conf/tools.yml", fmt.Sprintf("accessKey: %s\nsecretKey: %s\n", User, Password))
+	r.ask(t, "proxy", r.write("proxy.json", fmt.Sprintf(rocketMQProxySettings, r.NameServer, Port(addr))))
+	return addr
+}
+
+// CreateTopic creates a topic of four queues. Given as NAME=TYPE, it has that message type.
 func (r *RocketMQ) CreateTopic(t T, topic string) { r.ask(t, "create", topic) }
 
 // Set changes a setting of the running broker, given as NAME=VALUE.

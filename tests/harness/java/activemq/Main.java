@@ -1,3 +1,4 @@
+import jakarta.jms.ResourceAllocationException;
 import jakarta.jms.Session;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -10,15 +11,19 @@ import java.util.Base64;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
+import java.util.concurrent.atomic.AtomicBoolean;
 import javax.net.ssl.KeyManager;
 import javax.net.ssl.KeyManagerFactory;
 import org.apache.activemq.ActiveMQConnectionFactory;
+import org.apache.activemq.broker.BrokerFilter;
 import org.apache.activemq.broker.BrokerPlugin;
 import org.apache.activemq.broker.BrokerService;
+import org.apache.activemq.broker.ProducerBrokerExchange;
 import org.apache.activemq.broker.SslContext;
 import org.apache.activemq.broker.region.policy.PolicyEntry;
 import org.apache.activemq.broker.region.policy.PolicyMap;
 import org.apache.activemq.command.ActiveMQBytesMessage;
+import org.apache.activemq.command.Message;
 import org.apache.activemq.security.SimpleAuthenticationPlugin;
 
 /**
@@ -41,7 +46,18 @@ public class Main {
         var logins = new SimpleAuthenticationPlugin();
         logins.setUserPasswords(Map.of(args[2], args[3]));
         logins.setUserGroups(Map.of(args[2], Set.of()));
-        broker.setPlugins(new BrokerPlugin[] {logins});
+        // The first message with the header "refuse" is turned away, as by a full queue.
+        var refused = new AtomicBoolean();
+        BrokerPlugin refusing = next -> new BrokerFilter(next) {
+            @Override
+            public void send(ProducerBrokerExchange exchange, Message m) throws Exception {
+                if (m.getProperty("refuse") != null && !refused.getAndSet(true)) {
+                    throw new ResourceAllocationException("not now");
+                }
+                super.send(exchange, m);
+            }
+        };
+        broker.setPlugins(new BrokerPlugin[] {logins, refusing});
         broker.addConnector(args[4]);
         if (args.length > 5) {
             broker.setSslContext(new SslContext(keys(Path.of(args[6]), Path.of(args[7])), null, null));

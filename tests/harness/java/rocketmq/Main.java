@@ -1,3 +1,4 @@
+import java.util.Map;
 import java.util.Properties;
 import org.apache.rocketmq.acl.common.AclClientRPCHook;
 import org.apache.rocketmq.acl.common.SessionCredentials;
@@ -6,6 +7,12 @@ import org.apache.rocketmq.client.consumer.DefaultMQPullConsumer;
 import org.apache.rocketmq.client.consumer.PullStatus;
 import org.apache.rocketmq.common.TopicConfig;
 import org.apache.rocketmq.namesrv.NamesrvStartup;
+import org.apache.rocketmq.proxy.config.Configuration;
+import org.apache.rocketmq.proxy.config.ConfigurationManager;
+import org.apache.rocketmq.proxy.processor.DefaultMessagingProcessor;
+import org.apache.rocketmq.proxy.remoting.RemotingProtocolServer;
+import org.apache.rocketmq.remoting.netty.NettyRemotingServer;
+import org.apache.rocketmq.remoting.netty.NettyServerConfig;
 import org.apache.rocketmq.store.DefaultMessageStore;
 import org.apache.rocketmq.store.ha.DefaultHAService;
 import org.apache.rocketmq.tools.admin.DefaultMQAdminExt;
@@ -36,7 +43,15 @@ public class Main {
         admin.start();
         Desk.open(args[0], (verb, topic, out) -> {
             switch (verb) {
-                case "create" -> admin.createAndUpdateTopicConfig(broker.getBrokerAddr(), new TopicConfig(topic, 4, 4, 6));
+                case "create" -> {
+                    var parts = topic.split("=");
+                    var config = new TopicConfig(parts[0], 4, 4, 6);
+                    if (parts.length > 1) {
+                        config.setAttributes(Map.of("+message.type", parts[1]));
+                    }
+                    admin.createAndUpdateTopicConfig(broker.getBrokerAddr(), config);
+                }
+                case "proxy" -> startProxy(topic);
                 case "set" -> {
                     var setting = new Properties();
                     setting.put(topic.split("=")[0], topic.split("=")[1]);
@@ -55,5 +70,22 @@ public class Main {
                 }
             }
         });
+    }
+
+    /** Starts the remoting side of a proxy in cluster mode, from the settings in this file. */
+    private static void startProxy(String settings) throws Exception {
+        System.setProperty(Configuration.CONFIG_PATH_PROPERTY, settings);
+        ConfigurationManager.initEnv();
+        ConfigurationManager.intConfig();
+        var processor = DefaultMessagingProcessor.createForClusterMode();
+        var server = new RemotingProtocolServer(processor);
+        // A proxy has no setting for the address that it binds.
+        var inner = RemotingProtocolServer.class.getDeclaredField("defaultRemotingServer");
+        var netty = NettyRemotingServer.class.getDeclaredField("nettyServerConfig");
+        inner.setAccessible(true);
+        netty.setAccessible(true);
+        ((NettyServerConfig) netty.get(inner.get(server))).setBindAddress("127.0.0.1");
+        processor.start();
+        server.start();
     }
 }

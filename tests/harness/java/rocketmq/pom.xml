@@ -20,5 +20,10 @@
       <artifactId>rocketmq-tools</artifactId>
       <version>5.3.3</version>
     </dependency>
+    <dependency>
+      <groupId>org.apache.rocketmq</groupId>
+      <artifactId>rocketmq-proxy</artifactId>
+      <version>5.3.3</version>
+    </dependency>
   </dependencies>
 </project>
