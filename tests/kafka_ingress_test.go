@@ -91,7 +91,7 @@ func kafkaHeaders(pairs ...string) (headers []kgo.RecordHeader) {
 func TestKafkaIngressKeepsRecordsAsTheyAre(t *testing.T) {
 	t.Parallel()
 	m := newKafkaMirror(t, 3)
-	then := time.UnixMilli(1_700_000_000_123)
+	then := time.Now().Add(-time.Hour).Truncate(time.Millisecond) // well within the retention, or it would be restamped
 	m.produceRecords(
 		&kgo.Record{Partition: 2, Timestamp: then, Key: []byte("a"), Value: []byte("1"), Headers: kafkaHeaders("x", "1", "x", "2", "empty", "")},
 		&kgo.Record{Partition: 2, Timestamp: then, Value: []byte("no key")},
