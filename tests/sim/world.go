@@ -59,12 +59,22 @@ type world struct {
 	calmAt  time.Time
 }
 
+// newWorld returns one with no sites. end stops all that has been started in it.
+func newWorld(seed uint64, certificates map[string]*tls.Config) (w *world, end func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	w = &world{history: newHistory(), rng: rand.New(rand.NewPCG(seed, 0)), certificates: certificates, ctx: ctx}
+	w.network, w.core = newNetwork(w.fork()), newCore(w.history, w.fork())
+	return w, func() {
+		cancel()
+		w.running.Wait()
+		time.Sleep(time.Minute) // whatever outlasts this has leaked, and fails the bubble
+	}
+}
+
 // simulate runs a seed, and returns its history and what is wrong with that. Its hubs swap
 // two steps of each commit, unless those are the same.
 func simulate(seed uint64, certificates map[string]*tls.Config, swapped [2]int) (*history, []string) {
-	ctx, end := context.WithCancel(context.Background())
-	w := &world{history: newHistory(), rng: rand.New(rand.NewPCG(seed, 0)), certificates: certificates, ctx: ctx}
-	w.network, w.core = newNetwork(w.fork()), newCore(w.history, w.fork())
+	w, end := newWorld(seed, certificates)
 	w.core.swapped, w.takeovers = swapped, isTakeover(seed)
 	hubs := 3
 	switch {
@@ -107,8 +117,6 @@ func simulate(seed uint64, certificates map[string]*tls.Config, swapped [2]int) 
 	w.drain()
 
 	end()
-	w.running.Wait()
-	time.Sleep(time.Minute) // whatever outlasts this has leaked, and fails the bubble
 	return w.history, append(w.check(), w.checkRules()...)
 }
 
