@@ -3,14 +3,10 @@ package syslog
 import (
 	"bytes"
 	"cmp"
-	"regexp"
+	"strconv"
 	"strings"
 	"time"
 	"unicode/utf8"
-
-	"github.com/leodido/go-syslog/v4"
-	"github.com/leodido/go-syslog/v4/rfc3164"
-	"github.com/leodido/go-syslog/v4/rfc5424"
 )
 
 var (
@@ -19,104 +15,141 @@ var (
 		"kern", "user", "mail", "daemon", "auth", "syslog", "lpr", "news", "uucp", "cron", "authpriv", "ftp", "ntp", "audit", "alert", "clock",
 		"local0", "local1", "local2", "local3", "local4", "local5", "local6", "local7",
 	}
-	versioned  = regexp.MustCompile(`^<\d{1,3}>1 `)
-	unsafeName = regexp.MustCompile(`[^A-Za-z0-9._:-]`)
 )
 
 // An event is the payload that a line becomes.
 type event struct {
-	Source   string                       `json:"source"`
-	Host     string                       `json:"host,omitempty"`
-	Time     time.Time                    `json:"time,omitzero"`
-	Facility string                       `json:"facility,omitempty"`
-	Severity string                       `json:"severity,omitempty"`
-	Level    *uint8                       `json:"level,omitempty"`
-	App      string                       `json:"app,omitempty"`
-	Process  string                       `json:"process,omitempty"`
-	Kind     string                       `json:"msgid,omitempty"`
-	Data     map[string]map[string]string `json:"data,omitempty"`
-	Message  string                       `json:"message,omitempty"`
+	Source   string    `json:"source"`
+	Host     string    `json:"host,omitempty"`
+	Time     time.Time `json:"time,omitzero"`
+	Facility string    `json:"facility,omitempty"`
+	Severity string    `json:"severity,omitempty"`
+	Level    *int      `json:"level,omitempty"`
+	Sequence *uint64   `json:"sequence,omitempty"`
+	Node     string    `json:"node,omitempty"`
+	App      string    `json:"app,omitempty"`
+	Process  string    `json:"process,omitempty"`
+	MsgID    string    `json:"msgid,omitempty"`
+	// A parameter is a string, or a list of them if its name is repeated.
+	Data    map[string]map[string]any `json:"data,omitempty"`
+	Message string                    `json:"message,omitempty"`
 
+	Truncated      bool   `json:"truncated,omitempty"`
 	Unparsed       bool   `json:"unparsed,omitempty"`
 	Original       string `json:"original,omitempty"`
 	OriginalBase64 []byte `json:"original_base64,omitempty"`
+
+	// lossy says that the header has something which no field holds, so the line is kept.
+	lossy bool
 }
 
 func (e *event) topic() string {
-	return "syslog/" + unsafeName.ReplaceAllString(cmp.Or(e.Host, e.Source), "_") + "/" + cmp.Or(e.Severity, "unparsed")
+	host := strings.Map(func(r rune) rune {
+		if r < utf8.RuneSelf && (isLetter(byte(r)) || isDigit(byte(r)) || strings.ContainsRune("._:-", r)) {
+			return r
+		}
+		return '_'
+	}, cmp.Or(e.Host, e.Source))
+	return "syslog/" + host + "/" + cmp.Or(e.Severity, "unparsed")
 }
 
-// A parser belongs to one goroutine.
+func (e *event) setLevel(level int) { e.Level, e.Severity = &level, severities[level] }
+
+func (e *event) setTime(t timestamp) { e.Time, e.lossy = t.Time, e.lossy || t.IsZero() }
+
+// A parser turns lines into events. It has no state, so goroutines may share one.
 type parser struct {
-	old, new syslog.Machine
-	zone     *time.Location
-	keep     bool
-}
-
-func newParser(zone *time.Location, keep bool) *parser {
-	return &parser{
-		old: rfc3164.NewMachine(rfc3164.WithRFC3339(), rfc3164.WithLenientDay(), rfc3164.WithSecondFractions(), rfc3164.WithEmbeddedNewlines()),
-		new: rfc5424.NewMachine(), zone: zone, keep: keep,
-	}
+	zone *time.Location
+	keep bool
 }
 
 // parse returns false for an empty line.
-func (p *parser) parse(line []byte, source string, now time.Time) (*event, bool) {
-	if line = bytes.TrimRight(line, "\r\n\x00"); len(line) == 0 {
+func (p parser) parse(line []byte, source string, now time.Time) (*event, bool) {
+	line = bytes.TrimRight(line, "\r\n\x00")
+	if len(line) == 0 {
 		return nil, false
 	}
-	machine := p.old
-	if versioned.Match(line) {
-		machine = p.new
+	e, text := &event{Source: source}, string(line)
+	valid := utf8.ValidString(text)
+	if !valid {
+		text = strings.ToValidUTF8(text, "\ufffd")
 	}
-	e := &event{Source: source}
-	parsed, err := machine.Parse(line)
-	switch m := parsed.(type) {
-	case *rfc3164.SyslogMessage:
-		e.fill(&m.Base)
-		if e.Time.Year() == 0 {
-			e.Time = nearest(e.Time, now.In(p.zone))
-		}
-	case *rfc5424.SyslogMessage:
-		e.fill(&m.Base)
-		e.Data = value(m.StructuredData)
-	}
-	if err != nil || e.Level == nil {
-		e = &event{Source: source, Unparsed: true}
-	}
-	// JSON cannot hold other bytes, so such a line is kept whether or not that was asked.
-	if !utf8.Valid(line) {
+	e.read(text, now.In(p.zone))
+	e.Unparsed = e.Level == nil
+	switch {
+	case !valid: // JSON cannot hold these bytes, so they are kept whether or not that was asked
 		e.OriginalBase64 = line
-	} else if p.keep || e.Unparsed {
-		e.Original = string(line)
+	case p.keep || e.Unparsed || e.lossy:
+		e.Original = text
 	}
 	return e, true
 }
 
-func (e *event) fill(m *syslog.Base) {
-	if m.Severity == nil || int(value(m.Facility)) >= len(facilities) {
+// read fills in what the line is sure to say. The zone of now is that of times which name none.
+func (e *event) read(line string, now time.Time) {
+	text := strings.TrimLeft(line, "\ufeff \t\r\n\x00")
+	if digits := span(text, isDigit); digits > 0 && strings.HasPrefix(text[digits:], " <") {
+		text = text[digits+1:] // some senders count their frames on UDP too
+	}
+	priority, text, ok := cutPriority(text)
+	if !ok {
+		e.readTraditional(line, now)
+		if e.Level == nil && e.Time.IsZero() {
+			*e = event{Source: e.Source, Message: line}
+		}
 		return
 	}
-	e.Level, e.Severity, e.Facility = m.Severity, severities[*m.Severity], facilities[value(m.Facility)]
-	e.Host, e.Time, e.App, e.Process, e.Kind = value(m.Hostname), value(m.Timestamp), value(m.Appname), value(m.ProcID), value(m.MsgID)
-	e.Message = strings.TrimPrefix(value(m.Message), "\ufeff")
-}
-
-func value[T any](p *T) (v T) {
-	if p != nil {
-		v = *p
-	}
-	return v
-}
-
-// nearest gives a time with no year or zone the zone of now, and the year that puts
-// it closest. The library's own options would use the zone's offset in the year 0.
-func nearest(t, now time.Time) (best time.Time) {
-	for year := now.Year() - 1; year <= now.Year()+1; year++ {
-		c := time.Date(year, t.Month(), t.Day(), t.Hour(), t.Minute(), t.Second(), t.Nanosecond(), now.Location())
-		if best.IsZero() || c.Sub(now).Abs() < best.Sub(now).Abs() {
-			best = c
+	e.Facility = facilities[priority>>3]
+	e.setLevel(priority & 7)
+	if rest, versioned := strings.CutPrefix(text, "1 "); versioned {
+		if e.readRFC5424(rest, now) {
+			return
+		}
+		if t, after, ok := cutEpoch(rest); ok { // as Meraki writes it
+			e.setTime(t)
+			e.readAfterTime(after, now)
+			return
+		}
+		if _, _, ok := cutTimestamp(rest, now); ok {
+			text = rest
 		}
 	}
-	return best
+	e.readTraditional(text, now)
+}
+
+func cutPriority(text string) (priority int, rest string, ok bool) {
+	text, opened := strings.CutPrefix(text, "<")
+	digits := span(text, isDigit)
+	if !opened || digits == 0 || digits > 3 || !strings.HasPrefix(text[digits:], ">") {
+		return 0, "", false
+	}
+	priority, _ = strconv.Atoi(text[:digits])
+	return priority, text[digits+1:], priority < len(facilities)*len(severities)
+}
+
+func isDigit(c byte) bool  { return '0' <= c && c <= '9' }
+func isUpper(c byte) bool  { return 'A' <= c && c <= 'Z' }
+func isLower(c byte) bool  { return 'a' <= c && c <= 'z' }
+func isLetter(c byte) bool { return isUpper(c) || isLower(c) }
+func isBlank(c byte) bool  { return c == ' ' || c == '\t' }
+
+// span returns how many of text's first bytes pass the test.
+func span(text string, test func(byte) bool) int {
+	for i := range len(text) {
+		if !test(text[i]) {
+			return i
+		}
+	}
+	return len(text)
+}
+
+// only reports whether text has bytes, all of which pass the test.
+func only(text string, test func(byte) bool) bool { return text != "" && span(text, test) == len(text) }
+
+func skipBlanks(text string) string { return text[span(text, isBlank):] }
+
+// cutWord returns what comes before the first blank, and what follows the blanks.
+func cutWord(text string) (word, rest string) {
+	end := span(text, func(c byte) bool { return !isBlank(c) })
+	return text[:end], skipBlanks(text[end:])
 }

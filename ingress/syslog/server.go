@@ -1,20 +1,17 @@
-// Package syslog takes RFC 3164 and 5424 messages over UDP, TCP and TLS, and gives
-// each as JSON. A line that cannot be parsed is forwarded as it came, and marked.
+// Package syslog takes messages over UDP, TCP and TLS, in the forms of RFC 3164, RFC 5424 and
+// the makers of network equipment, and gives each as JSON. It takes from a line what is sure,
+// leaves out what is not, and always keeps the text.
 // Syslog has no acks: TCP is pushed back when the buffer is full, and UDP is counted.
 package syslog
 
 import (
-	"bufio"
-	"bytes"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
-	"iter"
 	"net"
 	"net/netip"
-	"strconv"
 	"time"
 	_ "time/tzdata" // a small box may have no zone files
 
@@ -23,10 +20,7 @@ import (
 	"sluice/internal/config"
 )
 
-const (
-	maxLine          = 64 << 10
-	handshakeTimeout = 10 * time.Second
-)
+const handshakeTimeout = 10 * time.Second
 
 // Config is an ingress of type syslog.
 type Config struct {
@@ -57,16 +51,15 @@ func (c *Config) Check(f config.Faults) {
 // A Server is a syslog listener.
 type Server struct {
 	input     *ingress.Input
-	zone      *time.Location
-	keep      bool
+	parser    parser
 	streams   net.Listener
 	datagrams *ingress.Datagrams // nil with TLS
 }
 
 // Listen binds the port.
 func Listen(cfg Config, input *ingress.Input) (s *Server, err error) {
-	s = &Server{input: input, keep: cfg.KeepOriginal}
-	if s.zone, err = cfg.zone(); err != nil {
+	s = &Server{input: input, parser: parser{keep: cfg.KeepOriginal}}
+	if s.parser.zone, err = cfg.zone(); err != nil {
 		return nil, err
 	}
 	if s.streams, err = cfg.Bind(input); err != nil {
@@ -102,9 +95,8 @@ func (s *Server) Serve(ctx context.Context) error {
 }
 
 func (s *Server) serveDatagrams(ctx context.Context) error {
-	p := newParser(s.zone, s.keep)
 	return s.datagrams.Serve(ctx, func(data []byte, from netip.AddrPort) {
-		if e, ok := p.parse(data, from.Addr().String(), time.Now()); ok {
+		if e, ok := s.parser.parse(data, from.Addr().String(), time.Now()); ok {
 			s.datagrams.Offer(ctx, from, ingress.Credentials{}, e.topic(), e, 0)
 		}
 	})
@@ -131,23 +123,24 @@ func (s *Server) serveStream(ctx context.Context, conn net.Conn) {
 	ctx, unbind := principal.Bound(ctx)
 	defer unbind()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	p, publisher := newParser(s.zone, s.keep), principal.Publisher()
+	publisher := principal.Publisher()
 	var memory budget.Reservation
 	s.input.Reserve(ctx, &memory, func(err error) {
 		s.input.Refused(err, "address", source)
 		unbind()
 	})
-	for line, err := range frames(conn, &memory) {
+	for frame, err := range frames(conn, &memory) {
 		if err != nil {
 			if ctx.Err() == nil {
 				s.input.Refused(err, "address", source)
 			}
 			return
 		}
-		e, ok := p.parse(line, source, time.Now())
+		e, ok := s.parser.parse(frame.line, source, time.Now())
 		if !ok {
 			continue
 		}
+		e.Truncated = frame.truncated
 		if err := publisher.AddEvent(e.topic(), e, 0); err != nil {
 			s.input.Refused(err, "address", source)
 		} else if _, err := publisher.Submit(ctx); err != nil {
@@ -155,59 +148,4 @@ func (s *Server) serveStream(ctx context.Context, conn net.Conn) {
 			return
 		}
 	}
-}
-
-// frames yields a stream's messages, each good until the next, and last any error but EOF.
-func frames(stream io.Reader, memory *budget.Reservation) iter.Seq2[[]byte, error] {
-	return func(yield func([]byte, error) bool) {
-		var in budget.Buffer
-		in.Charge(memory)
-		defer in.Release()
-		var ended error
-		for {
-			size, frame, err := splitFrame(in.Bytes(), ended != nil)
-			switch {
-			case err != nil:
-				yield(nil, err)
-				return
-			case size > 0:
-				in.Take(size)
-				if !yield(frame, nil) {
-					return
-				}
-			case ended == nil:
-				ended = in.Fill(stream, 0)
-			case errors.Is(ended, io.EOF):
-				return
-			default:
-				yield(nil, ended)
-				return
-			}
-		}
-	}
-}
-
-var errTooLong = fmt.Errorf("a syslog message may have at most %d bytes", maxLine)
-
-// splitFrame cuts a stream by either framing of RFC 6587: a count, a space and a
-// message that begins with "<", or else a line.
-func splitFrame(data []byte, atEOF bool) (advance int, frame []byte, err error) {
-	digits := len(data) - len(bytes.TrimLeft(data, "0123456789"))
-	if digits > 0 && bytes.HasPrefix(data[digits:], []byte(" <")) {
-		size, err := strconv.Atoi(string(data[:digits]))
-		if err != nil || size > maxLine {
-			return 0, nil, errTooLong
-		}
-		if end := digits + 1 + size; end <= len(data) {
-			return end, data[digits+1 : end], nil
-		}
-		if atEOF { // cut short: with its count left on, it is forwarded as unparsed
-			return len(data), data, nil
-		}
-		return 0, nil, nil
-	}
-	if advance, frame, err = bufio.ScanLines(data, atEOF); advance == 0 && len(data) > maxLine+1 {
-		return 0, nil, errTooLong
-	}
-	return advance, frame, err
 }

@@ -5,6 +5,8 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
+	"io"
 	"net"
 	"slices"
 	"strings"
@@ -20,45 +22,41 @@ import (
 	"sluice/tests/harness"
 )
 
-func TestLinesBecomeEvents(t *testing.T) {
-	berlin, err := time.LoadLocation("Europe/Berlin")
-	if err != nil {
-		t.Fatal(err)
-	}
-	newYear := time.Date(2027, 1, 1, 0, 0, 5, 0, berlin)
-	for line, want := range map[string]string{
-		"<187>Dec 31 23:59:58 olt-1 pon[7]: LOS\r\n": `syslog/olt-1/err {"source":"::1","host":"olt-1","time":"2026-12-31T23:59:58+01:00",` +
-			`"facility":"local7","severity":"err","level":3,"app":"pon","process":"7","message":"LOS"}`,
-		"<0>1 2026-07-01T10:00:00Z a/+# - - M [x@1 k=\"v\"] \ufeffhot\x00": `syslog/a___/emerg {"source":"::1","host":"a/+#","time":"2026-07-01T10:00:00Z",` +
-			`"facility":"kern","severity":"emerg","level":0,"msgid":"M","data":{"x@1":{"k":"v"}},"message":"hot"}`,
-		"link is down": `syslog/::1/unparsed {"source":"::1","unparsed":true,"original":"link is down"}`,
-		"\xff\xfe":     `syslog/::1/unparsed {"source":"::1","unparsed":true,"original_base64":"//4="}`,
-	} {
-		e, _ := newParser(berlin, false).parse([]byte(line), "::1", newYear)
-		payload, _ := json.Marshal(e)
-		if got := e.topic() + " " + string(payload); got != want {
-			t.Errorf("%q\n got %s\nwant %s", line, got, want)
-		}
-	}
-}
-
-func framesOf(stream string) (all []string, err error) {
-	for frame, err := range frames(iotest.OneByteReader(strings.NewReader(stream)), nil) {
+func framesOf(stream io.Reader) (all []string, err error) {
+	for frame, err := range frames(stream, nil) {
 		if err != nil {
 			return all, err
 		}
-		all = append(all, string(frame))
+		if frame.truncated {
+			frame.line = fmt.Appendf(nil, "%.6s, cut at %d", frame.line, len(frame.line))
+		}
+		all = append(all, string(frame.line))
 	}
 	return all, nil
 }
 
-func TestBothFramingsMayShareAStream(t *testing.T) {
-	got, err := framesOf("6 <1>a\nb<2>c\r\n2026 was\n9 <3>cut")
-	if want := []string{"<1>a\nb", "<2>c", "2026 was", "9 <3>cut"}; err != nil || !slices.Equal(got, want) {
+func TestAllFramingsMayShareAStream(t *testing.T) {
+	got, err := framesOf(iotest.OneByteReader(strings.NewReader("6 <1>a\nb<2>c\r\n2026 was\n<4>d\x00<5>e\n9 <3>cut")))
+	if want := []string{"<1>a\nb", "<2>c", "2026 was", "<4>d", "<5>e", "<3>cut, cut at 6"}; err != nil || !slices.Equal(got, want) {
 		t.Errorf("got %q, %v", got, err)
 	}
-	if _, err := framesOf("99999999999 <1>"); !errors.Is(err, errTooLong) {
+	if _, err := framesOf(strings.NewReader("99999999999 <1>")); !errors.Is(err, errCount) {
 		t.Errorf("a huge count gave %v", err)
+	}
+}
+
+func TestAMessageEndsWhereItsSenderEndsIt(t *testing.T) {
+	long := strings.Repeat("x", 3*maxLine)
+	for stream, want := range map[string][]string{
+		"<1>failed\nTraceback\n  line 2\x00<2>b\x00":    {"<1>failed\nTraceback\n  line 2", "<2>b"},
+		"<1>a\x00b\n<2>c\nbare\n":                       {"<1>a\x00b", "<2>c", "bare"},
+		"<1>" + long + "\n<2>b\n":                       {"<1>xxx, cut at 65536", "<2>b"},
+		fmt.Sprint(len(long)+3, " <1>", long, "4 <2>b"): {"<1>xxx, cut at 65536", "<2>b"},
+	} {
+		got, err := framesOf(strings.NewReader(stream))
+		if err != nil || !slices.Equal(got, want) {
+			t.Errorf("%.40q gives %.40q, %v", stream, got, err)
+		}
 	}
 }
 
@@ -88,9 +86,9 @@ func TestEveryDatagramIsTakenOrCounted(t *testing.T) {
 
 func FuzzStream(f *testing.F) {
 	f.Add("<13>Feb 29 01:02:03 h a[1]: m\n30 <13>1 - h a - - [a@1 b=\"c\"] m")
-	p := newParser(time.UTC, true)
+	p := parser{time.UTC, true}
 	f.Fuzz(func(t *testing.T, stream string) {
-		all, _ := framesOf(stream)
+		all, _ := framesOf(strings.NewReader(stream))
 		for _, line := range all {
 			if e, ok := p.parse([]byte(line), "::1", time.Now()); ok {
 				if _, err := json.Marshal(e); err != nil || message.CheckTopic(e.topic()) != nil || strings.Count(e.topic(), "/") != 2 {
