@@ -75,6 +75,50 @@ action(type="omfile" file="/dev/stderr")
 		`plain ["user","notice","pon","counted\nover two lines"]`, `secure ["daemon","crit","pon"," relayed"]`, `plain ["daemon","crit","pon","relayed"]`)
 }
 
+// BusyBox reads /dev/log and no other socket, so it gets a /dev of its own.
+func TestSyslogFromBusyBoxAndPython(t *testing.T) {
+	t.Parallel()
+	addr := harness.Addr(t)
+	if exec.Command("unshare", "-rm", "mount", "-t", "tmpfs", "none", "/dev").Run() != nil {
+		harness.Lack(t, "mount namespaces")
+	}
+	s := harness.StartSluice(t, fmt.Sprintf("ingress: {logs: {type: syslog, listen: %q}}", addr)+archiveAll)
+	const ownDev = `mount -t tmpfs none /dev && touch /dev/null
+		(until [ -S /dev/log ]; do sleep 0.1; done; "$0" logger -t udhcpc -p daemon.crit "no lease") &
+		exec "$0" syslogd -n -R "$1"`
+	harness.Start(t, exec.Command("unshare", "-rm", "sh", "-c", ownDev, harness.Need(t, "busybox"), addr))
+	harness.Output(t, "", "python3", "testdata/syslog_handler.py", harness.Port(addr))
+	want := []string{`syslog/127.0.0.1/crit ["udhcpc","no lease"]`, `syslog/127.0.0.1/crit ["by udp"]`, `syslog/127.0.0.1/err ["failed:\n  in line 2"]`}
+	for i := range 2000 {
+		want = append(want, fmt.Sprintf(`syslog/127.0.0.1/warning ["line %d"]`, i))
+	}
+	wantEvents(t, s, "[app,message]", want...)
+}
+
+func TestTrapsAreNamedByDebiansMIBs(t *testing.T) {
+	t.Parallel()
+	addr, broken := harness.Addr(t), filepath.Join(t.TempDir(), "BROKEN-MIB")
+	if err := os.WriteFile(broken, []byte("BROKEN-MIB DEFINITIONS ::= BEGIN\n\nfan OBJECT-TYPO\nEND\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := os.Stat(debianMIBs); err != nil {
+		harness.Lack(t, debianMIBs)
+	}
+	s := harness.StartSluice(t, fmt.Sprintf("ingress: {traps: {type: snmp, listen: %q, mibs: [%q, %q]}}", addr, broken, debianMIBs)+archiveAll)
+	if out, errs, code := s.Try("check"); code != 0 || !strings.Contains(out+errs, broken+":3: ") || strings.Contains(out+errs, "UCD-SNMP-MIB") {
+		t.Errorf("check exits with %d, and says %s%s", code, out, errs)
+	}
+	netSNMP(t, "snmptrap", "-v 2c -c any "+addr+" 42 1.3.6.1.4.1.8072.2.3.0.1 1.3.6.1.4.1.2021.2.1.100.7 i 1")
+	netSNMP(t, "snmptrap", "-v 1 -c any "+addr+" 1.3.6.1.4.1.8072.4 127.0.0.1 6 2 42 1.3.6.1.4.1.8072.1.3.2.3.1.1.3.102.97.110 s out")
+	netSNMP(t, "snmptrap", "-v 2c -c any "+addr+" 42 1.3.6.1.6.3.1.1.5.3 1.3.6.1.2.1.2.2.1.6.4 x 485B39414200")
+	wantEvents(t, s, "[oid,variables.0.name,variables.0.index,variables.0.value,variables.0.text]",
+		`snmp/127.0.0.1/netSnmpExampleHeartbeatNotification ["1.3.6.1.4.1.8072.2.3.0.1","prErrorFlag",{"prIndex":7},1,"error"]`,
+		`snmp/127.0.0.1/nsNotifyShutdown ["1.3.6.1.4.1.8072.4.0.2","nsExtendOutput1Line",{"nsExtendToken":"fan"},"out"]`,
+		`snmp/127.0.0.1/linkDown ["1.3.6.1.6.3.1.1.5.3","ifPhysAddress",{"ifIndex":4},"48:5b:39:41:42:00"]`)
+}
+
+const debianMIBs = "/usr/share/snmp/mibs"
+
 // netSNMP runs one of Net-SNMP's senders, and reports whether it succeeded.
 func netSNMP(t *testing.T, program, args string) bool {
 	cmd := exec.Command(harness.Need(t, program), strings.Fields(args)...)
@@ -118,7 +162,7 @@ ingress:
 	s.Restart() // by kill -9, straight after the answer
 	wantEvents(t, s, "[version,inform,uptime,variables.0.value,variables.0.hex]",
 		`snmp/127.0.0.1/warmStart ["3",true,42]`, `snmp/127.0.0.1/coldStart ["1",false,42]`, `snmp/127.0.0.1/1.3.6.1.4.1.32473.0.17 ["1",false,42,"00005e005301"]`,
-		`snmp/127.0.0.1/1.3.6.1.4.1.32473.9 ["2c",false,42,"fan"]`, `snmp/127.0.0.1/linkUp ["3",false,42]`,
+		`snmp/127.0.0.1/1.3.6.1.4.1.32473.9 ["2c",false,42,"fan","66616e"]`, `snmp/127.0.0.1/linkUp ["3",false,42]`,
 		`snmp/127.0.0.1/linkDown ["2c",true,42,4]`, `snmp/127.0.0.1/linkDown ["3",true,42,4]`)
 }
 

@@ -39,7 +39,7 @@ var rooms = []struct {
 	{"ingress/rabbitmq", []string{"routing", "ingress/source", "internal/wire/*"}},                    // its topic is a template
 	{"ingress/http", []string{"ingress/mqtt", "ingress/stomp", "internal/broker", "internal/wire/*"}}, // it tunnels those
 	{"ingress/mosquittodb", []string{"ingress/mqtt", "internal/broker", "internal/wire/*"}},           // it restores that one's QoS 2 state
-	{"ingress/snmp", []string{"internal/access"}},                                                     // its auth has only some of the keys
+	{"ingress/snmp", []string{"internal/access", "internal/mib", "internal/wire/snmp"}},               // its auth has only some of the keys
 	{"ingress/*", []string{"ingress/source", "internal/broker", "internal/wire/*"}},
 	{"egress/log", []string{"buffer"}},                            // it is a buffer of its own
 	{"egress/subscribers", []string{"internal/broker", "buffer"}}, // its cursor is in the commit that queues
@@ -51,6 +51,7 @@ var rooms = []struct {
 	{"routing/versions", []string{"buffer"}},
 	{"internal/broker", []string{"buffer"}},
 	{"internal/link", nil},
+	{"internal/mib", []string{"internal/wire/snmp"}},
 	{"internal/load", []string{"internal/wire/*"}},
 	{"internal/access", nil},
 	{"buffer", []string{"internal/pagetree"}},

@@ -3,13 +3,12 @@ package snmp
 import (
 	"maps"
 	"slices"
-	"strings"
-
-	"github.com/gosnmp/gosnmp"
 
 	"sluice/ingress"
 	"sluice/internal/access"
 	"sluice/internal/config"
+	"sluice/internal/mib"
+	wire "sluice/internal/wire/snmp"
 )
 
 // Config is an ingress of type snmp.
@@ -25,6 +24,8 @@ type Config struct {
 	// Anonymous takes any community. That is the default on loopback, if there are no
 	// communities or users.
 	Anonymous bool `yaml:"anonymous"`
+	// MIBs are files, or folders of them, that give names to traps and variables.
+	MIBs []config.Path `yaml:"mibs"`
 	// KeepOriginal adds the packet, which holds the community, to each event. The default is false.
 	KeepOriginal bool `yaml:"keep_original"`
 }
@@ -45,30 +46,12 @@ func (c *Config) Listener() *ingress.Endpoint {
 	return e
 }
 
-// A User must authenticate if it has an AuthPassword, and encrypt if it has a PrivacyPassword.
+// A User is one of version 3. It must use the security level that its passwords allow.
 type User struct {
-	Auth            string        `yaml:"auth"` // the default is sha
-	AuthPassword    config.Secret `yaml:"auth_password"`
-	Privacy         string        `yaml:"privacy"` // the default is aes
-	PrivacyPassword config.Secret `yaml:"privacy_password"`
+	wire.Security `yaml:",inline"`
+
 	// IgnoreTime takes packets from outside the time window. The default is false.
 	IgnoreTime bool `yaml:"ignore_time"`
-}
-
-var (
-	hashes = map[string]gosnmp.SnmpV3AuthProtocol{
-		"md5": gosnmp.MD5, "sha": gosnmp.SHA, "sha224": gosnmp.SHA224, "sha256": gosnmp.SHA256, "sha384": gosnmp.SHA384, "sha512": gosnmp.SHA512,
-	}
-	ciphers = map[string]gosnmp.SnmpV3PrivProtocol{
-		"des": gosnmp.DES, "aes": gosnmp.AES, "aes192": gosnmp.AES192, "aes256": gosnmp.AES256, "aes192c": gosnmp.AES192C, "aes256c": gosnmp.AES256C,
-	}
-)
-
-func spelled(name, otherwise string) string {
-	if name == "" {
-		return otherwise
-	}
-	return strings.ReplaceAll(strings.ToLower(name), "-", "")
 }
 
 func (c *Config) asks() bool { return len(c.Communities)+len(c.Users) > 0 }
@@ -76,6 +59,7 @@ func (c *Config) asks() bool { return len(c.Communities)+len(c.Users) > 0 }
 // Check records what is wrong with the settings.
 func (c *Config) Check(f config.Faults) {
 	c.Listener().CheckAdvising(f, "add communities or users")
+	mib.Check(c.MIBs, f.At("mibs"))
 	owners := map[config.Secret]string{}
 	for _, name := range slices.Sorted(maps.Keys(c.Communities)) {
 		community, f := c.Communities[name], f.At("communities", name)
@@ -93,26 +77,6 @@ func (c *Config) Check(f config.Faults) {
 		if err := access.CheckUser(name); err != nil {
 			f.Addf("%v", err)
 		}
-		f.At("auth").OneOf(spelled(u.Auth, "sha"), slices.Sorted(maps.Keys(hashes))...)
-		f.At("privacy").OneOf(spelled(u.Privacy, "aes"), slices.Sorted(maps.Keys(ciphers))...)
-		if u.AuthPassword == "" && (u.Auth != "" || u.PrivacyPassword != "") {
-			f.Addf("needs an auth_password")
-		}
-		if u.PrivacyPassword == "" && u.Privacy != "" {
-			f.Addf("needs a privacy_password")
-		}
+		u.Check(f)
 	}
-}
-
-// decoder returns what reads the user's packets, and those of versions 1 and 2c.
-func (u User) decoder(name string) *gosnmp.GoSNMP {
-	usm := &gosnmp.UsmSecurityParameters{UserName: name, AuthenticationProtocol: gosnmp.NoAuth, PrivacyProtocol: gosnmp.NoPriv}
-	d := &gosnmp.GoSNMP{Version: gosnmp.Version3, SecurityModel: gosnmp.UserSecurityModel, SecurityParameters: usm}
-	if u.AuthPassword != "" {
-		d.MsgFlags, usm.AuthenticationProtocol, usm.AuthenticationPassphrase = gosnmp.AuthNoPriv, hashes[spelled(u.Auth, "sha")], u.AuthPassword.Reveal()
-	}
-	if u.PrivacyPassword != "" {
-		d.MsgFlags, usm.PrivacyProtocol, usm.PrivacyPassphrase = gosnmp.AuthPriv, ciphers[spelled(u.Privacy, "aes")], u.PrivacyPassword.Reveal()
-	}
-	return d
 }

@@ -6,25 +6,20 @@ import (
 	"fmt"
 	"math"
 	"net/netip"
-	"strings"
-	"unicode"
-	"unicode/utf8"
-
-	"github.com/gosnmp/gosnmp"
+	"slices"
 
 	"sluice/ingress"
+	"sluice/internal/mib"
+	wire "sluice/internal/wire/snmp"
 )
 
-const (
-	uptimeOID     = "1.3.6.1.2.1.1.3.0"
-	trapOID       = "1.3.6.1.6.3.1.1.4.1.0"
-	standardTraps = "1.3.6.1.6.3.1.1.5."
+var (
+	trapOID       = wire.OID{1, 3, 6, 1, 6, 3, 1, 1, 4, 1, 0}
+	standardTraps = wire.OID{1, 3, 6, 1, 6, 3, 1, 1, 5}
 )
 
-var trapNames = map[string]string{
-	standardTraps + "1": "coldStart", standardTraps + "2": "warmStart", standardTraps + "3": "linkDown",
-	standardTraps + "4": "linkUp", standardTraps + "5": "authenticationFailure", standardTraps + "6": "egpNeighborLoss",
-}
+// enterpriseSpecific is the generic number of a version 1 trap that is not one of the six standard ones.
+const enterpriseSpecific = 6
 
 // An event is the payload that a notification becomes.
 type event struct {
@@ -32,6 +27,7 @@ type event struct {
 	Agent     string     `json:"agent,omitempty"`
 	Version   string     `json:"version"`
 	User      string     `json:"user,omitempty"`
+	Context   string     `json:"context,omitempty"`
 	Inform    bool       `json:"inform"`
 	OID       string     `json:"oid"`
 	Name      string     `json:"name,omitempty"`
@@ -43,46 +39,99 @@ type event struct {
 }
 
 type variable struct {
-	OID   string `json:"oid"`
-	Type  string `json:"type"`
-	Value any    `json:"value,omitempty"`
-	Hex   string `json:"hex,omitempty"`
+	OID      string         `json:"oid,omitempty"`
+	Name     string         `json:"name,omitempty"`
+	Instance string         `json:"instance,omitempty"`
+	Index    map[string]any `json:"index,omitempty"`
+	Type     string         `json:"type,omitempty"`
+	Value    any            `json:"value,omitempty"`
+	Text     string         `json:"text,omitempty"`
+	Unit     string         `json:"unit,omitempty"`
+	Hex      string         `json:"hex,omitempty"`
+	Error    string         `json:"error,omitempty"`
 }
 
 func (e *event) topic() string { return "snmp/" + e.Source + "/" + cmp.Or(e.Name, e.OID, "unknown") }
 
-func newEvent(p *gosnmp.SnmpPacket, from netip.Addr) *event {
-	e := &event{Source: from.String(), Version: p.Version.String(), Inform: p.PDUType == gosnmp.InformRequest, Variables: []variable{}}
-	if p.PDUType == gosnmp.Trap { // its OID is the one that RFC 3584 gives it
-		e.Agent, e.Uptime, e.OID = p.AgentAddress, p.Timestamp, fmt.Sprintf("%s%d", standardTraps, p.GenericTrap+1)
-		if trapNames[e.OID] == "" {
-			e.OID = fmt.Sprintf("%s.0.%d", strings.TrimPrefix(p.Enterprise, "."), p.SpecificTrap)
-		}
+func newEvent(m *wire.Message, from netip.Addr, mibs *mib.Tree) *event {
+	e := &event{Source: from.String(), Version: m.Version.String(), Context: m.Context, Inform: m.Type == wire.Inform, Variables: []variable{}}
+	varbinds := m.Varbinds
+	if m.Type == wire.TrapV1 {
+		varbinds = e.translateV1(m, mibs)
 	}
-	for _, pdu := range p.Variables {
-		switch v := newVariable(pdu); {
-		case v.OID == uptimeOID && e.Uptime == nil:
-			e.Uptime = v.Value
-		case v.OID == trapOID && e.OID == "" && pdu.Type == gosnmp.ObjectIdentifier:
-			e.OID, _ = v.Value.(string)
+	for _, v := range varbinds {
+		value, _ := v.Value()
+		oid, isOID := value.(wire.OID)
+		_, isTicks := value.(uint64)
+		_, isInteger := value.(int64)
+		switch {
+		case slices.Equal(v.OID, wire.SysUpTime) && e.Uptime == nil && (isTicks || isInteger):
+			e.Uptime = value
+		case slices.Equal(v.OID, trapOID) && e.OID == "" && isOID:
+			e.OID, e.Name = oid.String(), trapName(mibs, oid)
 		default:
-			e.Variables = append(e.Variables, v)
+			e.Variables = append(e.Variables, newVariable(v, mibs))
 		}
 	}
-	e.Name = trapNames[e.OID]
 	return e
 }
 
-func newVariable(pdu gosnmp.SnmpPDU) variable {
-	v := variable{OID: strings.TrimPrefix(pdu.Name, "."), Type: pdu.Type.String(), Value: pdu.Value}
-	switch value := pdu.Value.(type) {
-	case []byte:
-		text := strings.TrimSuffix(string(value), "\x00")
-		if v.Value = text; !utf8.ValidString(text) || strings.ContainsFunc(text, isBinary) || text == "" && len(value) > 0 {
-			v.Value, v.Hex = nil, hex.EncodeToString(value)
+// translateV1 reads the header of a version 1 trap, and returns its variables. As in RFC 3584, the
+// uptime becomes one of them, and so does any other field that the event has no place for.
+func (e *event) translateV1(m *wire.Message, mibs *mib.Tree) []wire.Varbind {
+	m.Uptime.OID, m.Agent.OID = wire.SysUpTime, wire.OID{1, 3, 6, 1, 6, 3, 18, 1, 3, 0} // snmpTrapAddress
+	varbinds := append([]wire.Varbind{m.Uptime}, m.Varbinds...)
+	value, _ := m.Agent.Value()
+	if agent, ok := value.(netip.Addr); ok {
+		e.Agent = agent.String()
+	} else {
+		varbinds = append(varbinds, m.Agent)
+	}
+	switch specific := uint32(m.Specific); {
+	case m.Generic >= 0 && m.Generic < enterpriseSpecific:
+		oid := standardTraps.Child(uint32(m.Generic) + 1)
+		e.OID, e.Name = oid.String(), trapName(mibs, oid)
+	case m.Generic == enterpriseSpecific && m.Enterprise != nil && m.Specific >= math.MinInt32 && m.Specific <= math.MaxUint32:
+		// An agent drops the last number but one of a notification's OID only if that is zero.
+		oid := m.Enterprise.Child(0, specific)
+		e.OID, e.Name = oid.String(), cmp.Or(trapName(mibs, oid), trapName(mibs, m.Enterprise.Child(specific)))
+	default:
+		e.Variables = append(e.Variables, variable{
+			Error: fmt.Sprintf("enterprise %q, generic trap %d and specific trap %d make no OID", m.Enterprise, m.Generic, m.Specific),
+		})
+	}
+	return varbinds
+}
+
+func trapName(mibs *mib.Tree, oid wire.OID) string {
+	if o := mibs.Object(oid); o != nil && o.Kind == mib.Notification {
+		return o.Name
+	}
+	return ""
+}
+
+func newVariable(from wire.Varbind, mibs *mib.Tree) variable {
+	v := variable{OID: from.OID.String()}
+	if from.OID != nil {
+		v.Type = from.Type.String()
+	}
+	object, instance := mibs.Variable(from.OID)
+	if object != nil {
+		v.Name, v.Instance, v.Unit = object.Name, instance.String(), object.Units
+		v.Index = map[string]any{}
+		for _, part := range object.AppendIndex(nil, instance) {
+			v.Index[part.Name] = part.Value
 		}
-	case string:
-		v.Value = strings.TrimPrefix(value, ".")
+	}
+	shown, err := mibs.Show(object, from)
+	v.Value, v.Text = shown.Value, shown.Text
+	if !shown.Exact {
+		v.Hex = hex.EncodeToString(from.Data)
+	}
+	if err := cmp.Or(err, shown.Mismatch); err != nil {
+		v.Error = err.Error()
+	}
+	switch value := v.Value.(type) {
 	case float32:
 		v.Value = finite(value)
 	case float64:
@@ -90,8 +139,6 @@ func newVariable(pdu gosnmp.SnmpPDU) variable {
 	}
 	return v
 }
-
-func isBinary(r rune) bool { return !unicode.IsGraphic(r) && !strings.ContainsRune("\t\r\n", r) }
 
 // finite gives as text what JSON has no number for. A float32 stays one, since
 // widened, 21.3 would be written 21.299999237060547.

@@ -1,14 +1,9 @@
 // Package snmp takes traps and informs of versions 1, 2c and 3, and gives each as
 // JSON. An inform is answered only once it is on disk.
-//
-// gosnmp is only the codec: its listener answers an inform as soon as a handler
-// returns, whether or not that could store it.
 package snmp
 
 import (
-	"bytes"
 	"context"
-	"crypto/rand"
 	"crypto/sha256"
 	"crypto/subtle"
 	"errors"
@@ -17,49 +12,54 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/gosnmp/gosnmp"
 	"golang.org/x/sync/errgroup"
 
 	"sluice/ingress"
+	"sluice/internal/mib"
+	wire "sluice/internal/wire/snmp"
 )
 
 const (
-	maxOwed   = 4096            // informs that wait for their answers; any more go unanswered
-	stopGrace = 3 * time.Second // for those answers, at a stop
-
-	notInTimeWindows = ".1.3.6.1.6.3.15.1.1.2.0"
-	unknownEngineIDs = ".1.3.6.1.6.3.15.1.1.4.0"
+	maxOwed     = 4096            // informs that wait for their answers; any more go unanswered
+	stopGrace   = 3 * time.Second // for those answers, at a stop
+	maxEngineID = 64              // bytes; RFC 3411 allows 32
+	maxKeys     = 4096            // pairs of a user and an engine whose keys are kept; one more clears them
 )
 
 // A Server is a trap receiver. The goroutine of Serve owns it.
 type Server struct {
-	cfg      Config
-	input    *ingress.Input
-	port     *ingress.Datagrams
-	decoders []*gosnmp.GoSNMP // one for each user, and then one for everyone else
-	engine   string
-	clock    clock
-	senders  map[sender]clock
-	reports  map[string]uint32 // how many there have been, by OID
+	cfg     Config
+	input   *ingress.Input
+	port    *ingress.Datagrams
+	mibs    *mib.Tree
+	users   map[string]*wire.User
+	keys    map[sender]*wire.Keys
+	engine  string
+	clock   clock
+	senders map[sender]clock
+	reports map[string]uint32 // how many there have been, by OID
 }
 
 // Listen binds the port.
 func Listen(cfg Config, input *ingress.Input) (*Server, error) {
-	s := newServer(cfg, input.Site())
+	mibs, _ := mib.Load(cfg.MIBs) // Check has warned of its faults
+	s := newServer(cfg, input.Site(), mibs)
 	var err error
 	s.input = input
 	s.port, err = input.BindDatagrams(cfg.Listen)
 	return s, err
 }
 
-func newServer(cfg Config, site string) *Server {
+func newServer(cfg Config, site string, mibs *mib.Tree) *Server {
 	// An engine id of RFC 3411's form 5, which is opaque. It follows the site to a new box.
 	sum := sha256.Sum256([]byte(site))
-	s := &Server{cfg: cfg, engine: "\x80\x00\x00\x00\x05" + string(sum[:8]), clock: ownClock(), senders: map[sender]clock{}, reports: map[string]uint32{}}
-	for name, u := range cfg.Users {
-		s.decoders = append(s.decoders, u.decoder(name))
+	s := &Server{
+		cfg: cfg, mibs: mibs, engine: "\x80\x00\x00\x00\x05" + string(sum[:8]), clock: ownClock(),
+		users: map[string]*wire.User{}, keys: map[sender]*wire.Keys{}, senders: map[sender]clock{}, reports: map[string]uint32{},
 	}
-	s.decoders = append(s.decoders, User{}.decoder(rand.Text()))
+	for name, u := range cfg.Users {
+		s.users[name] = u.User(name)
+	}
 	return s
 }
 
@@ -99,71 +99,94 @@ func (s *Server) Serve(ctx context.Context) error {
 
 // read returns the event in a packet, if it has one, and the answer that it asks for.
 func (s *Server) read(data []byte, from netip.Addr) (e *event, answer []byte, err error) {
-	defer func() {
-		if recover() != nil { // the codec indexes by lengths that the packet gives
-			e, answer, err = nil, nil, errors.New("a malformed SNMP packet")
-		}
-	}()
-	p, err := s.decode(data)
+	m, err := wire.Decode(data)
 	if err != nil {
 		return nil, nil, err
 	}
-	usm, _ := p.SecurityParameters.(*gosnmp.UsmSecurityParameters)
-	if p.Version == gosnmp.Version3 && usm.AuthoritativeEngineID == "" {
-		// The sender of an inform first asks for our engine id.
-		answer, err = s.report(p, unknownEngineIDs, gosnmp.NoAuthNoPriv)
-		return nil, answer, err
+	var keys *wire.Keys
+	if m.Version == wire.V3 {
+		if m.Engine == "" { // the sender of an inform first asks for our engine id
+			return nil, s.report(m, wire.UnknownEngineIDs, nil), nil
+		}
+		keys, err = s.open(m)
+		if err != nil {
+			return nil, nil, fmt.Errorf("an SNMP packet from user %.40q: %w", m.User, err)
+		}
 	}
-	if p.Version == gosnmp.Version3 && p.MsgFlags&gosnmp.AuthNoPriv != 0 && !s.cfg.Users[usm.UserName].IgnoreTime && !s.timely(usm) {
-		if usm.AuthoritativeEngineID != s.engine || p.PDUType != gosnmp.InformRequest {
+	if m.Level != wire.NoAuth && !s.cfg.Users[m.User].IgnoreTime && !s.timely(m) {
+		if m.Engine != s.engine || m.Type != wire.Inform {
 			return nil, nil, errStale
 		}
 		// This is how a sender sets its notion of our clock, as after our restart.
-		answer, err = s.report(p, notInTimeWindows, gosnmp.AuthNoPriv)
-		return nil, answer, err
+		return nil, s.report(m, wire.NotInTimeWindows, keys), nil
 	}
-	if p.PDUType != gosnmp.Trap && p.PDUType != gosnmp.SNMPv2Trap && p.PDUType != gosnmp.InformRequest {
-		return nil, nil, fmt.Errorf("a %v is not a trap or an inform", p.PDUType)
+	if m.Type != wire.TrapV1 && m.Type != wire.Trap && m.Type != wire.Inform {
+		return nil, nil, fmt.Errorf("a %v is not a trap or an inform", m.Type)
 	}
-	e = newEvent(p, from)
+	sender := ingress.Credentials{User: m.User, ProvedBy: "snmpv3"}
+	if m.Version != wire.V3 {
+		sender = ingress.Credentials{User: s.owner(m.Community), ProvedBy: "community"}
+	}
+	if sender.User == "" {
+		if s.cfg.asks() && !s.cfg.Anonymous {
+			return nil, nil, errors.New("an SNMP community that is not in `communities`")
+		}
+		sender = ingress.Credentials{}
+	}
+	e = newEvent(m, from, s.mibs)
+	e.sender, e.User = sender, sender.User
 	if s.cfg.KeepOriginal {
 		e.Original = data
 	}
-	if p.Version == gosnmp.Version3 {
-		e.sender = ingress.Credentials{User: usm.UserName, ProvedBy: "snmpv3"}
-		if usm.AuthoritativeEngineID == s.engine {
-			s.stamp(usm)
-		}
-		// The answer needs a salt of its own, or it would be encrypted as the inform was.
-		e.User, usm.PrivacyParameters = usm.UserName, make([]byte, 8*min(len(usm.PrivacyParameters), 1))
-		_, _ = rand.Read(usm.PrivacyParameters)
-	} else if e.User = s.owner(p.Community); e.User != "" {
-		e.sender = ingress.Credentials{User: e.User, ProvedBy: "community"}
-	} else if s.cfg.asks() && !s.cfg.Anonymous {
-		return nil, nil, errors.New("an SNMP community that is not in `communities`")
-	}
 	if e.Inform {
-		p.PDUType, p.Error, p.ErrorIndex, p.MsgFlags = gosnmp.GetResponse, gosnmp.NoError, 0, p.MsgFlags&gosnmp.AuthPriv
-		if answer, err = p.MarshalMsg(); err != nil {
-			p.Variables = nil // a value that cannot be echoed must not cost the inform
-			answer, err = p.MarshalMsg()
+		if m.Engine == s.engine {
+			s.stamp(m)
 		}
+		m.Type, m.ErrorStatus, m.ErrorIndex = wire.Response, 0, 0
+		answer = m.Encode(keys)
 	}
-	return e, answer, err
+	return e, answer, nil
 }
 
-// report turns a packet into the answer that says why it was not taken.
-func (s *Server) report(p *gosnmp.SnmpPacket, oid string, level gosnmp.SnmpV3MsgFlags) ([]byte, error) {
-	usm, _ := p.SecurityParameters.(*gosnmp.UsmSecurityParameters)
-	s.stamp(usm)
-	s.reports[oid]++
-	usm.PrivacyParameters, p.ContextEngineID, p.PDUType, p.MsgFlags = nil, s.engine, gosnmp.Report, level
-	p.Variables = []gosnmp.SnmpPDU{{Name: oid, Type: gosnmp.Counter32, Value: s.reports[oid]}}
-	return p.MarshalMsg()
+// open proves that a packet of version 3 is from its user, and returns the keys for an answer.
+func (s *Server) open(m *wire.Message) (*wire.Keys, error) {
+	user, from := s.users[m.User], sender{m.User, m.Engine}
+	switch {
+	case user == nil:
+		return nil, errors.New("that user is not in `users`")
+	case m.Level != user.Level:
+		return nil, errors.New("its security level is not the one that the user's passwords give")
+	case len(m.Engine) > maxEngineID:
+		return nil, fmt.Errorf("its engine id is longer than %d bytes", maxEngineID)
+	}
+	keys := s.keys[from]
+	if keys == nil {
+		keys = user.Keys(m.Engine)
+	}
+	if err := m.Open(keys); err != nil {
+		return nil, err
+	}
+	if len(s.keys) == maxKeys {
+		clear(s.keys)
+	}
+	s.keys[from] = keys
+	return keys, nil
 }
 
-func (s *Server) stamp(usm *gosnmp.UsmSecurityParameters) {
-	usm.AuthoritativeEngineID, usm.AuthoritativeEngineBoots, usm.AuthoritativeEngineTime = s.engine, s.clock.boots, uint32(s.clock.now())
+// report returns the answer that says why a packet was not taken. It is signed if there are keys.
+func (s *Server) report(m *wire.Message, reason wire.OID, keys *wire.Keys) []byte {
+	s.stamp(m)
+	s.reports[reason.String()]++
+	m.ContextEngine, m.Level = s.engine, wire.NoAuth
+	if keys != nil {
+		m.Level = wire.AuthOnly
+	}
+	m.PDU = wire.PDU{Type: wire.Report, RequestID: m.RequestID, Varbinds: []wire.Varbind{wire.Number(reason, wire.Counter32, s.reports[reason.String()])}}
+	return m.Encode(keys)
+}
+
+func (s *Server) stamp(m *wire.Message) {
+	m.Engine, m.Boots, m.Seconds = s.engine, s.clock.boots, uint32(s.clock.now())
 }
 
 // owner returns the user that has a community, or "".
@@ -174,23 +197,4 @@ func (s *Server) owner(community string) (user string) {
 		}
 	}
 	return user
-}
-
-// decode returns a packet of version 1 or 2c, one from a user of version 3, or one
-// that asks for our engine id.
-func (s *Server) decode(data []byte) (p *gosnmp.SnmpPacket, err error) {
-	for _, d := range s.decoders {
-		if p, err = d.UnmarshalTrap(bytes.Clone(data), true); err != nil {
-			continue
-		}
-		if p.Version == gosnmp.Version1 || p.Version == gosnmp.Version2c {
-			return p, nil
-		}
-		usm, ok := p.SecurityParameters.(*gosnmp.UsmSecurityParameters)
-		if ok && p.Version == gosnmp.Version3 && p.SecurityModel == gosnmp.UserSecurityModel &&
-			(usm.AuthoritativeEngineID == "" || p.MsgFlags&gosnmp.AuthPriv == d.MsgFlags) {
-			return p, nil
-		}
-	}
-	return nil, errors.New("not SNMP, or version 3 with a user, password or security level that is not in `users`")
 }

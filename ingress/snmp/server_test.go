@@ -17,18 +17,18 @@ import (
 	"sluice/ingress/ingresstest"
 	"sluice/internal/broker"
 	"sluice/internal/config"
+	wire "sluice/internal/wire/snmp"
 	"sluice/tests/harness"
 )
 
-func inform(t testing.TB) []byte {
-	packet, err := (&gosnmp.SnmpPacket{
-		Version: gosnmp.Version2c, Community: "c", PDUType: gosnmp.InformRequest,
-		Variables: []gosnmp.SnmpPDU{{Name: trapOID, Type: gosnmp.ObjectIdentifier, Value: standardTraps + "3"}},
-	}).MarshalMsg()
-	if err != nil {
-		t.Fatal(err)
-	}
-	return packet
+// inform returns a linkDown with more variables.
+func inform(more ...wire.Varbind) []byte {
+	name := wire.Varbind{OID: trapOID, Type: wire.ObjectIdentifier, Data: standardTraps.Child(3).Bytes()}
+	return (&wire.Message{Version: wire.V2c, Community: "c", PDU: wire.PDU{Type: wire.Inform, Varbinds: append([]wire.Varbind{name}, more...)}}).Encode(nil)
+}
+
+func userWith(password config.Secret) User {
+	return User{Security: wire.Security{AuthPassword: password}}
 }
 
 func TestAnInformIsAnsweredOnlyOnceItIsOnDisk(t *testing.T) {
@@ -49,7 +49,7 @@ func TestAnInformIsAnsweredOnlyOnceItIsOnDisk(t *testing.T) {
 			t.Fatal(err)
 		}
 		defer conn.Close()
-		if _, err := conn.Write(inform(t)); err != nil {
+		if _, err := conn.Write(inform()); err != nil {
 			t.Fatal(err)
 		}
 		harness.Eventually(t, "the inform is read", func() bool { return site.Input.Stats().Accepted == 1 })
@@ -64,8 +64,8 @@ func TestAnInformIsAnsweredOnlyOnceItIsOnDisk(t *testing.T) {
 
 func TestARecordedPacketIsRefusedOutsideItsTimeWindow(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		user := User{AuthPassword: "password"}
-		s := newServer(Config{Users: map[string]User{"u": user, "v": user, "lax": {AuthPassword: "password", IgnoreTime: true}}}, "site")
+		user := userWith("password")
+		s := newServer(Config{Users: map[string]User{"u": user, "v": user, "lax": {Security: user.Security, IgnoreTime: true}}}, "site", builtIn())
 		const router = "\x80\x00\x00\x00\x01router"
 		for i, step := range []struct {
 			wait           time.Duration
@@ -108,9 +108,8 @@ func TestARecordedPacketIsRefusedOutsideItsTimeWindow(t *testing.T) {
 	})
 }
 
-// The codec is what compares a packet's user with its decoder's.
 func TestAUserIsBelievedOnlyWithItsOwnPassword(t *testing.T) {
-	s := newServer(Config{Users: map[string]User{"ann": {AuthPassword: "ann's password"}, "bob": {AuthPassword: "bob's password"}, "open": {}}}, "site")
+	s := newServer(Config{Users: map[string]User{"ann": userWith("ann's password"), "bob": userWith("bob's password"), "open": {}}}, "site", builtIn())
 	for _, c := range []struct {
 		user, password string
 		taken          bool
@@ -121,16 +120,9 @@ func TestAUserIsBelievedOnlyWithItsOwnPassword(t *testing.T) {
 		{"ann", "", false},
 		{"nobody", "", false},
 	} {
-		from := User{AuthPassword: config.Secret(c.password)}.decoder(c.user)
-		usm, _ := from.SecurityParameters.(*gosnmp.UsmSecurityParameters)
-		usm.AuthoritativeEngineID = "\x80\x00\x00\x00\x01router"
-		keyErr := usm.InitSecurityKeys()
-		packet, err := (&gosnmp.SnmpPacket{
-			Version: gosnmp.Version3, MsgFlags: from.MsgFlags, SecurityModel: gosnmp.UserSecurityModel, SecurityParameters: usm, PDUType: gosnmp.InformRequest,
-		}).MarshalMsg()
-		if err := errors.Join(keyErr, err); err != nil {
-			t.Fatal(err)
-		}
+		const engine = "\x80\x00\x00\x00\x01router"
+		from := userWith(config.Secret(c.password)).User(c.user)
+		packet := (&wire.Message{Version: wire.V3, Level: from.Level, User: c.user, Engine: engine, PDU: wire.PDU{Type: wire.Inform}}).Encode(from.Keys(engine))
 		if e, _, err := s.read(packet, netip.IPv6Loopback()); (e != nil) != c.taken {
 			t.Errorf("%+v gives %v and %v", c, e, err)
 		}
@@ -139,8 +131,8 @@ func TestAUserIsBelievedOnlyWithItsOwnPassword(t *testing.T) {
 
 // FuzzPacket checks that any packet is refused, or gives JSON.
 func FuzzPacket(f *testing.F) {
-	f.Add(inform(f))
-	s := newServer(Config{Communities: map[string]config.Secret{"switches": "c"}, Users: map[string]User{"u": {AuthPassword: "password"}}}, "site")
+	f.Add(inform())
+	s := newServer(Config{Communities: map[string]config.Secret{"switches": "c"}, Users: map[string]User{"u": userWith("password")}}, "site", builtIn())
 	f.Fuzz(func(t *testing.T, packet []byte) {
 		if e, _, err := s.read(packet, netip.IPv6Loopback()); err == nil && e != nil {
 			if _, err := json.Marshal(e); err != nil {

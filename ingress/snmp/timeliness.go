@@ -5,8 +5,7 @@ import (
 	"math"
 	"time"
 
-	"github.com/gosnmp/gosnmp"
-
+	wire "sluice/internal/wire/snmp"
 	"sluice/tls"
 )
 
@@ -36,13 +35,13 @@ type sender struct{ user, engine string }
 
 // timely reports whether an authenticated packet is recent. An inform goes by this
 // engine's clock, and a trap by its sender's, which is learnt from its packets.
-func (s *Server) timely(usm *gosnmp.UsmSecurityParameters) bool {
-	said := clock{usm.AuthoritativeEngineBoots, usm.AuthoritativeEngineTime, time.Now()}
-	if usm.AuthoritativeEngineID == s.engine {
+func (s *Server) timely(m *wire.Message) bool {
+	said := clock{m.Boots, m.Seconds, time.Now()}
+	if m.Engine == s.engine {
 		ahead := int64(said.seconds) - s.clock.now()
 		return said.boots == s.clock.boots && max(ahead, -ahead) <= timeWindow
 	}
-	from := sender{usm.UserName, usm.AuthoritativeEngineID}
+	from := sender{m.User, m.Engine}
 	last, known := s.senders[from]
 	if known && (said.boots < last.boots || said.boots == last.boots && said.seconds <= last.seconds) {
 		return said.boots == last.boots && int64(said.seconds) >= last.now()-timeWindow
