@@ -69,7 +69,7 @@ func (e *Endpoint) check(f config.Faults, advice, ways string) {
 	switch {
 	case e.Listen == "":
 		f.At("listen").Addf(`needs an address, such as "127.0.0.1:1883"`)
-	case err != nil:
+	case err != nil || host != "" && !config.IsHost(host):
 		f.At("listen").Addf(`%q is not a host and a port, such as "127.0.0.1:1883"`, e.Listen)
 	case !isLoopback(host) && !e.Anonymous && e.Auth == nil && (e.TLS == nil || e.TLS.CA == ""):
 		f.At("listen").Addf("anyone who can reach %s could use it; %s, or allow that with anonymous: true", e.Listen, advice)

@@ -5,12 +5,10 @@
 package tls
 
 import (
-	"bytes"
 	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
-	"os"
 	"time"
 
 	"sluice/internal/config"
@@ -18,7 +16,7 @@ import (
 
 // Config names the PEM files of one end of a connection. A nil Config is no TLS.
 type Config struct {
-	// Cert is this end's certificate, followed by any intermediates. A listener
+	// Cert is this end's certificate and any intermediates, in any order. A listener
 	// needs one; a client needs one only if its server asks.
 	Cert config.Path `yaml:"cert"`
 	// Key is Cert's private key, with no passphrase.
@@ -175,10 +173,4 @@ func (c *Config) authorities() *renewable[x509.CertPool] {
 		}
 		return pool, err
 	}}
-}
-
-// readPEM drops a byte order mark, which would hide the first block.
-func readPEM(path config.Path) ([]byte, error) {
-	text, err := os.ReadFile(string(path))
-	return bytes.TrimPrefix(text, []byte("\ufeff")), err
 }

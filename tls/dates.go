@@ -1,8 +1,6 @@
 package tls
 
 import (
-	"crypto/x509"
-	"fmt"
 	"sync/atomic"
 	"time"
 
@@ -61,25 +59,4 @@ func (c *Config) Expiries() (all []Expiry) {
 		}
 	}
 	return all
-}
-
-func readCertificates(path config.Path) ([]*x509.Certificate, error) {
-	text, err := readPEM(path)
-	if err != nil {
-		return nil, err
-	}
-	return parseCertificates(path, text)
-}
-
-// parseCertificates passes over those that it cannot read, as a system's bundle may hold some.
-func parseCertificates(path config.Path, text []byte) (certs []*x509.Certificate, err error) {
-	for _, der := range blocks(text, "CERTIFICATE") {
-		if cert, err := x509.ParseCertificate(der); err == nil {
-			certs = append(certs, cert)
-		}
-	}
-	if len(certs) == 0 {
-		return nil, fmt.Errorf("%s holds no certificate; give a PEM file, which has a line -----BEGIN CERTIFICATE-----", path)
-	}
-	return certs, nil
 }

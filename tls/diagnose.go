@@ -34,14 +34,13 @@ func (c *Config) Diagnose(r *diagnosis.Report) {
 	if !r.OK(err) {
 		return
 	}
-	leaf, intermediates := chain[0], x509.NewCertPool()
-	for i, issuer := range chain[1:] {
-		if err := chain[i].CheckSignatureFrom(issuer); err != nil {
-			r.Warnf("in %s, %q is followed by %q, which did not sign it; put each certificate before its issuer's",
-				c.Cert, chain[i].Subject.CommonName, issuer.Subject.CommonName)
-			return
-		}
-		intermediates.AddCert(issuer)
+	leaf, err := c.Leaf()
+	if !r.OK(err) {
+		return
+	}
+	intermediates := x509.NewCertPool()
+	for _, cert := range chain {
+		intermediates.AddCert(cert)
 	}
 	roots, _ := c.authorities().current()
 	verify := func(roots *x509.CertPool) error {
@@ -58,7 +57,7 @@ func (c *Config) Diagnose(r *diagnosis.Report) {
 		r.Passf("%s matches its key, has a whole chain, and is good until %s", c.Cert, leaf.NotAfter.Format(time.DateOnly))
 	case errors.As(err, new(x509.UnknownAuthorityError)):
 		// Only the peers know which authorities they trust.
-		r.Warnf("%s is from %q, which neither tls.ca nor this system trusts; see that its peers do, and that it is followed by any intermediates",
+		r.Warnf("%s is from %q, which neither tls.ca nor this system trusts; see that its peers do, and that its file has any intermediates",
 			c.Cert, leaf.Issuer.CommonName)
 	default:
 		r.Failf("%s: %v; have it issued again", c.Cert, err)

@@ -3,7 +3,6 @@ package tls
 import (
 	"bytes"
 	"crypto/tls"
-	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
@@ -60,10 +59,6 @@ type Pair struct{ Cert, Key []byte }
 
 func renewablePair(cert, key config.Path) *renewable[tls.Certificate] {
 	return &renewable[tls.Certificate]{files: []config.Path{cert, key}, parse: func(texts [][]byte) (*tls.Certificate, error) {
-		parsed, err := tls.X509KeyPair(texts[0], texts[1])
-		if err != nil {
-			return nil, fmt.Errorf("%s and %s are not a pair (%w); give a PEM certificate and its PEM key, with no passphrase", cert, key, err)
-		}
-		return &parsed, nil
+		return parsePair(cert, key, texts[0], texts[1])
 	}}
 }

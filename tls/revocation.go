@@ -1,7 +1,6 @@
 package tls
 
 import (
-	"bytes"
 	"crypto"
 	"crypto/rand"
 	"crypto/tls"
@@ -26,11 +25,18 @@ type Revocations struct {
 
 // ParseRevocations reads lists in PEM, or one in DER.
 func ParseRevocations(text []byte) (*Revocations, error) {
-	ders := blocks(text, crlBlock)
+	blocks, err := PEMBlocks(text)
+	if err != nil {
+		return nil, err
+	}
+	var ders [][]byte
+	for _, block := range blocks {
+		if block.Type == crlBlock {
+			ders = append(ders, block.Bytes)
+		}
+	}
 	if len(ders) == 0 {
 		ders = [][]byte{text}
-	} else if len(ders) != bytes.Count(text, []byte("BEGIN "+crlBlock)) {
-		return nil, errors.New("a list is cut short; copy the file again")
 	}
 	r := &Revocations{bySerial: map[string][]*x509.RevocationList{}}
 	for _, der := range ders {
@@ -55,15 +61,6 @@ func renewableRevocations(path config.Path) *renewable[Revocations] {
 		}
 		return r, nil
 	}}
-}
-
-func blocks(text []byte, kind string) (ders [][]byte) {
-	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
-		if block.Type == kind {
-			ders = append(ders, block.Bytes)
-		}
-	}
-	return ders
 }
 
 // Check says which certificate of some verified chains has been revoked, if any. A list
@@ -96,7 +93,7 @@ func refuseRevoked(lists *renewable[Revocations]) func(tls.ConnectionState) erro
 	}
 }
 
-// Revoke returns, in PEM, the authority's list with the first certificate of each
+// Revoke returns, in PEM, the authority's list with the leaf certificate of each
 // file added. The list need not exist yet.
 func (a *Authority) Revoke(list config.Path, certs ...config.Path) ([]byte, error) {
 	next := &x509.RevocationList{Number: big.NewInt(1), ThisUpdate: time.Now().Add(-backdate), NextUpdate: a.cert.NotAfter}
@@ -117,11 +114,12 @@ func (a *Authority) Revoke(list config.Path, certs ...config.Path) ([]byte, erro
 		if err != nil {
 			return nil, err
 		}
-		if found[0].Equal(a.cert) || found[0].CheckSignatureFrom(a.cert) != nil {
+		leaf := leafOf(found)
+		if leaf.Equal(a.cert) || leaf.CheckSignatureFrom(a.cert) != nil {
 			return nil, fmt.Errorf("%s was not issued by this CA; name the CA's folder with --dir", path)
 		}
 		next.RevokedCertificateEntries = append(next.RevokedCertificateEntries,
-			x509.RevocationListEntry{SerialNumber: found[0].SerialNumber, RevocationTime: time.Now()})
+			x509.RevocationListEntry{SerialNumber: leaf.SerialNumber, RevocationTime: time.Now()})
 	}
 	signer, _ := a.key.(crypto.Signer) // every key that pairs with a certificate is one
 	der, err := x509.CreateRevocationList(rand.Reader, next, a.cert, signer)

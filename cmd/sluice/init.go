@@ -16,6 +16,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"sluice/gateway/adapter"
 	"sluice/gateway/conf"
 	"sluice/internal/config"
 	"sluice/tls"
@@ -28,8 +29,8 @@ var roles = []string{"standalone", "kafka", "edge", "hub"}
 
 // A starter is what a template of that folder is filled with.
 type starter struct {
-	Site, Hub string
-	Brokers   []string
+	Site          string
+	Hubs, Brokers []string
 }
 
 func initCommand() *cobra.Command {
@@ -62,7 +63,7 @@ from the CA there; a hub, or an edge whose hub is on this machine, makes the CA 
 		},
 	}
 	cmd.Flags().StringVar(&s.Site, "site", "", "this gateway's `NAME` (default edge-1 or hub for those, and otherwise the host's)")
-	cmd.Flags().StringVar(&s.Hub, "hub", "localhost:7447", "the `HOST:PORT` at which edges reach the hub")
+	cmd.Flags().StringSliceVar(&s.Hubs, "hub", []string{"localhost:7447"}, "where edges reach the hub, or several in order of preference, as `HOST:PORT,...`")
 	cmd.Flags().StringSliceVar(&s.Brokers, "brokers", nil, "Kafka's brokers, as `HOST:PORT,...` (default localhost:9092 for kafka)")
 	return cmd
 }
@@ -73,16 +74,32 @@ func (s *starter) settle(cmd *cobra.Command, role string) error {
 	if role == "kafka" && len(s.Brokers) == 0 {
 		s.Brokers = []string{"localhost:9092"}
 	}
-	if _, _, err := net.SplitHostPort(s.Hub); err != nil {
-		s.Hub = net.JoinHostPort(s.Hub, "7447")
+	if err := errors.Join(completeAddresses("--hub", s.Hubs, "7447"), completeAddresses("--brokers", s.Brokers, "9092")); err != nil {
+		return err
 	}
+	otherPort := func(hub string) bool { return adapter.Port(hub) != adapter.Port(s.Hubs[0]) }
 	switch {
+	case len(s.Hubs) == 0:
+		return errors.New("--hub needs an address, such as hub.example:7447")
+	case role == "hub" && slices.ContainsFunc(s.Hubs, otherPort):
+		return errors.New("a hub listens on one port; give --hub only the names of this hub, and run `sluice init hub` for each")
 	case len(s.Brokers) > 0 && role != "kafka" && role != "hub":
 		return errors.New("--brokers is for `sluice init kafka` and `sluice init hub`")
 	case cmd.Flag("hub").Changed && role != "edge" && role != "hub":
 		return errors.New("--hub is for `sluice init edge` and `sluice init hub`")
 	case s.Site != "":
 		return conf.CheckName(s.Site)
+	}
+	return nil
+}
+
+// completeAddresses gives each address of a flag the usual port if it has none.
+func completeAddresses(flag string, addresses []string, port string) error {
+	for i, given := range addresses {
+		addresses[i] = config.WithPort(strings.TrimSpace(given), port)
+		if !config.IsAddress(addresses[i]) {
+			return fmt.Errorf("%s: %q is not a host and a port; write HOST:PORT, with commas between several", flag, given)
+		}
 	}
 	return nil
 }
@@ -95,8 +112,7 @@ func (s *starter) write(cmd *cobra.Command, role, file string) error {
 		return fmt.Errorf("%s is already there; name another file with -c", file)
 	}
 	var text bytes.Buffer
-	port := func(address string) string { return address[strings.LastIndexByte(address, ':')+1:] }
-	templates := template.Must(template.New("").Funcs(template.FuncMap{"port": port}).ParseFS(starters, "starters/*"))
+	templates := template.Must(template.New("").Funcs(template.FuncMap{"port": adapter.Port}).ParseFS(starters, "starters/*"))
 	if err := templates.ExecuteTemplate(&text, role+".tmpl", s); err != nil {
 		return err
 	}
@@ -131,8 +147,12 @@ func (s *starter) certify(cmd *cobra.Command, role, dir string) error {
 	missing := func(file config.Path) bool { _, err := os.Stat(string(file)); return errors.Is(err, fs.ErrNotExist) }
 	ca, caKey := tls.Files(dir, "ca")
 	own, _ := tls.Files(dir, s.Site)
-	host, _, _ := net.SplitHostPort(s.Hub)
-	flags, local := certFlags{dir: dir}, host == "localhost" || net.ParseIP(host).IsLoopback()
+	flags, local := certFlags{dir: dir}, true
+	var hosts []string
+	for _, hub := range s.Hubs {
+		host, _, _ := net.SplitHostPort(hub)
+		hosts, local = append(hosts, host), local && (host == "localhost" || net.ParseIP(host).IsLoopback())
+	}
 	switch {
 	case !missing(own) && !missing(ca):
 		return nil
@@ -144,7 +164,7 @@ func (s *starter) certify(cmd *cobra.Command, role, dir string) error {
 		// A CA of the edge's own would give a config that passes every check, and that no hub admits.
 		how := "site " + s.Site
 		if role == "hub" {
-			how = fmt.Sprintf("hub %s --host %s", s.Site, host)
+			how = fmt.Sprintf("hub %s --host %s", s.Site, strings.Join(hosts, " --host "))
 		}
 		return fmt.Errorf("this %s needs a certificate from the hub's CA; run `sluice cert %s` where that is, "+
 			"copy %s.pem, %[3]s-key.pem and ca.pem into %s, and run this again", role, how, s.Site, filepath.Clean(dir)+"/")
@@ -154,5 +174,5 @@ func (s *starter) certify(cmd *cobra.Command, role, dir string) error {
 	} else if local {
 		return flags.issue(cmd, s.Site, []string{"localhost", "127.0.0.1", "::1"})
 	}
-	return flags.issue(cmd, s.Site, []string{host})
+	return flags.issue(cmd, s.Site, hosts)
 }

@@ -38,6 +38,9 @@ func SetEntry(path, user, hash string) error {
 	}
 	var kept strings.Builder
 	found := false
+	if !strings.Contains(text, "\n") {
+		text = strings.ReplaceAll(text, "\r", "\n")
+	}
 	for line := range strings.Lines(text) {
 		name, other := cutEntry(line)
 		if theirs := kindOf(other); hash != "" && theirs != "" && theirs != kindOf(hash) && !strings.HasPrefix(name, "#") {
@@ -62,7 +65,7 @@ func SetEntry(path, user, hash string) error {
 
 // kindOf returns "" for what is not a hash, which could be either kind.
 func kindOf(hash string) string {
-	if _, ok := parsePassword(hash); ok {
+	if _, err := parsePassword(hash); err == nil {
 		return "passwords"
 	} else if strings.HasPrefix(hash, tokenHashPrefix) {
 		return "tokens"

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"unicode/utf8"
 
 	"sluice/internal/config"
 )
@@ -76,8 +75,8 @@ var errNotText = errors.New("is not UTF-8 text; save it as UTF-8")
 
 func readText(path string) (string, error) {
 	data, err := os.ReadFile(path)
-	text := strings.TrimPrefix(string(data), "\uFEFF")
-	if !utf8.ValidString(text) && strings.Contains(text, "\x00") {
+	text := string(config.Decode(data))
+	if strings.Contains(text, "\x00") {
 		return text, fmt.Errorf("%s %w", path, errNotText)
 	}
 	return text, err
@@ -99,8 +98,10 @@ func faultAt(line int, format string, args ...any) error {
 func statements(text string) iter.Seq2[int, string] {
 	return func(yield func(int, string) bool) {
 		n := 0
-		for line := range strings.Lines(text) {
-			if n, line = n+1, strings.TrimSpace(line); line != "" && line[0] != '#' && !yield(n, line) {
+		for line := range strings.Lines(config.Text([]byte(text))) {
+			// Files that were joined have a byte order mark where each began.
+			n, line = n+1, strings.TrimSpace(strings.TrimPrefix(line, "\ufeff"))
+			if line != "" && line[0] != '#' && !yield(n, line) {
 				return
 			}
 		}

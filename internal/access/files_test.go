@@ -31,11 +31,16 @@ func TestAFaultNamesItsLineAndNoSecret(t *testing.T) {
 		Config
 		text string
 	}{
-		"file:2: this is not a user and a $6$":   {Config{Passwords: path}, "# plain\nann:hunter2"},
+		"file:1: a colon must come":              {Config{Passwords: path}, "ann $7$1$hunter2$x"},
+		"file:1: the hash is cut short":          {Config{Passwords: path}, "ann:$7$101$hunter2"},
+		"file:1: this kind of hash":              {Config{Passwords: path}, "ann:$2y$05$hunter2"},
+		"file:1: the hash may use at most":       {Config{Passwords: path}, "ann:$argon2id$v=19$m=4000000,t=1,p=1$hunter2$x"},
+		"file:2: a line must begin":              {Config{ACL: path}, "# saved with CR\rann:hunter2"},
+		"file:2: the password is not hashed":     {Config{Passwords: path}, "# plain\nann:hunter2"},
 		"file:1: write USER:TOKEN":               {Config{Tokens: path}, "hunter2"},
 		"file:3: a line must begin":              {Config{ACL: path}, "\r\n\r\nann:hunter2"},
 		"file:1: in a filter, a # must be":       {Config{ACL: path}, "topic a/#/b"},
-		"is not UTF-8":                           {Config{ACL: path}, "\xff\xfet\x00"},
+		"is not UTF-8":                           {Config{ACL: path}, "t\x00o\x00"},
 		"no public key":                          {Config{JWT: &JWT{Key: path}}, "hunter2"},
 		"use 32 random bytes":                    {Config{JWT: &JWT{Secret: "hunter2"}}, ""},
 		"must be an https address with no passw": {Config{JWT: &JWT{JWKS: "https://a:hunter2@idp.example"}}, ""},
@@ -47,6 +52,23 @@ func TestAFaultNamesItsLineAndNoSecret(t *testing.T) {
 		c.Check(f)
 		if got := fmt.Sprint(f.All()); !strings.Contains(got, want) || strings.Contains(got, "hunter2") {
 			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}
+
+// The hash is from the reference implementation, with the parameters that Mosquitto 2.1 gives it.
+func TestAnArgon2LineLogsIn(t *testing.T) {
+	all, err := parsePasswords("ann:$argon2id$v=19$m=47104,t=1,p=1$AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8gISIjJCUmJygpKissLS4vMDEyMzQ1Njc4OTo7PD0+Pw" +
+		"$w0rzkd+f36OkB0Xa0lkNxFDOAMYuTDQAiFZyZqqgS6l/5QIF2RgnFgbmtqo0tAO3zToaJHDZJyeUikUl76kPQg\r\n")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, c := range []struct {
+		user, secret string
+		want         error
+	}{{"ann", "hunter3", ErrCredentials}, {"bob", "hunter2", ErrCredentials}, {"ann", "hunter2", nil}} {
+		if _, err := all.verify(t.Context(), c.user, c.secret); !errors.Is(err, c.want) {
+			t.Errorf("%+v gives %v", c, err)
 		}
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"crypto/rsa"
 	"crypto/x509"
 	"encoding/json"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"slices"
@@ -14,6 +13,8 @@ import (
 
 	"github.com/go-jose/go-jose/v4"
 	"github.com/golang-jwt/jwt/v5"
+
+	"sluice/tls"
 )
 
 var errNoKey = errors.New("no key has the token's kid and takes its alg")
@@ -92,7 +93,11 @@ func parseKeys(text string) (*keySet, error) {
 			}
 		}
 	}
-	for block, rest := pem.Decode([]byte(text)); block != nil; block, rest = pem.Decode(rest) {
+	blocks, err := tls.PEMBlocks([]byte(text))
+	if err != nil && len(*s) == 0 {
+		return nil, err
+	}
+	for _, block := range blocks {
 		if public, err := x509.ParsePKIXPublicKey(block.Bytes); err == nil {
 			s.add("", "", public)
 		} else if public, err := x509.ParsePKCS1PublicKey(block.Bytes); err == nil {
@@ -100,6 +105,9 @@ func parseKeys(text string) (*keySet, error) {
 		} else if certificate, err := x509.ParseCertificate(block.Bytes); err == nil {
 			s.add("", "", certificate.PublicKey)
 		}
+	}
+	if len(*s) == 0 && strings.Contains(text, "PRIVATE KEY") {
+		return nil, errors.New("it holds a private key; give only the public one, which `openssl pkey -pubout` writes")
 	}
 	if len(*s) == 0 {
 		return nil, errors.New("it has no public key that can verify a JWT; give RSA of 2048 bits or more, ECDSA or Ed25519, as PEM or a JWK set")

@@ -36,7 +36,7 @@ func ReadSecret(path Path) (Secret, error) {
 	}
 	defer file.Close()
 	data, err := io.ReadAll(io.LimitReader(file, maxSecretSize+1))
-	text := strings.TrimRight(strings.TrimPrefix(string(data), "\ufeff"), "\r\n")
+	text := strings.TrimRight(string(Decode(data)), "\r\n")
 	switch {
 	case err != nil:
 		return "", err

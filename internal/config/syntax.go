@@ -13,8 +13,6 @@ import (
 	"github.com/goccy/go-yaml/lexer"
 	"github.com/goccy/go-yaml/parser"
 	"github.com/goccy/go-yaml/token"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 )
 
 // The YAML parser's time grows with the square of depth, of the entries in one
@@ -50,12 +48,7 @@ func parseYAML(data []byte) (*node, *syntaxFault) {
 	if len(data) > maxFileSize {
 		return nil, faultAt(fileStart, "the file is larger than %v, the most that a config may be", Size(maxFileSize))
 	}
-	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	if err != nil {
-		return nil, faultAt(fileStart, "%v; save the file as UTF-8", err)
-	}
-	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data))
-	lines := strings.Split(text, "\n")
+	lines := strings.Split(Text(data), "\n")
 	for i, line := range lines {
 		if !utf8.ValidString(line) || strings.ContainsRune(line, 0) {
 			return nil, faultAt(position{i + 1, 1}, "this line is not UTF-8 text; save the file as UTF-8")
@@ -68,8 +61,11 @@ func parseYAML(data []byte) (*node, *syntaxFault) {
 		return nil, bad
 	}
 	file, err := parser.Parse(tokens, 0, parser.AllowDuplicateMapKey())
+	if bad := unclosedQuote(tokens, lines, err == nil); bad != nil {
+		return nil, bad
+	}
 	if err != nil {
-		return nil, explain(err, lines)
+		return nil, explain(err, tokens, lines)
 	}
 
 	var body ast.Node
@@ -183,12 +179,18 @@ var (
 
 // explain says why YAML refused the text, in the user's terms if the line shows
 // one of the usual slips.
-func explain(err error, lines []string) *syntaxFault {
+func explain(err error, tokens token.Tokens, lines []string) *syntaxFault {
 	var syntax yaml.Error
 	if !errors.As(err, &syntax) || syntax.GetToken() == nil {
 		return faultAt(fileStart, "this is not valid YAML: %v", err)
 	}
 	at := positionOf(syntax.GetToken())
+	open := unclosedBracket(tokens)
+	if open != nil && positionOf(open).line <= at.line {
+		at = positionOf(open)
+	} else {
+		open = nil
+	}
 	line := lines[min(at.line, len(lines))-1]
 	bare := quotedText.ReplaceAllFunc([]byte(line), func(q []byte) []byte { return bytes.Repeat([]byte{'"'}, len(q)) })
 	for _, hint := range hints {
@@ -199,6 +201,9 @@ func explain(err error, lines []string) *syntaxFault {
 			}
 			return &syntaxFault{at, hint.text}
 		}
+	}
+	if open != nil {
+		return faultAt(at, "this %s is not closed; close it, or put the value that it is part of in quotes", open.Value)
 	}
 	return faultAt(at, "this is not valid YAML (%s); check the indentation and the brackets, "+
 		`and put quotes around a value that has ": " in it or starts with punctuation`, syntax.GetMessage())

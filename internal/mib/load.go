@@ -10,9 +10,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"sluice/internal/config"
 )
 
@@ -106,9 +103,9 @@ func readFile(path string) (string, error) {
 		return "", err
 	}
 	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxFileSize+1))
+	data, err := io.ReadAll(io.LimitReader(file, maxFileSize+1))
 	if len(data) > maxFileSize {
 		return "", fmt.Errorf("it is larger than %v, the most that a MIB may be", config.Size(maxFileSize))
 	}
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data)), err
+	return config.Text(data), err
 }
