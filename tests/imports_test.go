@@ -13,7 +13,7 @@ import (
 )
 
 // leaves may be imported by every package.
-var leaves = []string{"internal/backoff", "internal/budget", "internal/diagnosis", "internal/config", "internal/message", "internal/seal", "tls"}
+var leaves = []string{"internal/backoff", "internal/budget", "internal/diagnosis", "internal/config", "internal/message", "internal/reading", "internal/seal", "tls"}
 
 // types describe themselves with gateway/adapter.
 var types = []string{"ingress/*", "egress/*", "gateway/link/*"}
@@ -62,6 +62,7 @@ var rooms = []struct {
 	{"tls", nil},
 	{"tls/*", nil},
 	{"internal/message", nil},
+	{"internal/reading", nil},
 	{"internal/config", nil},
 	{"internal/config/schema", nil},
 	{"internal/diagnosis", nil},
