@@ -93,10 +93,10 @@ type Input struct {
 	callers                        callers
 	auditedLogins, auditedRefusals auditRate
 
-	connections                                atomic.Int64
-	accepted, bytes, unrouted, refused, looped atomic.Uint64
-	droppedFull, droppedKernel, shed           atomic.Uint64
-	unroutedLog, refusedLog, shedLog           rate.Sometimes
+	connections                                   atomic.Int64
+	accepted, bytes, unrouted, refused, looped    atomic.Uint64
+	droppedFull, droppedKernel, shed, missedPolls atomic.Uint64
+	unroutedLog, refusedLog, shedLog              rate.Sometimes
 }
 
 // Input returns the input of an ingress that devices publish to. Subscribers are
@@ -200,12 +200,18 @@ type Stats struct {
 	// These count datagrams, which cannot be pushed back.
 	DroppedWhenFull uint64 `json:"dropped_when_full,omitempty"`
 	DroppedByKernel uint64 `json:"dropped_by_kernel,omitempty"`
+
+	// MissedPolls counts polls that were due and not made.
+	MissedPolls uint64 `json:"missed_polls,omitempty"`
 }
+
+// MissedPoll counts a poll that was due and not made.
+func (d *Input) MissedPoll() { d.missedPolls.Add(1) }
 
 // Stats returns a snapshot.
 func (d *Input) Stats() Stats {
 	return Stats{
 		d.connections.Load(), d.accepted.Load(), d.bytes.Load(), d.unrouted.Load(), d.refused.Load(), d.looped.Load(), d.shed.Load(),
-		d.droppedFull.Load(), d.droppedKernel.Load(),
+		d.droppedFull.Load(), d.droppedKernel.Load(), d.missedPolls.Load(),
 	}
 }

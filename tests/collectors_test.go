@@ -3,6 +3,7 @@ package tests
 import (
 	"crypto/sha256"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -18,14 +19,16 @@ import (
 )
 
 // wantEvents waits until the site's log has as many messages as want. Each is compared,
-// in any order, as its topic and the given fields of its payload.
+// in any order, as its topic and the given fields of its payload. Polled readings are left out.
 func wantEvents(t *testing.T, s *harness.Sluice, fields string, want ...string) {
 	t.Helper()
 	var got []string
 	harness.Eventually(t, fmt.Sprint(len(want), " events in the log"), func() bool {
 		got = nil
 		for line := range strings.Lines(s.Run("tail", "--from", "start", "--format", "json")) {
-			got = append(got, gjson.Get(line, "topic").Str+" "+gjson.Get(gjson.Get(line, "payload").String(), fields).Raw)
+			if topic := gjson.Get(line, "topic").Str; !strings.HasPrefix(topic, "polls/") {
+				got = append(got, topic+" "+gjson.Get(gjson.Get(line, "payload").String(), fields).Raw)
+			}
 		}
 		return len(got) >= len(want)
 	})
@@ -170,13 +173,13 @@ func TestTheTelecomExample(t *testing.T) {
 	t.Parallel()
 	ca, logs, traps := tlstest.New(t), harness.Addr(t), harness.Addr(t)
 	hub, text := startLinkHub(t, ca.Issue("hub"), ""), harness.Output(t, "", "cat", "../configs/telecom/sluice.yaml")
-	edge := linkSite{devices: harness.Addr(t)}
+	edge, agent := linkSite{devices: harness.Addr(t)}, harness.StartSnmpd(t)
 	edge.Sluice = harness.StartSluice(t, strings.NewReplacer(
 		"${MQTT:-127.0.0.1:1883}", edge.devices, "${SYSLOG:-127.0.0.1:5514}", logs, "${SNMP:-127.0.0.1:1162}", traps,
 		"${COMMUNITY}", "secret", "${HUB}", hub.link, "window: 1m", "window: 1s", "{host}/{severity}\"", "host/{severity}\"",
 		"tls: {cert: pop-12.pem, key: pop-12-key.pem, ca: ca.pem}", tlsKey(ca.Issue("pop-12")),
 		"match: syslog/#\n    lane: bulk\n    to: [{egress: central}]", "match: syslog/#\n    lane: bulk\n    to: [{egress: central, topic: logs}]",
-		"config/#", "cmd/#", "damp: 30s", "damp: 1s", "for: 5m", "for: 1s",
+		"${OLT:-127.0.0.1:1161}", agent.Addr, "every: 1m", "every: 1s", "config/#", "cmd/#", "damp: 30s", "damp: 1s", "for: 5m", "for: 1s",
 	).Replace(text))
 
 	netSNMP(t, "snmpinform", "-r 0 -t 30 -v 2c -c secret "+traps+" 42 1.3.6.1.6.3.1.1.5.3")
@@ -185,14 +188,29 @@ func TestTheTelecomExample(t *testing.T) {
 	}
 	logTo(t, logs, "--tcp", "-p", "daemon.crit", "fan stopped")
 	logTo(t, logs, "--tcp", "-p", "daemon.info", "user logged in")
+	vendors, err := net.Dial("tcp", logs)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer vendors.Close()
+	if _, err := vendors.Write([]byte("<186>: 2026 Dec 29 17:00:01 UTC: %PLATFORM-2-PS_FAIL: nexus\n<185>devname=fg1\n<162>fw1 %ASA-2-106001: asa\n")); err != nil {
+		t.Fatal(err)
+	}
 	harness.Publish(t, edge.devices, "counters/olt-1", `{"crc_errors":7}`)
 	wantEvents(t, hub.Sluice, "[message,name,state,fields.crc_errors.sum]",
 		`alarms/127.0.0.1/link ["linkDown"]`, `alarms/127.0.0.1/link ["linkUp"]`, `alarms/olt-1/silent ["absent"]`,
+		`alarms/host/crit ["nexus"]`, `logs ["nexus"]`, `alarms/host/alert ["devname=fg1"]`, `logs ["devname=fg1"]`, `alarms/host/crit ["asa"]`, `logs ["asa"]`,
 		`alarms/host/crit ["fan stopped"]`, `logs ["fan stopped"]`, `logs ["user logged in"]`, `counters/olt-1 [7]`)
 	inLane := func(log, lane string) int { return len(regexp.MustCompile(`"id":"\w+-`+lane).FindAllString(log, -1)) }
-	if ids := hub.Run("tail", "--from", "start", "--format", "json"); inLane(ids, "u") != 4 || inLane(ids, "b") != 1 ||
+	if ids := hub.Run("tail", "--from", "start", "--format", "json"); inLane(ids, "u") != 10 || inLane(ids, "b") != 1 ||
 		strings.Count(ids, `"key":"pop-12/127.0.0.1/link/0"`) != 2 {
 		t.Errorf("the lanes or keys are not as the routes say:\n%s", ids)
+	}
+
+	for _, point := range []string{"sysName", "ifOperStatus.1", "ifHCInOctets.1"} {
+		harness.Eventually(t, point+" reaches the hub", func() bool {
+			return strings.HasSuffix(history(readingsOn(hub.Sluice, "polls/"+agent.Addr+"/"+point)), "good")
+		})
 	}
 
 	subscribe := []string{"-h", "127.0.0.1", "-p", harness.Port(edge.devices), "-i", "olt-1", "-c", "-q", "1", "-t", "cmd/#"}

@@ -40,6 +40,7 @@ var rooms = []struct {
 	{"ingress/http", []string{"ingress/mqtt", "ingress/stomp", "internal/broker", "internal/wire/*"}}, // it tunnels those
 	{"ingress/mosquittodb", []string{"ingress/mqtt", "internal/broker", "internal/wire/*"}},           // it restores that one's QoS 2 state
 	{"ingress/snmp", []string{"internal/access", "internal/mib", "internal/wire/snmp"}},               // its auth has only some of the keys
+	{"ingress/snmppoll", []string{"ingress/source", "internal/mib", "internal/wire/snmp"}},
 	{"ingress/*", []string{"ingress/source", "internal/broker", "internal/wire/*"}},
 	{"egress/log", []string{"buffer"}},                            // it is a buffer of its own
 	{"egress/subscribers", []string{"internal/broker", "buffer"}}, // its cursor is in the commit that queues
@@ -57,6 +58,7 @@ var rooms = []struct {
 	{"buffer", []string{"internal/pagetree"}},
 	{"internal/pagetree", nil},
 	{"buffer/*", nil},
+	{"internal/wire/snmp/snmptest", nil},
 	{"internal/wire/*", []string{"internal/wire/socket"}},
 	{"internal/seal", nil},
 	{"tls", nil},

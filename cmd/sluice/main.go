@@ -54,7 +54,7 @@ func rootCommand() *cobra.Command {
 		}
 		root.AddCommand(commands...)
 	}
-	section("Set up", demoCommand(), initCommand(), checkCommand(), schemaCommand(), doctorCommand(), routeCommand(), importCommand())
+	section("Set up", demoCommand(), initCommand(), checkCommand(), schemaCommand(), doctorCommand(), browseCommand(), routeCommand(), importCommand())
 	section("Operate", runCommand(), statusCommand(), reloadCommand(), pauseCommand(), resumeCommand(), drainCommand(), deadCommand(), sessionsCommand(), bufferCommand())
 	section("Send and read messages", pubCommand(), subCommand(), tailCommand(), replayCommand(), benchCommand())
 	section("Keys and logins", certCommand(), passwdCommand(), keyCommand(), decryptCommand())

@@ -6,6 +6,13 @@ ingress:
   elements: {type: mqtt, listen: "${MQTT:-127.0.0.1:1883}"}
   logs: {type: syslog, listen: "${SYSLOG:-127.0.0.1:5514}", time_zone: UTC}
   traps: {type: snmp, listen: "${SNMP:-127.0.0.1:1162}", communities: {olts: "${COMMUNITY}"}}
+  polls:
+    type: snmp_poll
+    targets: ["${OLT:-127.0.0.1:1161}"]
+    community: "${COMMUNITY}"
+    every: 1m
+    get: [sysName]
+    tables: [ifOperStatus, ifHCInOctets, ifHCOutOctets, ifInErrors]
 
 buffer:
   lanes: {bulk: {when_full: drop_oldest}}
@@ -49,6 +56,9 @@ routes:
     match: counters/{element}
     rules:
       - aggregate: {window: 1m, fields: [crc_errors]}
+    to: [{egress: central}]
+  - name: readings
+    match: polls/#
     to: [{egress: central}]
   - name: commands
     from: [central]

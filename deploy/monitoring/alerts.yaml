@@ -86,7 +86,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "Ingress {{ $labels.ingress }} of {{ $labels.instance }} cannot read from its broker."
+          summary: "Ingress {{ $labels.ingress }} of {{ $labels.instance }} cannot read from its source."
           runbook: docs/runbook.md#uplink-down
 
       - alert: SluiceEgressBehind

@@ -34,6 +34,8 @@ type Spec[C any] struct {
 	// Diagnose checks what the settings name, for `sluice doctor`. A gateway may be running with
 	// the same settings, so it must move no message and use no identity of the gateway's.
 	Diagnose func(c *C, ctx context.Context, r *diagnosis.Report)
+	// Browse lists what its server offers, for `sluice browse`. It only reads, and may return a part with an error.
+	Browse func(c *C, ctx context.Context, b Browsing) ([]Offer, error)
 	// TopicName spells a topic as the receiver requires.
 	TopicName func(topic string) string
 	// Detached returns settings with which a command can send beside a running gateway, or says
@@ -95,6 +97,7 @@ type Settings interface {
 	Open(env Env) (Parts, error)
 	Network() Network
 	Diagnose(ctx context.Context, r *diagnosis.Report)
+	Browse(ctx context.Context, b Browsing) ([]Offer, error)
 	TopicName(topic string) string
 	Detached() (Settings, error)
 	Archive() (Archive, error)
@@ -134,6 +137,13 @@ func (s settings[C, P]) Diagnose(ctx context.Context, r *diagnosis.Report) {
 	if s.spec.Diagnose != nil {
 		s.spec.Diagnose(s.config, ctx, r)
 	}
+}
+
+func (s settings[C, P]) Browse(ctx context.Context, b Browsing) ([]Offer, error) {
+	if s.spec.Browse == nil {
+		return nil, errNoBrowsing
+	}
+	return s.spec.Browse(s.config, ctx, b)
 }
 
 func (s settings[C, P]) TopicName(topic string) string {

@@ -157,7 +157,7 @@ routes: [{name: all, match: "#", to: {egress: core}}]`, "amqp://sluice:"+passwor
 	g, audit := startFromFile(t, config)
 	write(t, g.Config().File, strings.Replace(config, "queue: orders,", "queue: [orders,", 1))
 	_, told := ask(t, g, "POST /api/v1/reload", bearer)
-	for _, what := range []string{"ingress orders cannot read from its broker", "egress core is not delivering", "the last reload failed"} {
+	for _, what := range []string{"ingress orders cannot read from its source", "egress core is not delivering", "the last reload failed"} {
 		harness.Eventually(t, what, func() bool {
 			return slices.ContainsFunc(g.Status().Attention, func(f status.Finding) bool { return f.What == what && f.Cause != "" })
 		})

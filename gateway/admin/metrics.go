@@ -138,13 +138,14 @@ func (m series) syncTimes(t buffer.SyncTimes) {
 
 func (m series) ofIngress(in status.Ingress) {
 	m.gauge("ingress_connections", float64(in.Connections), "Open connections.")
-	m.gauge("ingress_source_down", flag(in.Cause != ""), "Whether it reads from a broker, and cannot.")
+	m.gauge("ingress_source_down", flag(in.Cause != ""), "Whether it reads from a broker or polls, and cannot.")
 	m.counter("ingress_messages", in.Accepted, "Messages taken.")
 	m.counter("ingress_bytes", in.Bytes, "Bytes of payload taken.")
 	m.counter("ingress_unrouted_messages", in.Unrouted, "Messages that no route or subscriber took.")
 	m.counter("ingress_refusals", in.Refused, "Input that was malformed, too large or not allowed.")
 	m.counter("ingress_looped_messages", in.Looped, "Messages that came back to this site, and went no further.")
 	m.counter("ingress_shed_messages", in.Shed, "Messages at QoS 0 that reached local subscribers only, as their lane was full.")
+	m.counter("ingress_missed_polls", in.MissedPolls, "Polls that were not made, as the buffer was full or the target was slow.")
 	const dropped = "Datagrams lost, since UDP cannot be pushed back."
 	m.with("reason", "full").counter("ingress_dropped_datagrams", in.DroppedWhenFull, dropped)
 	m.with("reason", "kernel").counter("ingress_dropped_datagrams", in.DroppedByKernel, dropped)

@@ -17,6 +17,7 @@ import (
 	"sluice/ingress/mqtt"
 	fromrabbitmq "sluice/ingress/rabbitmq"
 	"sluice/ingress/snmp"
+	"sluice/ingress/snmppoll"
 	"sluice/ingress/stomp"
 	"sluice/ingress/syslog"
 	fromzeromq "sluice/ingress/zeromq"
@@ -33,6 +34,7 @@ func Ingress() []*adapter.Type {
 		mosquittodb.Type,
 		mqtt.Type,
 		snmp.Type,
+		snmppoll.Type,
 		stomp.Type,
 		syslog.Type,
 	)

@@ -156,8 +156,8 @@ func (all *findings) ofRoute(name string, r Route) {
 
 func (all *findings) ofIngress(name string, in Ingress) {
 	all.add(in.Cause != "", Finding{
-		Level: Fault, Part: "ingress", Name: name, What: fmt.Sprintf("ingress %s cannot read from its broker", name), Cause: in.Cause,
-		Advice: "check the broker and the way to it; reading goes on by itself once it is back",
+		Level: Fault, Part: "ingress", Name: name, What: fmt.Sprintf("ingress %s cannot read from its source", name), Cause: in.Cause,
+		Advice: "check the source and the way to it; reading goes on by itself once it is back",
 	})
 	each(in.Sites, func(site string, s link.Site) {
 		all.add(s.Offline, Finding{
@@ -170,6 +170,11 @@ func (all *findings) ofIngress(name string, in Ingress) {
 		Level: Warning, Part: "ingress", Name: name, What: fmt.Sprintf("ingress %s lost %s", name, count(lost, "datagram")),
 		Cause:  fmt.Sprintf("%d to a full buffer, and %d in the kernel's queue", in.DroppedWhenFull, in.DroppedByKernel),
 		Advice: "send by TCP where the sender can, since that waits",
+	})
+	all.add(in.MissedPolls > 0, Finding{
+		Level: Warning, Part: "ingress", Name: name, What: fmt.Sprintf("ingress %s missed %s", name, count(in.MissedPolls, "poll")),
+		Cause:  "the buffer was full, or a target's last poll was still under way",
+		Advice: "get any egress with a backlog delivering; for a slow target, raise every or lower timeout",
 	})
 	all.add(in.Shed > 0, Finding{
 		Level: Warning, Part: "ingress", Name: name,

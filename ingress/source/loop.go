@@ -33,6 +33,7 @@ type Status struct {
 type Loop struct {
 	source Source
 	input  *ingress.Input
+	peer   string // what the log calls the source
 
 	mu     sync.Mutex // guards all below
 	status Status
@@ -40,7 +41,9 @@ type Loop struct {
 }
 
 // NewLoop returns a loop that connects to nothing until it is served.
-func NewLoop(source Source, input *ingress.Input) *Loop { return &Loop{source: source, input: input} }
+func NewLoop(source Source, input *ingress.Input) *Loop {
+	return &Loop{source: source, input: input, peer: "the broker"}
+}
 
 // Parts returns the loop as the gateway runs it and reports on it.
 func (l *Loop) Parts() adapter.Parts {
@@ -147,11 +150,11 @@ func (l *Loop) report(connected bool, cause error) {
 		l.status.Cause = cause.Error()
 	}
 	if connected && (!was.Connected || cause == nil && was.Cause != "") {
-		l.input.Log.Info("taking messages from the broker")
+		l.input.Log.Info("taking messages from " + l.peer)
 	}
 	news := was.Cause == "" || was.Connected != connected || time.Since(l.warned) > quietTime
 	if cause != nil && l.status != was && news {
 		l.warned = time.Now()
-		l.input.Log.Warn("cannot read from the broker; it will be tried again", "cause", cause)
+		l.input.Log.Warn("cannot read from "+l.peer+"; it will be tried again", "cause", cause)
 	}
 }

@@ -7,6 +7,8 @@
 // failed or is full, and it reads no more until the last batch has found room. That matters
 // because a broker may count each delivery that is not acknowledged, and drop a message
 // after too many.
+//
+// A type that polls gives Targets to a Poller, which schedules them and is the loop's source.
 package source
 
 import (

@@ -59,9 +59,9 @@ func (t *Tree) Show(o *Object, v snmp.Varbind) (Value, error) {
 	if o != nil {
 		s = o.syntax
 	}
-	var mismatch error
-	if !s.fits(raw, v.Type) {
-		mismatch, s = fmt.Errorf("the MIB makes it %s, and the agent gives a value of type %v", baseNames[s.base], v.Type), syntax{}
+	mismatch := o.Check(raw, v.Type)
+	if mismatch != nil {
+		s = syntax{}
 	}
 	shown := Value{Value: raw, Exact: true, Mismatch: mismatch}
 	switch raw := raw.(type) {
@@ -82,6 +82,19 @@ func (t *Tree) Show(o *Object, v snmp.Varbind) (Value, error) {
 		shown.Value, shown.Exact = s.showOctets(raw)
 	}
 	return shown, nil
+}
+
+// Check returns an error if a varbind's value is not of the object's type. A nil object takes any.
+func (o *Object) Check(value any, t snmp.Type) error {
+	if o == nil || o.syntax.fits(value, t) {
+		return nil
+	}
+	return fmt.Errorf("the MIB makes it %s, and the agent gives a value of type %v", baseNames[o.syntax.base], t)
+}
+
+// Scaled reports whether the object's numbers have an implied decimal point, which their Text has in place.
+func (o *Object) Scaled() bool {
+	return o != nil && strings.HasPrefix(o.syntax.hint, "d-") && o.syntax.labels == nil
 }
 
 func (s syntax) fits(raw any, t snmp.Type) bool {

@@ -32,7 +32,7 @@ type scenario struct {
 }
 
 var scenarios = []scenario{
-	ingest, sustained, latency, payloads, scale, idle, receiveMemory, rules, remembering, guarded, encryption, protocols, fanOut, backlogs, wear,
+	ingest, sustained, latency, payloads, scale, idle, receiveMemory, rules, remembering, guarded, encryption, protocols, syslogLines, polling, fanOut, backlogs, wear,
 	toKafka, rabbitMQ, toPulsar, rocketMQ, activeMQ, toGRPC, toZeroMQ, webhook, toS3, badLine, metered, sites, takeover,
 }
 
