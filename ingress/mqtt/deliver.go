@@ -31,15 +31,24 @@ type outbound struct {
 func (o *outbound) lock()   { o.turn <- struct{}{} }
 func (o *outbound) unlock() { <-o.turn }
 
-// A round is the working memory for one round of deliveries.
+// A round is the working memory for writing one Fetch's deliveries. A connection has
+// none while it waits in Fetch, as thousands may at once.
 type round struct {
-	deliveries []broker.Delivery
-	publish    mqtt.Publish
-	bytes      []byte
-	payloads   int // how many of those are payloads
+	publish  mqtt.Publish
+	bytes    []byte
+	payloads int // how many of those are payloads
 }
 
 var spareRounds = sync.Pool{New: func() any { return new(round) }}
+
+var spareDeliveries = sync.Pool{New: func() any { return new([]broker.Delivery) }}
+
+func (p *round) free() {
+	if cap(p.bytes) <= 4*writeSize {
+		p.publish, p.bytes, p.payloads = mqtt.Publish{}, p.bytes[:0], 0
+		spareRounds.Put(p)
+	}
+}
 
 // wake has deliver look for work. It does not block.
 func (c *conn) wake() {
@@ -62,41 +71,44 @@ func (o *outbound) appendPongs(b []byte) []byte {
 
 // deliver writes until there is nothing left to write.
 func (c *conn) deliver() {
-	p, _ := spareRounds.Get().(*round)
+	fetched, _ := spareDeliveries.Get().(*[]broker.Delivery)
+	defer spareDeliveries.Put(fetched)
 	for wakes := c.out.wakes.Load(); wakes != 0; wakes = c.out.wakes.Add(-wakes) {
 		for more := true; more; {
 			var err error
-			if more, err = c.deliverSome(p); err != nil {
+			more, err = c.deliverSome(fetched)
+			if err != nil {
 				c.end(err)
 				return // with wakes above zero, so that it never runs again
 			}
 		}
 	}
-	if cap(p.bytes) <= 4*writeSize {
-		p.publish = mqtt.Publish{}
-		spareRounds.Put(p)
-	}
 }
 
-func (c *conn) deliverSome(p *round) (more bool, err error) {
+func (c *conn) deliverSome(fetched *[]broker.Delivery) (more bool, err error) {
 	c.out.lock()
 	defer c.out.unlock()
 	if err := c.ctx.Err(); err != nil {
 		return false, err
 	}
-	p.bytes = c.out.appendPongs(p.bytes)
-	if p.deliveries, err = c.session.Fetch(c.ctx, p.deliveries[:0]); err != nil {
+	deliveries, err := c.session.Fetch(c.ctx, (*fetched)[:0])
+	if err != nil {
 		return false, err
 	}
-	defer clear(p.deliveries)
-	for i := range p.deliveries {
-		if c.pack(p, &p.deliveries[i]); len(p.bytes) >= writeSize {
+	*fetched = deliveries
+	defer clear(deliveries)
+	p, _ := spareRounds.Get().(*round)
+	defer p.free()
+	p.bytes = c.out.appendPongs(p.bytes)
+	for i := range deliveries {
+		c.pack(p, &deliveries[i])
+		if len(p.bytes) >= writeSize {
 			if err := c.send(p); err != nil {
 				return false, err
 			}
 		}
 	}
-	return len(p.deliveries) > 0, c.send(p)
+	return len(deliveries) > 0, c.send(p)
 }
 
 func (c *conn) send(p *round) (err error) {

@@ -60,6 +60,8 @@ type Broker struct {
 	started chan struct{} // closed once publish is set
 	publish PublishWill
 
+	turns chan struct{} // has a token for each connection of a crowd that is reading from disk
+
 	dispatcher dispatcher
 	system     system
 	ranks      recentRanks
@@ -93,7 +95,7 @@ type Broker struct {
 func Open(o Options) (*Broker, error) {
 	b := &Broker{
 		buf: o.Buffer, cfg: o.Config.withDefaults(), log: cmp.Or(o.Log, slog.New(slog.DiscardHandler)),
-		version: o.Version, opened: o.Buffer.Now(), started: make(chan struct{}),
+		version: o.Version, opened: o.Buffer.Now(), started: make(chan struct{}), turns: make(chan struct{}, crowdReaders),
 		sessions: map[uint64]*session{}, named: map[string]*session{}, levels: map[string]int{},
 		shares: map[string]*group{}, queues: map[string]*group{}, wills: map[string]*will{},
 	}

@@ -25,6 +25,30 @@ const (
 	leastWindow  = 16
 )
 
+// When they are a crowd, only a few read at a time, and none reads ahead. Otherwise each
+// would hold its messages while it waited for the buffer or for an ack.
+const (
+	crowd        = 256
+	crowdReaders = 8
+)
+
+func (b *Broker) isCrowded() bool { return b.streaming.Load() > crowd }
+
+// awaitTurn returns whether the connection had to take a turn to read, which it must give back.
+func (c *Conn) awaitTurn() bool {
+	s := c.s
+	if !s.b.isCrowded() {
+		return false
+	}
+	s.mu.Lock()
+	reads := (s.disk > 0 || s.snapshots > 0) && s.open(c.window())
+	s.mu.Unlock()
+	if reads {
+		s.b.turns <- struct{}{}
+	}
+	return reads
+}
+
 // A Delivery is a message for the client, or the release of one.
 type Delivery struct {
 	// Message is shared with other subscribers: it may be kept, but not changed.
@@ -164,6 +188,22 @@ func (c *Conn) Fetch(ctx context.Context, out []Delivery) ([]Delivery, error) {
 }
 
 func (c *Conn) fetch(ctx context.Context, out []Delivery) ([]Delivery, error) {
+	had, turn := len(out), c.awaitTurn()
+	out, receipt, err := c.gather(ctx, out)
+	if turn {
+		<-c.s.b.turns
+	}
+	if err == nil && len(out) > had {
+		err = receipt.Wait(ctx)
+	}
+	if err != nil {
+		return out[:had], err
+	}
+	return out, nil
+}
+
+// gather appends deliveries, which may be sent once the receipt is good.
+func (c *Conn) gather(ctx context.Context, out []Delivery) ([]Delivery, buffer.Receipt, error) {
 	s, had := c.s, len(out)
 	s.mu.Lock()
 	if members := s.members; len(members) > 0 {
@@ -175,7 +215,7 @@ func (c *Conn) fetch(ctx context.Context, out []Delivery) ([]Delivery, error) {
 	}
 	if s.conn != c {
 		defer s.mu.Unlock()
-		return out, c.left()
+		return out, buffer.Receipt{}, c.left()
 	}
 	now := s.b.buf.Now()
 	if s.caughtUp() {
@@ -200,13 +240,7 @@ func (c *Conn) fetch(ctx context.Context, out []Delivery) ([]Delivery, error) {
 	}
 	receipt := s.receipt
 	s.mu.Unlock()
-	if err == nil && len(out) > had {
-		err = receipt.Wait(ctx)
-	}
-	if err != nil {
-		return out[:had], err
-	}
-	return out, nil
+	return out, receipt, err
 }
 
 func (c *Conn) setStreaming(on bool) {
@@ -231,7 +265,11 @@ func (c *Conn) window() int {
 // not so little that each ack costs a read.
 func (c *Conn) readAhead() amount {
 	window := c.window()
-	n := min(max(window-len(c.s.flights), window/4, 1), readAhead)
+	least := window / 4
+	if c.s.b.isCrowded() {
+		least = 0
+	}
+	n := min(max(window-len(c.s.flights), least, 1), readAhead)
 	return amount{n, n * (readAheadBytes / readAhead)}
 }
 
