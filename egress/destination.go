@@ -128,6 +128,8 @@ type Item struct {
 	Only    []string         // for a hub, the egresses that need it, if not all do
 	Variant string           // the same in each try; parts copies that rules or encryption made to differ
 
+	AddsRetain bool // the route retains it, and its publisher did not
+
 	retry uint64 // the number of the dead letter that it was, if it is being retried
 }
 

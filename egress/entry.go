@@ -98,6 +98,7 @@ func (d *delivery) judge(ctx context.Context, e *entry, now int64) error {
 		defer e.spare()
 	}
 	e.Topic, e.Key, e.Site = e.target.Topic, e.target.Key, e.target.Site
+	e.AddsRetain = e.target.Retain && !e.source.Retain
 	e.received = d.terms.Cursor.Covers(e.Mark)
 	e.missed = e.received && d.missed(e)
 	if e.received && !e.missed || e.fault != nil {

@@ -2,6 +2,7 @@ package tests
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -41,4 +42,39 @@ routes: [{name: down, from: [devices], match: "#", to: [{egress: sites, site: fa
 	if report := ledger.Check(archived(far.Sluice)); report.Err() != nil || hub.Status("egress.sites.dead").Int() != 0 {
 		t.Errorf("%v, and %v dead letters", report, hub.Status("egress.sites.dead"))
 	}
+}
+
+func TestARetainedCopyIsKeptAndCleared(t *testing.T) {
+	t.Parallel()
+	devices := harness.Addr(t)
+	s := harness.StartSluice(t, fmt.Sprintf(`
+ingress: {devices: {type: mqtt, listen: %q}}
+routes:
+  - {name: copy, match: "raw/{id}", rules: [{set: {f: "payload.c*2"}}], to: [{egress: subscribers, topic: "copy/{id}", retain: true}]}
+  - {name: same, match: "same/#", to: [{egress: subscribers, retain: true}]}`, devices))
+	retained := func(topic string) string {
+		return strings.TrimSpace(harness.Output(t, "", "mosquitto_sub", "-h", "127.0.0.1", "-p", harness.Port(devices), "-t", topic, "-C", "1"))
+	}
+	live := listenForCommands(t, devices, "same/#")
+	harness.Publish(t, devices, "raw/1", `{"c":1}`)
+	harness.Publish(t, devices, "same/1", "on")
+	s.WaitStatus("subscribers.retained", 2)
+	if copied, same := retained("copy/1"), retained("same/1"); copied != `{"c":1,"f":2}` || same != "on" {
+		t.Errorf("a late subscriber got %q and %q", copied, same)
+	}
+	harness.Publish(t, devices, "same/1", "off")
+	harness.Eventually(t, "the second message", func() bool {
+		live.mu.Lock()
+		defer live.mu.Unlock()
+		return slices.Contains(live.payloads, "off")
+	})
+	live.mu.Lock()
+	if !slices.Equal(live.payloads, []string{"on", "off"}) {
+		t.Errorf("a subscriber that was there got %q", live.payloads)
+	}
+	live.mu.Unlock()
+
+	harness.Output(t, "", "mosquitto_pub", "-h", "127.0.0.1", "-p", harness.Port(devices), "-q", "1", "-t", "raw/1", "-r", "-n")
+	s.WaitStatus("subscribers.retained", 1)
+	s.WaitStatus("egress.subscribers.dead", 0)
 }

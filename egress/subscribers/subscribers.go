@@ -62,11 +62,14 @@ func (s *session) Send(ctx context.Context, batch *egress.Batch) (func(context.C
 	now := s.buffer.Now()
 	for i := range batch.Items {
 		item := &batch.Items[i]
-		if item.Topic == item.Message.Topic && s.offered(item.Message) {
-			continue
-		}
 		m := *item.Message
 		m.Topic, m.Key, m.Received, m.TTL = item.Topic, item.Key, now, item.TTL
+		if item.Topic == item.Message.Topic && s.offered(item.Message) {
+			if item.AddsRetain {
+				s.broker.Retain(&staged, &m)
+			}
+			continue
+		}
 		if _, err := s.broker.Offer(&staged, &m); err != nil {
 			// Waiting for one queue's consumer would hold up every subscriber.
 			return nil, &egress.Refusal{Reason: fmt.Errorf("%q: %w", item.Topic, err)}

@@ -100,7 +100,12 @@ func (b *Broker) Offer(batch *buffer.Batch, m *message.Message) (taken bool, err
 	if err != nil {
 		return false, err
 	}
+	b.follow(batch, m, o)
+	return true, nil
+}
 
+// follow has a batch wait for the room that an offer needs, and the offer dispatched behind it.
+func (b *Broker) follow(batch *buffer.Batch, m *message.Message, o *offer) {
 	if o.wrote {
 		batch.Lazy = false
 	}
@@ -111,7 +116,6 @@ func (b *Broker) Offer(batch *buffer.Batch, m *message.Message) (taken bool, err
 	time.Sleep(o.pause())
 	b.awaitDispatcher()
 	b.dispatchWith(batch, o)
-	return true, nil
 }
 
 func sizeOf(m *message.Message) int64 {

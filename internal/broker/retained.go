@@ -47,6 +47,43 @@ func (b *Broker) stageRetained(batch *buffer.Batch, m *message.Message, o *offer
 	}
 }
 
+// Retain stages a message as its topic's retained value, and delivers it to nobody. It is
+// for one that subscribers have been offered already, with no retain flag.
+func (b *Broker) Retain(batch *buffer.Batch, m *message.Message) {
+	if strings.HasPrefix(m.Topic, queueRoot) {
+		return
+	}
+	w := scratches.Get().(*scratch)
+	defer scratches.Put(w)
+	b.mu.RLock()
+	o := &offer{size: sizeOf(m), newest: b.newest}
+	b.stageRetained(batch, m, o, w)
+	b.mu.RUnlock()
+	b.follow(batch, m, o)
+}
+
+// EachRetained calls visit for the retained messages that a filter matches, until it fails.
+func (b *Broker) EachRetained(filter string, visit func(*message.Message) error) error {
+	prefix := filter
+	if wild := strings.IndexAny(filter, "+#"); wild >= 0 {
+		prefix = strings.TrimSuffix(filter[:wild], "/") // a/# matches a
+	}
+	return b.buf.Scan(retainedPrefix+prefix, func(key string, value []byte) error {
+		m := new(message.Message)
+		if _, err := decodeRetained(value, m); err != nil || !message.Match(filter, key[len(retainedPrefix):]) {
+			return nil //nolint:nilerr // a value that is damaged costs only itself
+		}
+		now := b.buf.Now()
+		if m.Expired(now) {
+			return nil
+		}
+		if m.TTL > 0 {
+			m.TTL, m.Received = m.Remaining(now), now
+		}
+		return visit(m)
+	})
+}
+
 func (b *Broker) exceedsRetained(sp *space, topic string, isNew bool, growth int64) bool {
 	values, bytes := b.retainedIn(sp)
 	if sp.tenant != "" && strings.HasPrefix(topic, "$") {
