@@ -74,6 +74,7 @@ cleansession true
 notification_topic links/plant-7
 restart_timeout 1
 topic cmd/shared out 1
+topic setpoint out 1
 topic ready in 1 second/ ""
 `
 
@@ -149,7 +150,7 @@ func (p *plant) liveAWhile() {
 	device := tr.connect("", open, visitor(mqtt.V5, ""))
 	device.publish(state, retainedReading("state/gone", "x"), retainedReading("state/gone", ""),
 		reading(1, "plant/old/1", "first"), reading(2, "plant/old/2", "second"), reading(0, "plant/old/0", "third"),
-		reading(1, "hall/lamp", "on"), reading(1, "sensors/old", "kept-1"), reading(1, "sensors/old", "kept-2"))
+		retainedReading("setpoint", "70"), reading(1, "hall/lamp", "on"), reading(1, "sensors/old", "kept-1"), reading(1, "sensors/old", "kept-2"))
 
 	// One exchange of QoS 2 is left before its PUBCOMP, one before its PUBREC, and one before its PUBREL.
 	slow := tr.connect("", open, resident(mqtt.V311, "", "slow")).subscribe(2, "once")
@@ -176,7 +177,7 @@ func (p *plant) play(start func() (stop func())) map[string][]string {
 	defer stopMosquitto(second)
 	far := tr.connect("central", central.Addr, visitor(mqtt.V311, "")).subscribe(2, "site1/#").subscribe(2, "fast/#")
 	farState := tr.connect("central's state", central.Addr, visitor(mqtt.V311, "")).subscribe(1, "$SYS/broker/connection/#")
-	other := tr.connect("second", second.Addr, visitor(mqtt.V311, "")).subscribe(1, "cmd/#").subscribe(1, "links/#")
+	other := tr.connect("second", second.Addr, visitor(mqtt.V311, "")).subscribe(1, "cmd/#").subscribe(1, "links/#").subscribe(1, "setpoint")
 	far.publish(retainedReading("down/ready", "ready"))
 	other.publish(retainedReading("ready", "ready"))
 

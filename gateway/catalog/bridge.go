@@ -20,8 +20,11 @@ var bridgeType = adapter.Define(adapter.Spec[mqtt.BridgeConfig]{
 		if err != nil {
 			return adapter.Parts{}, err
 		}
+		if env.Broker != nil {
+			b.Retained = env.Broker.EachRetained
+		}
 		var parts adapter.Parts
-		if len(c.Subscribe) > 0 || c.StateTopic != "" {
+		if len(c.Subscribe) > 0 || c.StateTopic != "" || len(c.ResendRetained) > 0 {
 			server := bridge.New(b, env.Input)
 			if c.StateTopic != "" {
 				server.ReportState(env.Broker, c.StateTopic)

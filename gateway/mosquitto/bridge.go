@@ -185,6 +185,9 @@ func (b *bridge) readTopics(s *scope) {
 		}
 	}
 	b.settings = b.settings.list("subscribe", subscribe).list("at_most_once", atMostOnce)
+	if !b.noRetain {
+		b.settings = b.settings.list("resend_retained", b.out)
+	}
 	if len(prefixes) > 0 {
 		b.settings = b.settings.block("prefixes", prefixes)
 	}

@@ -48,6 +48,9 @@ type BridgeConfig struct {
 	// Prefixes gives topics another prefix at the broker than they have here. The first
 	// entry that matches applies. The default is none.
 	Prefixes []Prefix `yaml:"prefixes"`
+	// ResendRetained lists filters whose retained messages here are sent at each connection,
+	// for a broker that may have lost its own. The default is none.
+	ResendRetained []string `yaml:"resend_retained"`
 	// StateTopic is retained as 1 while the bridge is connected and as 0 while it is not,
 	// here and at the broker. The default is none.
 	StateTopic string `yaml:"state_topic"`
@@ -105,6 +108,11 @@ func (c *BridgeConfig) Check(f config.Faults) {
 			f.At("at_most_once", i).Addf("%q is not listed under subscribe", filter)
 		}
 	}
+	for i, filter := range c.ResendRetained {
+		if err := message.CheckFilter(filter); err != nil {
+			f.At("resend_retained", i).Addf("%v", err)
+		}
+	}
 	for i := range c.Prefixes {
 		c.Prefixes[i].check(f.At("prefixes", i))
 	}
@@ -121,6 +129,8 @@ type Bridge struct {
 	// Receive is as in a Dialer, but for echoes. Set it before the first Client.
 	Receive func(c *Client, p *Publish)
 
+	// Retained, if set, visits this site's retained messages that a filter matches.
+	Retained func(filter string, visit func(*message.Message) error) error
 	// Connected, if set, is told of each new connection. It must not block.
 	Connected func(c *Client)
 
@@ -137,6 +147,7 @@ type Bridge struct {
 	turn      chan struct{} // a lock that can be given up on, guarding all below
 	client    *Client
 	abandoned *Client // the last connection after which dialing went back to the first address
+	resent    *Ticket // of the last retained message that was sent again
 	closed    bool
 }
 
@@ -207,6 +218,7 @@ func (b *Bridge) Client(ctx context.Context) (*Client, error) {
 	if b.cfg.PreferFirst && b.current.Load() != 0 {
 		go b.returnToFirst(c)
 	}
+	b.resendRetained(ctx)
 	return c, nil
 }
 

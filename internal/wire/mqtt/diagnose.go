@@ -12,7 +12,8 @@ import (
 // client id would take over its session, and its subscriptions' messages.
 func (c *BridgeConfig) Detached() *BridgeConfig {
 	other := *c
-	other.ClientID, other.Subscribe, other.AtMostOnce, other.StateTopic = fmt.Sprintf("sluice%016x", rand.Uint64()), nil, nil, ""
+	other.ClientID, other.StateTopic = fmt.Sprintf("sluice%016x", rand.Uint64()), ""
+	other.Subscribe, other.AtMostOnce, other.ResendRetained = nil, nil, nil
 	return &other
 }
 

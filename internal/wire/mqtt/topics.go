@@ -2,7 +2,9 @@ package mqtt
 
 import (
 	"context"
+	"slices"
 	"strings"
+	"time"
 
 	"sluice/internal/config"
 	"sluice/internal/message"
@@ -53,6 +55,38 @@ func (b *Bridge) localTopic(topic string) string {
 		}
 	}
 	return topic
+}
+
+// resendTime bounds how long the retained messages hold up all else that goes out.
+const resendTime = time.Minute
+
+// resendRetained runs before the connection is shared, so that no value overwrites a newer
+// one. A connection that has ended during it is followed by one without it, since the broker
+// may be hanging up on one of the messages.
+func (b *Bridge) resendRetained(ctx context.Context) {
+	last := b.resent
+	b.resent = nil
+	if b.Retained == nil || last != nil && last.Lost() || b.client.Connack.NoRetain {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, resendTime)
+	defer cancel()
+	for i, filter := range b.cfg.ResendRetained {
+		// After an error the lanes go on, or find that the connection has ended.
+		_ = b.Retained(filter, func(m *message.Message) error {
+			sent := slices.ContainsFunc(b.cfg.ResendRetained[:i], func(earlier string) bool { return message.Match(earlier, m.Topic) })
+			m.Topic, m.QoS, m.Retain = b.RemoteTopic(m.Topic), 1, true
+			// What came from the broker may have changed there since.
+			if sent || m.Ingress == b.Name || b.client.Check(m) != nil {
+				return nil
+			}
+			t, err := b.Publish(ctx, b.client, m, nil)
+			if err == nil {
+				b.resent = t
+			}
+			return err
+		})
+	}
 }
 
 // What a bridge's state topic says, as Mosquitto's does.
