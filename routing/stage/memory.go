@@ -67,7 +67,7 @@ const (
 )
 
 // entryMemory is about what a cached entry costs besides its stored form.
-const entryMemory = 320
+const entryMemory = 640
 
 func newMemory(e *Engine, route *routing.Route, step *routing.Step) *memory {
 	m := &memory{

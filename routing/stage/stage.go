@@ -30,7 +30,7 @@ import (
 const (
 	batchMessages = 4096
 	batchBytes    = 1 << 20
-	journalBytes  = 8 << 20 // that may wait for a sync
+	journalBytes  = 4 << 20 // that may wait for a sync
 	retryInterval = time.Second
 
 	// crowded is the part of state's room from which Spare entries are given up.

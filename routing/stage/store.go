@@ -49,7 +49,7 @@ func parseKey(key, prefix string) (lineage, memory string) {
 var errFormat = errors.New("the state of the route's rules is not in a format that this Sluice reads; run the version that wrote it")
 
 // cacheBytes is the size of one generation of an engine's cache.
-const cacheBytes = 8 << 20
+const cacheBytes = 6 << 20
 
 // save writes all that has changed to the journal, and turns the cache over if it is full.
 func (e *Engine) save() {

@@ -194,8 +194,8 @@ func TestOnlyACommandAgesInItsBroker(t *testing.T) {
 
 func TestWindowsGoByABrokersTimestampsInAnyOrder(t *testing.T) {
 	inBubble(t, route(`rules: [{aggregate: {window: 1m}}, {pick: [start, count, revision]}]`), func(r *rig) {
-		for _, seconds := range []time.Duration{30, 90, 40, 100, 50} {
-			r.fromBroker("", seconds*time.Second)
+		for _, seconds := range []int{30, 90, 40, 100, 50} {
+			r.fromBroker("", time.Duration(seconds)*time.Second)
 		}
 		time.Sleep(time.Minute)
 		want := []string{`{"start":"1999-12-31T23:58:00Z","count":2}`, `{"start":"1999-12-31T23:59:00Z","count":3}`}
