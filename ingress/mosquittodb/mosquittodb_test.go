@@ -216,7 +216,8 @@ func FuzzRead(f *testing.F) {
 		}
 		for _, s := range db.Sessions {
 			for _, d := range s.Deliveries {
-				if d.Message == nil && !(d.Release && d.QoS == 2 && d.ID != 0) || d.QoS > 2 || slices.Contains(d.SubscriptionIDs, 0) {
+				isRelease := d.Release && d.QoS == 2 && d.ID != 0
+				if d.Message == nil && !isRelease || d.QoS > 2 || slices.Contains(d.SubscriptionIDs, 0) {
 					t.Errorf("%q has the delivery %+v", s.Name, d)
 				}
 			}
