@@ -41,6 +41,11 @@ func faultAt(at position, format string, args ...any) *syntaxFault {
 	return &syntaxFault{at, fmt.Sprintf(format, args...)}
 }
 
+const noBreakSpace = "this is a no-break space, as pasted from a page; use a plain space"
+
+// spaceAfterKey matches a no-break space that makes a key part of a value, so that YAML stops elsewhere.
+var spaceAfterKey = regexp.MustCompile(`^[ -]*[a-z_]+:\x{a0}`)
+
 var fileStart = position{1, 1}
 
 // parseYAML turns the bytes of a file into its one document.
@@ -52,6 +57,9 @@ func parseYAML(data []byte) (*node, *syntaxFault) {
 	for i, line := range lines {
 		if !utf8.ValidString(line) || strings.ContainsRune(line, 0) {
 			return nil, faultAt(position{i + 1, 1}, "this line is not UTF-8 text; save the file as UTF-8")
+		}
+		if m := spaceAfterKey.FindStringIndex(line); m != nil {
+			return nil, faultAt(position{i + 1, utf8.RuneCountInString(line[:m[1]])}, noBreakSpace)
 		}
 		// The lexer counts a plain value's trailing blanks into its column.
 		lines[i] = strings.TrimRight(line, " \t")
@@ -165,7 +173,8 @@ var (
 		text string
 	}{
 		{regexp.MustCompile(`^ *(\t)`), "YAML does not allow tabs for indentation; use spaces"},
-		{regexp.MustCompile(`(\x{a0})`), "this is a no-break space, as pasted from a page; use a plain space"},
+		{regexp.MustCompile("^(```)"), "this is the fence of a code block, as pasted from a page; remove it"},
+		{regexp.MustCompile(`(\x{a0})`), noBreakSpace},
 		{regexp.MustCompile(`(?:[\[,]|: ) *([^\s,\[\]{}]*\$\{[^}]*\}[^\s,\]}]*)`),
 			"inside [ ] or { }, YAML reads the braces of a variable as a section; put the value in quotes: %q"},
 		{regexp.MustCompile(`(?:[\[,]|[:-] ) *((?:[^\s,\[\]{}]*\{[\w.-]+\})+[^\s,\]}]*)`),
@@ -190,6 +199,9 @@ func explain(err error, tokens token.Tokens, lines []string) *syntaxFault {
 		at = positionOf(open)
 	} else {
 		open = nil
+	}
+	if bad := misaligned(lines, at.line); bad != nil && open == nil && !strings.ContainsAny(lines[min(at.line, len(lines))-1], "\t\u00a0") {
+		return bad
 	}
 	line := lines[min(at.line, len(lines))-1]
 	bare := quotedText.ReplaceAllFunc([]byte(line), func(q []byte) []byte { return bytes.Repeat([]byte{'"'}, len(q)) })

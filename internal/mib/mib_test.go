@@ -129,6 +129,7 @@ func TestAMIBIsReadAsEditorsSaveIt(t *testing.T) {
 // FuzzMIB checks that any text loads or has a fault with a line, and that its objects can show any bytes.
 func FuzzMIB(f *testing.F) {
 	f.Add(exampleText(f), []byte("\x02ab\x01"))
+	f.Add("", []byte{})
 	f.Fuzz(func(t *testing.T, text string, data []byte) {
 		modules := append(parse("standard", standard), parse("file", text)...)
 		tree := resolve(modules)

@@ -82,7 +82,7 @@ func (p *parser) fail(wanted string) {
 	}
 	line, text := p.token.line, fmt.Sprintf("expected %s, and found %.40q", wanted, p.token.text)
 	if p.token.text == "" {
-		line, text = p.last.line, fmt.Sprintf("expected %s, and the file ends", wanted)
+		line, text = max(p.last.line, 1), fmt.Sprintf("expected %s, and the file ends", wanted)
 	}
 	// A string that is not closed runs on to the next one's opening quote, and what follows that is prose.
 	if p.last.isString() && strings.Contains(p.last.text, "\n") && (p.token.text == "" || strings.Contains(p.last.text, "::=")) {

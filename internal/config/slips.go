@@ -7,8 +7,9 @@ import (
 	"github.com/goccy/go-yaml/token"
 )
 
-// A quote or a bracket that is left open swallows the lines after it, so the parser fails further
-// on, or not at all. These find where it was opened.
+// A quote or a bracket that is left open swallows the lines after it, and a line that is indented
+// too far becomes part of the value above it. So the parser stops on another line, or not at all.
+// These find the line of the slip.
 
 var settingLine = regexp.MustCompile(`^\s*(- +)?(\{ *)?[\w.-]+:( |$)`)
 
@@ -58,4 +59,38 @@ func unclosedBracket(tokens token.Tokens) *token.Token {
 		return nil
 	}
 	return open[0]
+}
+
+// wholeSetting matches a line that has both a key and the start of a value, so nothing can be under it.
+var wholeSetting = regexp.MustCompile(`^[ -]*[\w.-]+: +[^\s#|>&!]`)
+
+// misaligned returns the fault of two settings that should start in one column and do not, if the
+// parser has stopped at one of them. It blames the second, unless only the first is at an odd depth.
+func misaligned(lines []string, stopped int) *syntaxFault {
+	type level struct{ line, depth int }
+	var open []level
+	for i, line := range lines {
+		if !settingLine.MatchString(line) {
+			continue
+		}
+		this := level{i + 1, len(line) - len(strings.TrimLeft(line, " "))}
+		var other level
+		if len(open) > 0 && this.depth > open[len(open)-1].depth && wholeSetting.MatchString(lines[open[len(open)-1].line-1]) {
+			other = open[len(open)-1]
+		}
+		for len(open) > 0 && open[len(open)-1].depth >= this.depth {
+			other, open = open[len(open)-1], open[:len(open)-1]
+		}
+		if other.line > 0 && other.depth != this.depth && (this.line == stopped || other.line == stopped) {
+			if other.depth%2 == 1 && this.depth%2 == 0 {
+				this, other = other, this
+			}
+			return faultAt(position{this.line, this.depth + 1}, "this line's indentation does not fit that of line %d; line up the settings of one section", other.line)
+		}
+		open = append(open, this)
+		if indentOf(line) > this.depth { // the key after a list's dash opens a section too
+			open = append(open, level{this.line, indentOf(line)})
+		}
+	}
+	return nil
 }

@@ -31,8 +31,7 @@ routes:
       - {egress: core, key: 'k'}
 `
 
-func TestWhatIsLeftOpenIsReportedOnItsOwnLine(t *testing.T) {
-	lines := strings.Split(wellFormed, "\n")
+func TestASlipIsReportedOnItsOwnLine(t *testing.T) {
 	for _, slip := range []struct {
 		line     int
 		from, to string
@@ -40,9 +39,11 @@ func TestWhatIsLeftOpenIsReportedOnItsOwnLine(t *testing.T) {
 		{1, `p"`, "p"}, {3, `3"`, "3"}, {3, "}", ""}, {5, "0'", "0"}, {11, `'"`, "'"}, {12, "]", ""}, {13, `#"`, "#"},
 		{14, `}"`, "}"}, {14, "}]", "}"}, {14, "}]", "]"}, {15, "n'", "n"}, {17, "k'", "k"}, {17, "}", ""},
 		{4, "web:", "web"}, {12, "from:", "from"}, {12, "from: ", "from:"}, {1, "site:", "site"},
+		{12, "from", " from"}, {11, "when", " when"}, {3, "devices", " devices"}, {10, "-", " -"}, {16, " to", "to"}, {1, ": ", ":\u00a0"},
 	} {
-		line := lines[slip.line-1]
-		text := strings.Replace(wellFormed, line, strings.Replace(line, slip.from, slip.to, 1), 1)
+		lines := strings.Split(wellFormed, "\n")
+		lines[slip.line-1] = strings.Replace(lines[slip.line-1], slip.from, slip.to, 1)
+		text := strings.Join(lines, "\n")
 		_, err := config.Parse("f", []byte(text), new(anything))
 		problems, _ := errors.AsType[config.Problems](err)
 		if len(problems) != 1 || problems[0].Line != slip.line {
