@@ -33,10 +33,11 @@ const (
 type keptCopies struct {
 	buffer *buffer.Buffer
 	prefix string
+	stale  chan struct{} // some may have been released before they were stored
 }
 
 func (ln *lane) kept() keptCopies {
-	return keptCopies{ln.buffer, stored(ln.loop.opts.Name, "kept/"+ln.id.String()+"/")}
+	return keptCopies{ln.buffer, stored(ln.loop.opts.Name, "kept/"+ln.id.String()+"/"), ln.keptStale}
 }
 
 func (k keptCopies) key(m message.Mark) string {
@@ -145,14 +146,19 @@ var errNoRoomToKeep = errors.New("the buffer has no room to keep more of what th
 
 // keep copies those of a flight's items that the Relay has set aside. The sender's other
 // goroutine calls it, so it reads and renders them anew, with a delivery of its own.
-func (d *delivery) keep(ctx context.Context, relay Relay, aside message.Cursor, f flight) error {
+func (d *delivery) keep(ctx context.Context, relay Relay, told Progress, f flight) error {
 	from := message.Mark{Run: f.mark.Run, Place: f.first}
 	if f.queue == "" {
 		from.Place = d.lane.cursor.Position().Seq() << partBits
 	}
-	if !aside.Covers(from) {
+	if !told.Aside.Covers(from) {
 		return nil
 	}
+	defer func() {
+		if now, _ := relay.Progress(); now.Released != told.Released {
+			notify(d.lane.keptStale) // The sweep for that may have come before these copies.
+		}
+	}()
 	again := &delivery{
 		loop: d.loop, lane: d.lane, buffer: d.buffer, table: d.loop.routes.Load(), pins: d.pins, released: d.released,
 		reader: d.lane.cursor.Reader(),
@@ -273,6 +279,8 @@ func (k keptCopies) release(ctx context.Context, relay Relay) {
 		}
 		select {
 		case <-more:
+		case <-k.stale:
+			unsure = true
 		case <-ctx.Done():
 			return
 		}

@@ -25,6 +25,8 @@ type lane struct {
 	parked  string        // begins the names of its parked queues
 	retried chan struct{} // dead letters have been put back
 
+	keptStale chan struct{} // see keptCopies
+
 	size      batchSize
 	diverted  map[message.Mark]bool  // parked or dead-lettered, but not yet behind the saved cursor
 	markPages []markPage             // the same, as they are stored
@@ -44,8 +46,9 @@ type lane struct {
 func newLane(l *Loop, id message.Lane) *lane {
 	ln := &lane{
 		loop: l, buffer: l.opts.Buffer, id: id, cursor: l.opts.Buffer.Cursor(l.opts.Name, id), retried: make(chan struct{}, 1),
-		parked: stored(l.opts.Name, "parked/"+id.String()+"/"),
-		runs:   map[uint64]bool{}, missing: map[string]string{},
+		parked:    stored(l.opts.Name, "parked/"+id.String()+"/"),
+		keptStale: make(chan struct{}, 1),
+		runs:      map[uint64]bool{}, missing: map[string]string{},
 	}
 	if len(ln.parkedTopics()) > 0 {
 		ln.hold(1)

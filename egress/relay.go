@@ -132,7 +132,7 @@ func (r *relayed) letGo(ctx context.Context) (<-chan struct{}, error) {
 			continue
 		}
 		if f.mark != (message.Mark{}) && !f.kept {
-			if err := r.sender.keep(ctx, r.relay, progress.Aside, f); err != nil {
+			if err := r.sender.keep(ctx, r.relay, progress, f); err != nil {
 				return more, err
 			}
 		}

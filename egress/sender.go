@@ -29,7 +29,7 @@ type sender struct {
 	offload   Offload
 	routing   uint32
 	gaps      *gaps
-	keep      func(ctx context.Context, relay Relay, aside message.Cursor, f flight) error
+	keep      func(ctx context.Context, relay Relay, told Progress, f flight) error
 	confirmed func(flight)
 
 	flights chan flight

@@ -239,11 +239,12 @@ func (p *progress) recount() (aside int) {
 	if !p.session.conn.Keeps {
 		return 0
 	}
-	for _, name := range p.egresses() {
-		aside += p.index(name).Count()
-	}
+	egresses := p.egresses()
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	for _, name := range egresses {
+		aside += p.index(name).Count()
+	}
 	if aside < p.aside {
 		p.told.Released++
 		p.tell()
