@@ -42,6 +42,7 @@ func runTakeover(b *bench) []row {
 	return []row{
 		{what: "Seconds until all 1,000 sites are delivering again", ours: moved[0][delay], target: atMost(30)},
 		{"A hub's messages a second into Kafka", rates[0][rate], "confirm: hub", rates[1][rate], atLeastTimes(0.9)},
+		{"Its µs of CPU a message", rates[0][cpu], "confirm: hub", rates[1][cpu], nil},
 	}
 }
 
@@ -157,9 +158,11 @@ func (f *fleet) drain(keeps bool) figures {
 		}
 		f.must(round.Wait())
 	}
+	idle := f.cpuTime(hub.PID())
 	hub.Run("resume", "core")
 	total := rounds * len(all) * siteBatch
 	got := figures{rate: f.rateUpTo(total, func() int { return delivered(hub) })}
+	got[cpu] = float64((f.cpuTime(hub.PID()) - idle).Microseconds()) / float64(total)
 	f.requireRecords(f.kafka, topic, total)
 	return got
 }
@@ -178,7 +181,9 @@ func (f *fleet) move() figures {
 	moved.Add(len(all))
 	for _, r := range all {
 		moving.Go(func() error {
-			r.sendUntil(onFirst, sync.OnceFunc(flowing.Done))
+			if err := r.sendUntil(onFirst, sync.OnceFunc(flowing.Done)); err != nil {
+				f.Logf("%s lost its link early: %v", r.dialer.Hello.Site, err)
+			}
 			err := r.moveTo(ctx, secondAddr)
 			moved.Done()
 			total.Add(int64(r.made))
@@ -208,15 +213,19 @@ func (f *fleet) move() figures {
 }
 
 // sendUntil sends a batch a second, and calls flowing once one is delivered, or at the end.
-func (r *roamer) sendUntil(ctx context.Context, flowing func()) {
+// It returns the error of a link that breaks before then.
+func (r *roamer) sendUntil(ctx context.Context, flowing func()) error {
 	defer flowing()
 	for pause := rand.N(time.Second); ; pause = time.Second {
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
-			return
+			return nil
 		}
 		_, _ = r.sendMore(ctx) // what is not delivered goes to the next hub
+		if err := r.conn.Err(); err != nil {
+			return err
+		}
 		if place, _ := r.delivered(); place > 0 {
 			flowing()
 		}
