@@ -82,3 +82,21 @@ routes: [{name: all, match: "telemetry/#", rules: [{delay: {for: 500ms}}], to: [
 		t.Error(report)
 	}
 }
+
+func TestADrainNamesTheSessionThatHoldsItUp(t *testing.T) {
+	t.Parallel()
+	devices := harness.Addr(t)
+	s := harness.StartSluice(t, toArchive(devices))
+	harness.Output(t, "", "mosquitto_sub", "-h", "127.0.0.1", "-p", harness.Port(devices), "-t", "cmd/#", "-q", "1", "-c", "-i", "old-laptop", "-E")
+	s.WaitStatus("subscribers.connected", 0)
+	harness.Publish(t, devices, "cmd/1", "a", "b")
+	s.WaitStatus("subscribers.queued", 2)
+	if _, stderr, code := s.Try("drain", "--timeout", "2s"); code != 1 || !strings.Contains(stderr, "old-laptop") {
+		t.Fatalf("exit %d: %s", code, stderr)
+	}
+	if listed := s.Run("sessions", "list"); !strings.Contains(listed, "old-laptop") {
+		t.Errorf("the sessions are\n%s", listed)
+	}
+	s.Run("sessions", "drop", "old-laptop")
+	s.Run("drain")
+}
