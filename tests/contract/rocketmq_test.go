@@ -62,9 +62,11 @@ func TestRocketMQ(t *testing.T) {
 		d := d
 		d.settings = strings.Replace(settings, r.NameServer, r.StartProxy(t), 1)
 		for _, kind := range []string{"NORMAL", "FIFO", "DELAY"} {
-			trial := newTrial(t, d, kind)
-			r.CreateTopic(t, spell(trial.topic)+"="+kind)
-			aTopicOfAnyTypeTakesMessagesThroughTheProxy(trial)
+			t.Run(kind, func(t *testing.T) {
+				trial := newTrial(t, d, kind)
+				r.CreateTopic(t, spell(trial.topic)+"="+kind)
+				aTopicOfAnyTypeTakesMessagesThroughTheProxy(trial)
+			})
 		}
 		trial := newTrial(t, d, "proxied").created()
 		trial.startSluice(d.settings)
