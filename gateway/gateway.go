@@ -28,6 +28,7 @@ import (
 	"sluice/gateway/status"
 	"sluice/ingress"
 	"sluice/internal/broker"
+	"sluice/internal/config"
 	"sluice/internal/message"
 	"sluice/tls"
 )
@@ -112,7 +113,7 @@ func open(opts Options, freeAdmin func()) (*Gateway, error) {
 	}
 	freeAdmin()
 	var err error
-	if g.admin, err = admin.Listen(opts.Config.Admin, g, listen, g.log, g.audit); err != nil {
+	if g.admin, err = admin.Listen(opts.Config.Admin, g.adminToken(), g, listen, g.log, g.audit); err != nil {
 		g.abandon()
 		return nil, fmt.Errorf("admin: %w", adapter.ExplainBind(err))
 	}
@@ -256,6 +257,18 @@ func (g *Gateway) Egress(name string) *egress.Loop {
 		}
 	}
 	return nil
+}
+
+// adminToken returns the token by which the commands prove that they can read the data folder.
+func (g *Gateway) adminToken() config.Secret {
+	if g.opts.FS != nil {
+		return admin.NewToken()
+	}
+	token, err := admin.KeepToken(g.opts.Config.AdminTokenFile())
+	if err != nil {
+		g.log.Warn("cannot keep an admin token in the data folder; commands will need admin.token to change anything", "error", err)
+	}
+	return token
 }
 
 // noteAdminAddress tells the commands, which run on the machine's own disk, where to ask.

@@ -80,7 +80,7 @@ func TestPortZeroIsReportedAsBound(t *testing.T) {
 	if err := g.Stop(); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := cfg.AdminClient(); err == nil {
+	if _, err := cfg.AdminClient(""); err == nil {
 		t.Error("a stopped gateway is still said to have an address")
 	}
 }

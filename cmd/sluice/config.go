@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"os"
 	"strings"
 
@@ -28,19 +27,19 @@ func addAdminFlag(cmd *cobra.Command) {
 
 func adminClient(cmd *cobra.Command) (*admin.Client, error) {
 	token := config.Secret(strings.TrimSpace(os.Getenv("SLUICE_ADMIN_TOKEN")))
-	if address := cmd.Flag("admin").Value.String(); address != "" {
-		// The config's token is for its own gateway, and goes to no other.
-		var files *tls.Config
-		if ca := cmd.Flag("admin-ca").Value.String(); ca != "" {
-			files = &tls.Config{CA: config.Path(ca)}
-		}
-		secure, err := files.Client()
-		return admin.NewClient(address, token, secure), err
-	}
+	address := cmd.Flag("admin").Value.String()
 	cfg, err := peekConfig(cmd, "admin", "data")
-	if err != nil {
+	switch {
+	case err == nil && (address == "" || address == cfg.NotedAdmin()):
+		return cfg.AdminClient(token)
+	case address == "":
 		return nil, err
 	}
-	cfg.Admin.Token = cmp.Or(token, cfg.Admin.Token)
-	return cfg.AdminClient()
+	// The tokens of the config and its data folder are for their own gateway, and go to no other.
+	var files *tls.Config
+	if ca := cmd.Flag("admin-ca").Value.String(); ca != "" {
+		files = &tls.Config{CA: config.Path(ca)}
+	}
+	secure, err := files.Client()
+	return admin.NewClient(address, token, secure), err
 }

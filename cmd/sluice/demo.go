@@ -64,7 +64,7 @@ Read back from the core's disk, and checked against what each device sent:
 
 const demoClosing = `
 Next, start a gateway with "sluice run", publish to 127.0.0.1:1883, and read it
-back with "sluice tail". Its console is at http://127.0.0.1:9600/.
+back with "sluice tail". "sluice console" prints a link to its console.
 `
 
 var demoCaptions = map[demo.Phase]string{

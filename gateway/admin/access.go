@@ -1,10 +1,13 @@
 package admin
 
 import (
+	"cmp"
+	"context"
 	"crypto/sha256"
 	"crypto/subtle"
+	"errors"
+	"fmt"
 	"log/slog"
-	"net"
 	"net/http"
 	"net/netip"
 	"net/url"
@@ -13,121 +16,130 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"sluice/ingress"
+	"sluice/internal/access"
 	"sluice/internal/config"
-	"sluice/tls"
 )
-
-// defaultListen is where the admin listener is unless the config says otherwise.
-const defaultListen = "127.0.0.1:9600"
-
-// minToken makes guessing hopeless, so that failures need no lock-out.
-const minToken = 16
-
-// Config is the admin listener's settings.
-type Config struct {
-	// Listen is a host and a port. The default is 127.0.0.1:9600.
-	Listen string `yaml:"listen"`
-	// Token is required of all but the health checks. The default is none.
-	Token config.Secret `yaml:"token"`
-	// TLS is off by default.
-	TLS *tls.Config `yaml:"tls"`
-	// Anonymous allows a Listen off loopback with no Token.
-	Anonymous bool `yaml:"anonymous"`
-	// Pprof serves Go's profiles from the start. By default the API must ask for them.
-	Pprof bool `yaml:"pprof"`
-}
-
-// Check reports what is wrong with c, and fills in its default.
-func (c *Config) Check(f config.Faults) {
-	if c.Listen == "" {
-		c.Listen = defaultListen
-	}
-	(&ingress.Endpoint{Listen: c.Listen, TLS: c.TLS, Anonymous: true}).Check(f)
-	if c.TLS != nil && c.TLS.CA != "" {
-		f.At("tls", "ca").Addf("client certificates would shut out health checks; remove this, and set admin.token")
-	}
-	token := c.Token.Reveal()
-	if token != "" && (len(token) < minToken || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' })) {
-		f.At("token").Addf("must be %d or more ASCII characters, with no spaces; `openssl rand -hex 24` makes one", minToken)
-	}
-	switch host, _, err := net.SplitHostPort(c.Listen); {
-	case token != "" && c.Anonymous:
-		f.At("anonymous").Addf("has no effect beside a token; remove one of them")
-	case err != nil || loopback(host) || c.Anonymous:
-	case token == "":
-		f.At("listen").Addf("anyone who can reach %s could read and drop dead letters; "+
-			"set admin.token, listen on 127.0.0.1, or add anonymous: true", c.Listen)
-	case c.TLS == nil:
-		f.At("token").Warnf("the token crosses the network unencrypted; add admin.tls")
-	}
-}
-
-func loopback(host string) bool {
-	ip, err := netip.ParseAddr(host)
-	return err == nil && ip.IsLoopback() || strings.EqualFold(host, "localhost")
-}
 
 // A guard stands before all that tells of the gateway or changes it.
 type guard struct {
 	cfg      Config
+	own      config.Secret // the data folder's token
+	realm    *access.Realm
 	audit    *slog.Logger
 	origins  *http.CrossOriginProtection
 	refusals *rate.Limiter // so that strangers cannot fill the audit log
 }
 
-func newGuard(cfg Config, audit *slog.Logger) *guard {
-	return &guard{cfg, audit, http.NewCrossOriginProtection(), rate.NewLimiter(rate.Every(time.Second), 20)}
+func newGuard(cfg Config, own config.Secret, log, audit *slog.Logger) (*guard, error) {
+	realm, err := access.Open(access.Options{Config: cfg.logins(), GroupsClaim: cmp.Or(cfg.GroupsClaim, "groups"), Log: log})
+	if err != nil {
+		return nil, err
+	}
+	return &guard{cfg, own, realm, audit, http.NewCrossOriginProtection(), rate.NewLimiter(rate.Every(time.Second), 20)}, nil
 }
 
-// refusal says why a request may not pass, or gives a zero code. A page that has
-// pointed its own name at this machine passes for its origin, but has no token and
-// cannot help giving that name as the Host.
-func (g *guard) refusal(r *http.Request) (code int, why string) {
-	host := (&url.URL{Host: r.Host}).Hostname()
-	_, notIP := netip.ParseAddr(host)
-	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	got, want := sha256.Sum256([]byte(strings.TrimSpace(token))), sha256.Sum256([]byte(g.cfg.Token.Reveal()))
+// A denial is why a request may not pass.
+type denial struct {
+	code   int
+	why    string // for the caller
+	detail string // for the audit log alone
+}
+
+const howToSignIn = "`sluice console` prints a link that signs in. Commands read the token in the data folder, " +
+	"so run them as the gateway's user and with its config, or set SLUICE_ADMIN_TOKEN. Other clients send Authorization: Bearer TOKEN"
+
+// authorize returns who has made a request, and a denial unless they have the role.
+func (g *guard) authorize(r *http.Request, needed Role) (Caller, *denial) {
 	if strings.HasPrefix(r.URL.Path, profilesPath) { // a GET, but not a harmless one
 		r = r.Clone(r.Context())
 		r.Method = http.MethodPost
 	}
-	switch {
-	case g.origins.Check(r) != nil:
-		return http.StatusForbidden, "a page from another site may not change or profile this gateway"
-	case g.cfg.Token == "":
-		if loopback(host) || g.cfg.Anonymous && (notIP == nil || r.URL.Path == "/metrics") {
-			return 0, ""
-		}
-		return http.StatusForbidden, "with no token, the API answers to no name but localhost; set admin.token to serve others"
-	case !strings.EqualFold(scheme, "Bearer"):
-		return http.StatusUnauthorized, "this gateway needs its admin token; set SLUICE_ADMIN_TOKEN, or send Authorization: Bearer TOKEN"
-	case subtle.ConstantTimeCompare(got[:], want[:]) != 1:
-		return http.StatusUnauthorized, "the admin token is wrong; use the admin.token that the gateway was started with"
+	if g.origins.Check(r) != nil {
+		return Caller{}, &denial{code: http.StatusForbidden, why: "a page from another site may not change or profile this gateway"}
 	}
-	return 0, ""
+	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") {
+		return Caller{Role: Viewer}, g.denyAnonymous(r, needed)
+	}
+	caller, denied := g.identify(r.Context(), strings.TrimSpace(token))
+	if denied == nil && !caller.Role.Covers(needed) {
+		has := cmp.Or(string(caller.Role), "none; see admin.users and admin.groups")
+		denied = &denial{code: http.StatusForbidden, why: fmt.Sprintf("this needs the role %s, and %q has %s", needed, caller.User, has)}
+	}
+	return caller, denied
 }
 
-func (g *guard) before(next http.Handler) http.Handler {
+// denyAnonymous judges a request with no token. A page that has pointed its own name at this
+// machine passes for its origin, but cannot help giving that name as the Host.
+func (g *guard) denyAnonymous(r *http.Request, needed Role) *denial {
+	host := (&url.URL{Host: r.Host}).Hostname()
+	_, notIP := netip.ParseAddr(host)
+	knownHost := loopback(host) || g.cfg.Anonymous && (notIP == nil || r.URL.Path == "/metrics")
+	switch {
+	case g.cfg.hasLogins() && (!g.cfg.Anonymous || !knownHost):
+		return &denial{code: http.StatusUnauthorized, why: "this gateway needs a token: " + howToSignIn}
+	case !knownHost:
+		return &denial{code: http.StatusForbidden, why: "with no token, the API answers to no name but localhost; set admin.token to serve others"}
+	case !Viewer.Covers(needed):
+		return &denial{code: http.StatusUnauthorized, why: fmt.Sprintf("this needs a token with the role %s: %s", needed, howToSignIn)}
+	}
+	return nil
+}
+
+func (g *guard) identify(ctx context.Context, token string) (Caller, *denial) {
+	switch {
+	case sameToken(token, g.own.Reveal()):
+		return Caller{User: "(data folder)", Role: Admin}, nil
+	case sameToken(token, g.cfg.Token.Reveal()):
+		return Caller{User: "(admin.token)", Role: Admin}, nil
+	case strings.HasPrefix(token, ticketPrefix):
+		holder, err := g.readTicket(token)
+		if err != nil {
+			return Caller{}, &denial{code: http.StatusUnauthorized, why: err.Error()}
+		}
+		return holder, nil
+	}
+	id, err := g.realm.Identify(ctx, access.Credentials{Token: token})
+	switch {
+	case errors.Is(err, access.ErrBusy):
+		return Caller{}, &denial{http.StatusServiceUnavailable, access.ErrBusy.Error(), err.Error()}
+	case err != nil:
+		return Caller{}, &denial{http.StatusUnauthorized, "the admin token is wrong or has expired; the audit log says which", err.Error()}
+	}
+	return Caller{User: id.User, Role: g.cfg.roleOf(id), Expires: id.Expires}, nil
+}
+
+// sameToken takes as long whatever the tokens are. An empty one matches none.
+func sameToken(got, want string) bool {
+	x, y := sha256.Sum256([]byte(got)), sha256.Sum256([]byte(want))
+	return subtle.ConstantTimeCompare(x[:], y[:]) == 1 && want != ""
+}
+
+// require lets only callers with the role through. All that takes more than a viewer is audited.
+func (g *guard) require(needed Role, next http.Handler) http.Handler {
+	if needed == public {
+		return next
+	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		caller, denied := g.authorize(r, needed)
 		record := func(event string, attrs ...any) {
 			request := r.Method + " " + r.URL.Path
-			g.audit.Info(event, append([]any{"request", request[:min(len(request), 256)], "address", r.RemoteAddr}, attrs...)...)
+			g.audit.Info(event, append([]any{"request", request[:min(len(request), 256)], "address", r.RemoteAddr, "user", caller.User}, attrs...)...)
 		}
-		switch code, why := g.refusal(r); {
-		case code != 0:
+		if denied != nil {
 			if g.refusals.Allow() {
-				record("admin refused", "reason", why)
+				record("admin refused", "reason", denied.why, "detail", denied.detail)
 			}
-			if code == http.StatusUnauthorized {
+			if denied.code == http.StatusUnauthorized {
 				w.Header().Set("WWW-Authenticate", `Bearer realm="sluice"`)
 			}
-			refuse(w, code, "%s", why)
-		case r.Method == http.MethodGet || r.Method == http.MethodHead:
-			next.ServeHTTP(w, r)
-		default:
-			next.ServeHTTP(&answer{w, func(code int) { record("admin", "status", code) }}, r)
+			refuse(w, denied.code, "%s", denied.why)
+			return
 		}
+		if needed != Viewer {
+			w = &answer{ResponseWriter: w, tell: func(code int) { record("admin", "role", caller.Role, "status", code) }}
+		}
+		next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), callerKey{}, caller)))
 	})
 }
 
@@ -136,11 +148,20 @@ func (g *guard) before(next http.Handler) http.Handler {
 type answer struct {
 	http.ResponseWriter
 	tell func(code int)
+	told bool
 }
 
 func (a *answer) WriteHeader(code int) {
+	a.told = true
 	a.tell(code)
 	a.ResponseWriter.WriteHeader(code)
+}
+
+func (a *answer) Write(body []byte) (int, error) {
+	if !a.told {
+		a.WriteHeader(http.StatusOK)
+	}
+	return a.ResponseWriter.Write(body)
 }
 
 func (a *answer) Unwrap() http.ResponseWriter { return a.ResponseWriter }

@@ -60,12 +60,16 @@ routes: [{name: all, match: "#", to: {egress: archive}}]
 
 func TestOffLoopbackNeedsAToken(t *testing.T) {
 	for settings, fault := range map[string]string{
-		`listen: ":9600"`:                  "set admin.token",
-		`listen: "0.0.0.0:9600"`:           "set admin.token",
-		`listen: ":9600", token: short`:    "16 or more",
-		`listen: ":9600", anonymous: true`: "",
-		`listen: ":9600", token: ` + token: "",
-		`listen: "[::1]:9600"`:             "",
+		`listen: ":9600"`:                                          "set admin.token",
+		`listen: "0.0.0.0:9600"`:                                   "set admin.token",
+		`listen: ":9600", token: short`:                            "16 or more",
+		`listen: ":9600", anonymous: true`:                         "",
+		`listen: ":9600", token: ` + token:                         "",
+		`users: {noc: root}`:                                       "viewer, operator or admin",
+		`users: {noc: viewer}`:                                     "no way to log in",
+		`groups: {noc: viewer}`:                                    "only a JWT has groups",
+		`jwt: {issuer: i, audience: a, secret: ` + jwtSecret + `}`: "no token would have a role",
+		`listen: "[::1]:9600"`:                                     "",
 	} {
 		_, err := conf.Parse(filepath.Join(t.TempDir(), "sluice.yaml"), []byte("admin: {"+settings+"}"+site))
 		if (err == nil) != (fault == "") || err != nil && !strings.Contains(err.Error(), fault) {
@@ -95,9 +99,10 @@ func TestEveryRouteIsGuardedAndEveryChangeAudited(t *testing.T) {
 		if strings.HasPrefix(route, "GET ") {
 			continue
 		}
-		gives(http.StatusForbidden, unlocked, "Sec-Fetch-Site: cross-site")
-		gives(http.StatusForbidden, unlocked, "Sec-Fetch-Site: same-site")
-		gives(http.StatusForbidden, unlocked, "Origin: http://page.example")
+		gives(http.StatusUnauthorized, unlocked)
+		gives(http.StatusForbidden, unlocked, own(unlocked), "Sec-Fetch-Site: cross-site")
+		gives(http.StatusForbidden, unlocked, own(unlocked), "Sec-Fetch-Site: same-site")
+		gives(http.StatusForbidden, unlocked, own(unlocked), "Origin: http://page.example")
 		// The query keeps a tap and a drain from starting.
 		code, _ := ask(t, locked, request+"?filter=%23/a&timeout=0s", bearer)
 		if !slices.ContainsFunc(strings.Split(audit(), "\n"), func(line string) bool {
@@ -109,20 +114,22 @@ func TestEveryRouteIsGuardedAndEveryChangeAudited(t *testing.T) {
 	if log := audit(); !strings.Contains(log, "admin refused") || strings.Contains(log, token) {
 		t.Errorf("the audit log is:\n%s", log)
 	}
-	if code, body := ask(t, unlocked, "POST /api/v1/reload", "Host: localhost:1", "Sec-Fetch-Site: same-origin"); code != http.StatusOK {
+	if code, body := ask(t, unlocked, "POST /api/v1/reload", own(unlocked), "Host: localhost:1", "Sec-Fetch-Site: same-origin"); code != http.StatusOK {
 		t.Errorf("the listener's own page got %d %s", code, body)
 	}
 }
 
 func TestADrainIsAuditedAndExplainedWhileItLasts(t *testing.T) {
 	g, audit := startFromFile(t, withoutToken+site)
-	ask(t, g, "POST /api/v1/egress/archive/pause")
+	ask(t, g, "POST /api/v1/egress/archive/pause", own(g))
 	published, err := http.Post("http://"+g.Addr("web")+"/v1/publish/a", "", strings.NewReader("held"))
 	if err != nil {
 		t.Fatal(err)
 	}
 	published.Body.Close()
-	drain, err := http.Post("http://"+g.AdminAddr()+"/api/v1/drain", "", http.NoBody)
+	request, _ := http.NewRequest(http.MethodPost, "http://"+g.AdminAddr()+"/api/v1/drain", http.NoBody)
+	request.Header.Set("Authorization", strings.TrimPrefix(own(g), "Authorization: "))
+	drain, err := http.DefaultClient.Do(request)
 	if err != nil {
 		t.Fatal(err)
 	}

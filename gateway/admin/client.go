@@ -49,15 +49,15 @@ func reachable(address string) string {
 
 // Client returns a client of the listener that c has set up at this address. It
 // trusts the very certificate that c names, whatever its hosts and dates.
-func (c *Config) Client(address string) (*Client, error) {
+func (c *Config) Client(address string, token config.Secret) (*Client, error) {
 	if c.TLS == nil {
-		return NewClient(address, c.Token, nil), nil
+		return NewClient(address, token, nil), nil
 	}
 	own, err := c.TLS.Leaf()
 	if err != nil {
 		return nil, err
 	}
-	return NewClient(address, c.Token, &cryptotls.Config{
+	return NewClient(address, token, &cryptotls.Config{
 		InsecureSkipVerify: true, //nolint:gosec // the certificate is pinned instead
 		VerifyConnection: func(state cryptotls.ConnectionState) error {
 			if !state.PeerCertificates[0].Equal(own) {

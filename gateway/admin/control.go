@@ -21,22 +21,17 @@ type paused struct {
 	Paused bool `json:"paused"`
 }
 
-func (s *Server) routeControls(mux *http.ServeMux) {
-	mux.HandleFunc("POST /api/v1/reload", s.reload)
-	mux.HandleFunc("POST /api/v1/drain", s.drain)
-	mux.HandleFunc("POST /api/v1/egress/{egress}/pause", func(w http.ResponseWriter, r *http.Request) { s.pause(w, r, true) })
-	mux.HandleFunc("POST /api/v1/egress/{egress}/resume", func(w http.ResponseWriter, r *http.Request) { s.pause(w, r, false) })
-}
-
-func (s *Server) pause(w http.ResponseWriter, r *http.Request, on bool) {
-	if s.loopOf(w, r) == nil {
-		return
+func (s *Server) pause(on bool) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if s.loopOf(w, r) == nil {
+			return
+		}
+		if err := s.gateway.Pause(r.PathValue("egress"), on); err != nil {
+			refuse(w, http.StatusServiceUnavailable, "%v", err)
+			return
+		}
+		reply(w, paused{on})
 	}
-	if err := s.gateway.Pause(r.PathValue("egress"), on); err != nil {
-		refuse(w, http.StatusServiceUnavailable, "%v", err)
-		return
-	}
-	reply(w, paused{on})
 }
 
 // Pause stops delivery to an egress, or with false lets it go on.

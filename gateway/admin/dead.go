@@ -64,18 +64,8 @@ type letterHandler func(r *http.Request, loop *egress.Loop, numbers ...uint64) (
 
 var errBadRequest = errors.New("bad request")
 
-func (s *Server) routeDeadLetters(mux *http.ServeMux) {
-	retry, drop := s.change("retried", retryLetters), s.change("dropped", dropLetters)
-	for pattern, handler := range map[string]letterHandler{
-		"GET /api/v1/egress/{egress}/dead":                 listLetters,
-		"GET /api/v1/egress/{egress}/dead/{number}":        showLetter,
-		"POST /api/v1/egress/{egress}/dead/retry":          retry,
-		"POST /api/v1/egress/{egress}/dead/{number}/retry": retry,
-		"DELETE /api/v1/egress/{egress}/dead":              drop,
-		"DELETE /api/v1/egress/{egress}/dead/{number}":     drop,
-	} {
-		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) { s.serveLetters(w, r, handler) })
-	}
+func (s *Server) letters(handler letterHandler) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) { s.serveLetters(w, r, handler) }
 }
 
 // loopOf returns the egress that the path names, or nil once it has refused the request.

@@ -4,21 +4,21 @@ import (
 	"net/http"
 	"net/http/pprof"
 	"runtime"
-	"sync/atomic"
 	"time"
 )
 
 const profilesPath = "/debug/pprof/"
 
-// profiles returns the handler of profilesPath, and adds its switch to the API. It is off
-// unless asked for, since taking a profile slows the gateway.
-func profiles(api *http.ServeMux, atStart bool) http.Handler {
-	var on atomic.Bool
-	on.Store(atStart)
-	state := func(w http.ResponseWriter) { reply(w, map[string]bool{"enabled": on.Load()}) }
-	api.HandleFunc("PUT /api/v1/pprof", func(w http.ResponseWriter, _ *http.Request) { on.Store(true); state(w) })
-	api.HandleFunc("DELETE /api/v1/pprof", func(w http.ResponseWriter, _ *http.Request) { on.Store(false); state(w) })
+func (s *Server) switchProfiles(on bool) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		s.profiling.Store(on)
+		reply(w, map[string]bool{"enabled": on})
+	}
+}
 
+// profiles returns the handler of profilesPath. It is off unless asked for, since taking a
+// profile slows the gateway.
+func (s *Server) profiles() http.HandlerFunc {
 	pages := http.NewServeMux()
 	pages.HandleFunc("GET /debug/pprof/", pprof.Index)
 	pages.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
@@ -34,11 +34,11 @@ func profiles(api *http.ServeMux, atStart bool) http.Handler {
 		defer runtime.SetBlockProfileRate(0)
 		pprof.Index(w, r)
 	})
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if !on.Load() {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if !s.profiling.Load() {
 			refuse(w, http.StatusNotFound, "profiles are off; switch them on with PUT /api/v1/pprof, or set admin.pprof: true")
 			return
 		}
 		pages.ServeHTTP(w, r)
-	})
+	}
 }

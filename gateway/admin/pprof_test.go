@@ -20,12 +20,11 @@ func TestProfilesAreServedOnlyOnRequestAndBehindTheGuard(t *testing.T) {
 		{goroutines, "Sec-Fetch-Site: none", 200, "sluice/buffer"},
 		{goroutines, "Sec-Fetch-Site: cross-site", 403, "another site"},
 		{goroutines, "Origin: http://page.example", 403, "another site"},
-		{goroutines, "Host: page.example", 403, ""},
 		{"GET /debug/pprof/cmdline", "Accept: */*", 404, ""},
 		{"DELETE /api/v1/pprof", "Accept: */*", 200, `{"enabled":false}`},
 		{goroutines, "Accept: */*", 404, "profiles are off"},
 	} {
-		if code, body := ask(t, g, c.request, c.header); code != c.code || !strings.Contains(body, c.has) {
+		if code, body := ask(t, g, c.request, c.header, own(g)); code != c.code || !strings.Contains(body, c.has) {
 			t.Errorf("%s with %s gave %d %s", c.request, c.header, code, body)
 		}
 	}

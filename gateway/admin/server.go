@@ -12,12 +12,14 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"sluice/egress"
 	"sluice/gateway/status"
 	"sluice/ingress"
 	"sluice/internal/broker"
+	"sluice/internal/config"
 	"sluice/routing/rehearsal"
 )
 
@@ -48,44 +50,31 @@ type Server struct {
 	listener   net.Listener
 	secure     bool
 	http       http.Server
+	guard      *guard
 	gateway    Gateway
+	profiling  atomic.Bool
 	log, audit *slog.Logger
 }
 
 // Listen binds the admin listener, outside the limit on connections, so that a full gateway
-// can still be asked why. Changes and refusals go to the audit log.
-func Listen(cfg Config, gateway Gateway, listen func(address string) (net.Listener, error), log, audit *slog.Logger) (*Server, error) {
+// can still be asked why. The token own is the data folder's, and has the role admin.
+// Changes, readings of payloads and refusals go to the audit log.
+func Listen(cfg Config, own config.Secret, gateway Gateway, listen func(address string) (net.Listener, error), log, audit *slog.Logger) (*Server, error) {
+	guard, err := newGuard(cfg, own, log, audit)
+	if err != nil {
+		return nil, err
+	}
 	listener, err := (&ingress.Endpoint{Listen: cfg.Listen, TLS: cfg.TLS}).BindWith(listen)
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{listener: listener, secure: cfg.TLS != nil, gateway: gateway, log: log, audit: audit}
+	s := &Server{listener: listener, secure: cfg.TLS != nil, guard: guard, gateway: gateway, log: log, audit: audit}
+	s.profiling.Store(cfg.Pprof)
 
-	api := http.NewServeMux()
-	api.HandleFunc("GET /api/v1/status", func(w http.ResponseWriter, _ *http.Request) { reply(w, gateway.Status()) })
-	api.HandleFunc("GET /api/v1/buffer/waiting", s.waiting)
-	api.HandleFunc("GET /api/v1/history", s.history)
-	api.HandleFunc("GET /api/v1/clients", s.listClients)
-	api.HandleFunc("DELETE /api/v1/clients/{id}", s.disconnect)
-	api.HandleFunc("POST /api/v1/tap", s.tap)
-	api.HandleFunc("POST /api/v1/routes/test", s.rehearse)
-	api.HandleFunc("GET /api/v1/sessions", s.listSessions)
-	api.HandleFunc("GET /api/v1/sessions/{id}", s.showSession)
-	api.HandleFunc("DELETE /api/v1/sessions/{id}", s.dropSession)
-	s.routeDeadLetters(api)
-	s.routeControls(api)
-	api.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
-		refuse(w, http.StatusNotFound, "the API has no %.256q; check the method and the path", r.Method+" "+r.URL.Path)
-	})
-
-	mux, guard := http.NewServeMux(), newGuard(cfg, audit)
-	mux.HandleFunc("GET /{$}", serveConsole)
-	mux.HandleFunc("GET /console/{file}", serveConsole)
-	mux.HandleFunc("GET /healthz", s.healthy)
-	mux.HandleFunc("GET /readyz", s.ready)
-	mux.Handle("GET /metrics", guard.before(metricsHandler(gateway)))
-	mux.Handle(profilesPath, guard.before(profiles(api, cfg.Pprof)))
-	mux.Handle("/api/", guard.before(api))
+	mux := http.NewServeMux()
+	for _, route := range s.routes() {
+		mux.Handle(route.pattern, guard.require(route.role, route.handle))
+	}
 	s.http = http.Server{
 		Handler:           mux,
 		ReadHeaderTimeout: 10 * time.Second,
@@ -127,6 +116,8 @@ func (s *Server) ready(w http.ResponseWriter, _ *http.Request) {
 	}
 	text(w, http.StatusOK, "ok")
 }
+
+func (s *Server) status(w http.ResponseWriter, _ *http.Request) { reply(w, s.gateway.Status()) }
 
 func (s *Server) waiting(w http.ResponseWriter, _ *http.Request) {
 	waiting, err := s.gateway.Waiting()

@@ -48,6 +48,11 @@ routes: [{name: named, match: a, to: {egress: archive, topic: "{payload.name}"}}
 	return g
 }
 
+// own is the header of whoever can read the data folder.
+func own(g *gateway.Gateway) string {
+	return "Authorization: Bearer " + admin.ReadToken(g.Config().AdminTokenFile()).Reveal()
+}
+
 // ask sends a request such as "GET /", with headers such as "Host: x".
 func ask(t *testing.T, g *gateway.Gateway, request string, headers ...string) (code int, body string) {
 	t.Helper()
@@ -107,14 +112,18 @@ func TestRoutesAnswer(t *testing.T) {
 		{"POST /api/v1/drain?timeout=-1s", 400, "timeout must be"},
 		{"DELETE " + dead, 200, `{"count":2}`},
 	} {
-		if code, body := ask(t, g, c.request); code != c.code || !strings.Contains(body, c.has) {
+		if code, body := ask(t, g, c.request, own(g)); code != c.code || !strings.Contains(body, c.has) {
 			t.Errorf("%s gave %d %s", c.request, code, body)
 		}
 	}
 }
 
 func TestTheClientDropsOnlyWhatItNames(t *testing.T) {
-	client, ctx := admin.NewClient(startWithLetters(t).AdminAddr(), "", nil), t.Context()
+	ctx := t.Context()
+	client, err := startWithLetters(t).Config().AdminClient("")
+	if err != nil {
+		t.Fatal(err)
+	}
 	letters, err := client.Letters(ctx, "archive", 0)
 	if err != nil || len(letters) != 2 {
 		t.Fatalf("got %v, %v", letters, err)

@@ -33,7 +33,7 @@ func (s *Server) tap(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	defer done()
-	s.audit.Info("tap opened", "filter", filter[:min(len(filter), 256)], "address", r.RemoteAddr)
+	s.audit.Info("tap opened", "filter", filter[:min(len(filter), 256)], "address", r.RemoteAddr, "user", CallerOf(r.Context()).User)
 
 	begin(w, http.StatusOK, "application/x-ndjson")
 	control, lines := http.NewResponseController(w), json.NewEncoder(w)

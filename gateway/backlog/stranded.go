@@ -77,7 +77,7 @@ func Check(ctx context.Context, c *conf.Config) (stranded []status.Stranded, err
 
 // checkRunning looks only for egresses, since a gateway that runs has stored its routes.
 func checkRunning(ctx context.Context, c *conf.Config) (stranded []status.Stranded, err error) {
-	client, err := c.AdminClient()
+	client, err := c.AdminClient("")
 	if err != nil {
 		return nil, err
 	}

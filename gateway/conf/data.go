@@ -1,6 +1,7 @@
 package conf
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -11,6 +12,7 @@ import (
 	"sluice/buffer"
 	"sluice/gateway/adapter"
 	"sluice/gateway/admin"
+	"sluice/internal/config"
 )
 
 // BufferDir returns the buffer's folder.
@@ -19,26 +21,26 @@ func (c *Config) BufferDir() string { return filepath.Join(string(c.Data), "buff
 // AdminFile holds the admin listener's address while a gateway runs.
 func (c *Config) AdminFile() string { return filepath.Join(string(c.Data), "admin-address") }
 
-// AdminClient returns a client of the gateway of this data folder.
-func (c *Config) AdminClient() (*admin.Client, error) {
-	address, err := c.adminAddress()
-	if err != nil {
-		return nil, err
-	}
-	return c.Admin.Client(address)
+// AdminTokenFile holds the token that the commands give.
+func (c *Config) AdminTokenFile() string { return filepath.Join(string(c.Data), "admin-token") }
+
+// NotedAdmin returns the address that the gateway of this data folder has bound, or "" if none
+// has. It is right even for port 0, or for a config that was edited since the start.
+func (c *Config) NotedAdmin() string {
+	noted, _ := os.ReadFile(c.AdminFile())
+	return strings.TrimSpace(string(noted))
 }
 
-// adminAddress returns where the gateway of this data folder answers: the address
-// that it noted, which is right even for port 0 or a config edited since it
-// started, or else the configured one.
-func (c *Config) adminAddress() (string, error) {
-	if noted, _ := os.ReadFile(c.AdminFile()); len(noted) > 0 {
-		return strings.TrimSpace(string(noted)), nil
+// AdminClient returns a client of the gateway of this data folder. Unless it is given a token,
+// it has the folder's, which goes only to the address that the gateway noted, or else the config's.
+func (c *Config) AdminClient(token config.Secret) (*admin.Client, error) {
+	if noted := c.NotedAdmin(); noted != "" {
+		return c.Admin.Client(noted, cmp.Or(token, admin.ReadToken(c.AdminTokenFile()), c.Admin.Token))
 	}
 	if adapter.Port(c.Admin.Listen) == "0" {
-		return "", fmt.Errorf("no gateway is running on %s; start it with `sluice run`, or name its address with --admin", c.Data)
+		return nil, fmt.Errorf("no gateway is running on %s; start it with `sluice run`, or name its address with --admin", c.Data)
 	}
-	return c.Admin.Listen, nil
+	return c.Admin.Client(c.Admin.Listen, cmp.Or(token, c.Admin.Token))
 }
 
 const siteKey = "gateway/site"

@@ -78,7 +78,7 @@ func findRunning(ctx context.Context, c *conf.Config, r *diagnosis.Report) (runn
 	}
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	client, err := c.AdminClient()
+	client, err := c.AdminClient("")
 	if err == nil {
 		running, err = client.Status(ctx)
 	}

@@ -47,7 +47,7 @@ func (k *remoteKeys) latest(within time.Duration) *fetch {
 		go func() {
 			defer close(f.done)
 			if err := k.get(); err != nil {
-				f.err = fmt.Errorf("cannot fetch the keys at auth.jwt.jwks: %w", err)
+				f.err = fmt.Errorf("cannot fetch the keys at jwt.jwks: %w", err)
 				k.realm.log.Warn("the keys for JWTs were not renewed", "cause", f.err)
 			}
 		}()

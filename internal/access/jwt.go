@@ -85,6 +85,8 @@ type verifier struct {
 	keys   atomic.Pointer[keySet]
 	remote *remoteKeys // nil without JWKS
 
+	groupsClaim string
+
 	mu       sync.Mutex
 	verified map[string]Identity // by the token's hash
 	under    *keySet             // the keys that verified them
@@ -199,5 +201,31 @@ func (v *verifier) parse(ctx context.Context, token string, keys *keySet) (Ident
 		return id, err
 	}
 	id.Expires = expires.Time
+	if v.groupsClaim != "" {
+		id.Groups = namesIn(claims, v.groupsClaim)
+	}
 	return id, nil
+}
+
+// namesIn returns the strings of a claim that is one string or a list. Some issuers nest the
+// claim, as in realm_access.roles, and others name it by a URL, which has dots of its own.
+func namesIn(claims map[string]any, claim string) (names []string) {
+	switch value := claims[claim].(type) {
+	case string:
+		return []string{value}
+	case []any:
+		for _, item := range value {
+			if name, ok := item.(string); ok {
+				names = append(names, name)
+			}
+		}
+		return names
+	}
+	for outer, value := range claims {
+		inner, within := strings.CutPrefix(claim, outer+".")
+		if nested, ok := value.(map[string]any); ok && within {
+			names = append(names, namesIn(nested, inner)...)
+		}
+	}
+	return names
 }

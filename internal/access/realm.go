@@ -104,6 +104,9 @@ type Options struct {
 	CRL       config.Path // the certificates that are no longer good, if any
 	Replaces  *Realm      // if any, whose fetched keys are kept: their issuer may be out of reach
 	Log       *slog.Logger
+
+	// GroupsClaim is the claim of a JWT that gives Identity.Groups. With none, they are not read.
+	GroupsClaim string
 }
 
 // Open reads the files.
@@ -113,6 +116,9 @@ func Open(o Options) (*Realm, error) {
 	watch(r, o.CRL, &r.revoked, func(text string) (*tls.Revocations, error) { return tls.ParseRevocations([]byte(text)) })
 	if o.CRL != "" {
 		r.files[len(r.files)-1].binary = true
+	}
+	if r.jwt != nil {
+		r.jwt.groupsClaim = o.GroupsClaim
 	}
 	if o.Replaces != nil {
 		r.jwt.inherit(o.Replaces.jwt)
@@ -157,6 +163,7 @@ type Credentials struct {
 type Identity struct {
 	User    string
 	Tenant  string    // as a JWT claims it
+	Groups  []string  // as a JWT claims them
 	Method  string    // password, token, jwt, certificate or a ProvedBy
 	Expires time.Time // zero is never
 

@@ -44,7 +44,7 @@ type tab struct {
 const elsewhere = "gateway.test"
 
 // open starts a browser on the console at this host and port.
-func open(t *testing.T, address string) *tab {
+func open(t *testing.T, link string) *tab {
 	t.Helper()
 	debug := harness.Addr(t)
 	harness.StartChromium(t, "about:blank", "--remote-debugging-port="+harness.Port(debug), "--hide-scrollbars",
@@ -72,14 +72,15 @@ func open(t *testing.T, address string) *tab {
 			t.Logf("the page said:\n%s", b.text("body"))
 		}
 		_ = conn.CloseNow()
-		b.checkConduct("http://" + address)
+		origin, _, _ := strings.Cut(link, "/#")
+		b.checkConduct(strings.TrimSuffix(origin, "/"))
 	})
 	for _, domain := range []string{"Runtime", "Log", "Network"} {
 		b.call(domain+".enable", nil)
 	}
 	b.call("Emulation.setFocusEmulationEnabled", params{"enabled": true})
 	b.look(desktop, "light")
-	b.call("Page.navigate", params{"url": "http://" + address + "/"})
+	b.call("Page.navigate", params{"url": link})
 	return b
 }
 

@@ -24,7 +24,7 @@ const (
 func TestAnOutageShowsItsCauseAndTheBacklogGrowsAndDrains(t *testing.T) {
 	t.Parallel()
 	p := startPlant(t, 200, "100KB")
-	b := open(t, p.Admin)
+	b := open(t, p.ConsoleLink())
 	b.sees(verdict, "^Ready, and nothing is coming in .*"+p.devices)
 	devices := p.work(load.Fleet{Name: "pump", Devices: 10, Rate: 40})
 	b.sees("h1", "^Data is flowing$")
@@ -75,7 +75,7 @@ func TestDeadLettersAreShownDroppedAndRetried(t *testing.T) {
 	for n := range 27 {
 		p.publish(fmt.Sprintf("orders/line-%02d", n), fmt.Sprintf(`{"part":"gasket-%d"}`, n))
 	}
-	b := open(t, p.Admin)
+	b := open(t, p.ConsoleLink())
 	b.sees("h1", "egress archive has 27 dead letters")
 	b.click("Open dead letters")
 	b.sees("tbody", "^orders/line-00 .*payload.id")
@@ -126,7 +126,7 @@ func TestWhatDevicesSendStaysText(t *testing.T) {
 	name, payload := markup+"\u202e"+strings.Repeat("w", 120), "<script>alert(1)</script>\x1b[2J"+markup
 	shownName, shownPayload := regexp.QuoteMeta(markup+`\u{202e}www`), regexp.QuoteMeta(`<script>alert(1)</script>\x1b[2J`+markup)
 	p := startPlant(t, 200, "1MB")
-	b := open(t, p.Admin)
+	b := open(t, p.ConsoleLink())
 	shows := func(selector, pattern string) {
 		t.Helper()
 		b.sees(selector, pattern)
@@ -185,7 +185,7 @@ func TestAllOfItWorksByKeyboard(t *testing.T) {
 	p.connect("boiler")
 	pump, gone := p.connect("Pump-1"), make(chan error, 1)
 	go func() { gone <- pump.Receive(func(*message.Message) {}) }()
-	b := open(t, p.Admin)
+	b := open(t, p.ConsoleLink())
 	choose := func(name string) {
 		t.Helper()
 		b.tabTo(name)
@@ -233,11 +233,31 @@ func TestAllOfItWorksByKeyboard(t *testing.T) {
 	}
 }
 
+func TestWithoutALinkTheConsoleOnlyShows(t *testing.T) {
+	t.Parallel()
+	p := startPlant(t, 200, "1MB")
+	b := open(t, "http://"+p.Admin+"/")
+	b.click("Pause central")
+	b.sees("dialog", "needs a token with the role operator.*sluice console")
+	b.click("Close")
+	b.click("Sign in")
+	b.sees("h1", "^Sign in with a token$")
+
+	b.call("Page.navigate", params{"url": p.ConsoleLink("--role", "operator")})
+	b.click("Pause central")
+	b.sees("h1", "^Egress central is paused$")
+	if address := b.eval("location.href").Str; strings.Contains(address, "token") {
+		t.Errorf("the address is still %s", address)
+	}
+	b.click("Reload config")
+	b.sees("dialog", "needs the role admin")
+}
+
 func TestAHubListsItsSitesToWhoeverHasItsToken(t *testing.T) {
 	t.Parallel()
 	const token = "the-token-of-the-hub"
 	p := startPlant(t, 200, "1MB")
-	b := open(t, elsewhere+":"+harness.Port(p.hub.Admin))
+	b := open(t, "http://"+elsewhere+":"+harness.Port(p.hub.Admin)+"/")
 	b.sees(verdict, "^The gateway refuses this console .*admin.token")
 
 	p.hub.Stop()
@@ -249,7 +269,7 @@ func TestAHubListsItsSitesToWhoeverHasItsToken(t *testing.T) {
 		t.Fatal(err)
 	}
 	p.hub.Start()
-	b.sees("h1", "needs its admin token")
+	b.sees("h1", "^Sign in with a token$")
 	b.write("another-token-altogether")
 	b.press("Enter")
 	b.sees("h1", "^That token is wrong$")
@@ -270,6 +290,6 @@ func TestAHubListsItsSitesToWhoeverHasItsToken(t *testing.T) {
 	b.sees("tbody", "plant-7 Offline for")
 	b.sees("h1", "site plant-7 is offline")
 	b.click("Sign out")
-	b.sees("h1", "needs its admin token")
+	b.sees("h1", "^Sign in with a token$")
 	b.lacks("body", "plant-7")
 }

@@ -64,7 +64,7 @@ func TestPictures(t *testing.T) {
 			time.Sleep(100 * time.Millisecond)
 		}
 	}
-	b := open(t, p.Admin)
+	b := open(t, p.ConsoleLink())
 	pass(14)
 	b.sees("h1", "^Data is flowing$")
 	b.shootEveryWay("healthy")
@@ -105,7 +105,7 @@ func TestPictures(t *testing.T) {
 	b.shoot("letter", "dialog")
 	b.call("Page.navigate", params{"url": "about:blank"})
 
-	hub := open(t, p.hub.Admin)
+	hub := open(t, p.hub.ConsoleLink())
 	hub.visit("Sites")
 	hub.sees("tbody", "plant-7")
 	hub.shoot("sites", "footer")

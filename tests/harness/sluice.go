@@ -131,6 +131,12 @@ func (s *Sluice) Get(path string) (code int, body string) {
 	return request(http.MethodGet, "http://"+s.Admin+path, "")
 }
 
+// ConsoleLink returns a link that signs in to the console.
+func (s *Sluice) ConsoleLink(flags ...string) string {
+	s.t.Helper()
+	return strings.TrimSpace(s.Run(append([]string{"console"}, flags...)...))
+}
+
 // request gives the code 0, and the error as the answer, if there is no other.
 func request(method, url, body string) (code int, answer string) {
 	req, err := http.NewRequest(method, url, strings.NewReader(body))

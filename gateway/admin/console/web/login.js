@@ -1,4 +1,4 @@
-// Asks for the admin token.
+// Asks for a token.
 
 import { token } from "./api.js";
 import { byId, h } from "./dom.js";
@@ -7,14 +7,15 @@ import { code, field, form, note, panel } from "./widgets.js";
 
 /**
  * Takes the page's place, and resolves once a token has been typed.
+ * @param {string} [refusal] why the last token was not taken
  * @returns {Promise<void>}
  */
-export function login() {
+export function login(refusal) {
   const wrong = token.get() !== null;
   token.forget();
   pronounce({
     tone: wrong ? "fault" : "notice",
-    headline: wrong ? "That token is wrong" : "This gateway needs its admin token",
+    headline: wrong ? "That token is wrong" : "Sign in with a token",
   });
   const secret = h("input", {
     type: "password",
@@ -26,14 +27,13 @@ export function login() {
   });
   return new Promise((resolve) => {
     const submit = () => resolve(token.set(secret.value.trim()));
-    const controls = form(
-      "controls",
-      submit,
-      field("Admin token", secret),
-      h("button", { class: "primary" }, "Sign in"),
+    const controls = form("controls", submit, field("Token", secret), h("button", { class: "primary" }, "Sign in"));
+    const hint = note(
+      "Or run ",
+      code("sluice console"),
+      " at the gateway, which prints a link that signs in. This tab keeps the token until it is closed.",
     );
-    const hint = note("It is ", code("admin.token"), " in the config. This tab keeps it until it is closed.");
-    byId("page").replaceChildren(panel("Sign in", controls, hint));
+    byId("page").replaceChildren(panel("Sign in", wrong && refusal !== undefined && note(refusal), controls, hint));
     secret.focus();
   });
 }

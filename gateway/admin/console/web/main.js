@@ -22,13 +22,37 @@ const pages = new Map(Object.entries({ overview, clients, sites, tap, rules, dea
 
 let page = overview;
 let heard = 0;
+let started = false;
+let wantsLogin = false;
 /** Ends the wait for the next refresh. */
 let wake = () => {};
 
 function turn() {
+  const linked = /^#token=([\w.-]+)$/.exec(location.hash)?.[1];
+  if (linked) {
+    token.set(linked);
+    history.replaceState(null, "", location.pathname); // so that a copied address signs nobody in
+    if (started) location.reload();
+  }
+  started = true;
   page.leave?.();
   page = pages.get(location.hash.slice(1)) ?? overview;
   wake();
+}
+
+function signIn() {
+  wantsLogin = true;
+  wake();
+}
+
+/** @param {string} [refusal] why the last token was not taken */
+async function askForToken(refusal) {
+  wantsLogin = false;
+  page.leave?.();
+  show(byId("nav"));
+  byId("reload").hidden = true;
+  byId("page").className = "";
+  await login(refusal);
 }
 
 function signOut() {
@@ -48,7 +72,12 @@ function frame(status) {
   show(byId("nav"), links);
   show(byId("site"), status.site);
   const about = `Sluice ${status.version}, up ${duration(age(status.started))}`;
-  show(byId("about"), about, token.get() !== null && button("Sign out", signOut, undefined, "small"));
+  const signedIn = token.get() !== null;
+  show(
+    byId("about"),
+    about,
+    button(signedIn ? "Sign out" : "Sign in", signedIn ? signOut : signIn, undefined, "small"),
+  );
   byId("reload").hidden = false;
   if (page.element.isConnected) return;
   byId("page").replaceChildren(page.element);
@@ -62,17 +91,14 @@ function announce(verdict) {
 }
 
 async function refresh() {
+  if (wantsLogin) await askForToken();
   /** @type {Status} */
   let status;
   try {
     status = await get("status");
   } catch (error) {
     if (error instanceof Refusal && error.status === 401) {
-      page.leave?.();
-      show(byId("nav"));
-      byId("reload").hidden = true;
-      byId("page").className = "";
-      await login();
+      await askForToken(error.message);
       return refresh();
     }
     byId("page").className = "stale";
