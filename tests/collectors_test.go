@@ -114,7 +114,13 @@ func TestTrapsAreNamedByDebiansMIBs(t *testing.T) {
 	netSNMP(t, "snmptrap", "-v 2c -c any "+addr+" 42 1.3.6.1.4.1.8072.2.3.0.1 1.3.6.1.4.1.2021.2.1.100.7 i 1")
 	netSNMP(t, "snmptrap", "-v 1 -c any "+addr+" 1.3.6.1.4.1.8072.4 127.0.0.1 6 2 42 1.3.6.1.4.1.8072.1.3.2.3.1.1.3.102.97.110 s out")
 	netSNMP(t, "snmptrap", "-v 2c -c any "+addr+" 42 1.3.6.1.6.3.1.1.5.3 1.3.6.1.2.1.2.2.1.6.4 x 485B39414200")
-	wantEvents(t, s, "[oid,variables.0.name,variables.0.index,variables.0.value,variables.0.text]",
+	harness.Eventually(t, "the traps are taken", func() bool { return s.Status("ingress.traps.accepted").Int() == 3 })
+	if err := os.WriteFile(broken, []byte("M DEFINITIONS ::= BEGIN fan NOTIFICATION-TYPE ::= { enterprises 32473 } END"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	s.Run("reload")
+	netSNMP(t, "snmptrap", "-v 2c -c any "+addr+" 42 1.3.6.1.4.1.32473")
+	wantEvents(t, s, "[oid,variables.0.name,variables.0.index,variables.0.value,variables.0.text]", `snmp/127.0.0.1/fan ["1.3.6.1.4.1.32473"]`,
 		`snmp/127.0.0.1/netSnmpExampleHeartbeatNotification ["1.3.6.1.4.1.8072.2.3.0.1","prErrorFlag",{"prIndex":7},1,"error"]`,
 		`snmp/127.0.0.1/nsNotifyShutdown ["1.3.6.1.4.1.8072.4.0.2","nsExtendOutput1Line",{"nsExtendToken":"fan"},"out"]`,
 		`snmp/127.0.0.1/linkDown ["1.3.6.1.6.3.1.1.5.3","ifPhysAddress",{"ifIndex":4},"48:5b:39:41:42:00"]`)

@@ -110,7 +110,7 @@ func TestBrowseGivesConfigThatTheDoctorCanRead(t *testing.T) {
 	}
 	pasted := head + "    " + strings.ReplaceAll(listed, "\n", "\n    ") + archiveAll
 	for config, want := range map[string]string{
-		pasted: agent.Addr + " answers, with",
+		pasted: agent.Addr + " answers; values read",
 		strings.Replace(pasted, "who-it-is", "a-wrong-one", 1):  "check auth and auth_password",
 		strings.Replace(pasted, "name: noc", "name: nobody", 1): `has no user "nobody"`,
 		strings.Replace(pasted, "ifNumber", "sysName.7", 1):     "sysName.7: the agent answers NoSuchInstance",

@@ -28,7 +28,12 @@ type Config struct {
 	MIBs []config.Path `yaml:"mibs"`
 	// KeepOriginal adds the packet, which holds the community, to each event. The default is false.
 	KeepOriginal bool `yaml:"keep_original"`
+
+	mibsDigest string
 }
+
+// FilesRead has a reload reopen the ingress if its MIBs have changed.
+func (c *Config) FilesRead() (key, digest string) { return "mibs", c.mibsDigest }
 
 // Auth is the part of a listener's `auth` that is not about secrets.
 type Auth struct {
@@ -59,7 +64,7 @@ func (c *Config) asks() bool { return len(c.Communities)+len(c.Users) > 0 }
 // Check records what is wrong with the settings.
 func (c *Config) Check(f config.Faults) {
 	c.Listener().CheckAdvising(f, "add communities or users")
-	mib.Check(c.MIBs, f.At("mibs"))
+	c.mibsDigest = mib.Check(c.MIBs, f.At("mibs")).Digest
 	owners := map[config.Secret]string{}
 	for _, name := range slices.Sorted(maps.Keys(c.Communities)) {
 		community, f := c.Communities[name], f.At("communities", name)

@@ -40,7 +40,12 @@ type Config struct {
 	Retries *int `yaml:"retries"`
 	// MaxRepetitions is how many values a walk asks for at once. The default is 40.
 	MaxRepetitions int `yaml:"max_repetitions"`
+
+	mibsDigest string
 }
+
+// FilesRead has a reload reopen the ingress if its MIBs have changed.
+func (c *Config) FilesRead() (key, digest string) { return "mibs", c.mibsDigest }
 
 // A User is one of version 3.
 type User struct {
@@ -83,7 +88,9 @@ func (c *Config) Check(f config.Faults) {
 	if len(c.Get)+len(c.Tables) == 0 {
 		f.Warnf("reads nothing until it has get or tables; `sluice browse` lists what a target offers")
 	}
-	c.resolve(mib.Check(c.MIBs, f.At("mibs")), f)
+	mibs := mib.Check(c.MIBs, f.At("mibs"))
+	c.mibsDigest = mibs.Digest
+	c.resolve(mibs, f)
 }
 
 func (c *Config) checkLogin(f config.Faults) {

@@ -53,7 +53,7 @@ func (t *target) diagnose(ctx context.Context, r *diagnosis.Report) {
 	case empty >= 0:
 		r.Warnf("%s has nothing in %s; see what it offers with `sluice browse`", t.name, t.mibs.Name(t.tables[empty]))
 	default:
-		r.Passf("%s answers, with %d values", t.name, len(p.points))
+		r.Passf("%s answers; values read: %d", t.name, len(p.points))
 	}
 }
 

@@ -10,7 +10,26 @@ import (
 // Diff names the keys that two settings of one type set differently, such as tls.cert
 // or to[0].topic. It looks only at what a file can set, and gives no values, which may
 // be secret.
-func Diff(a, b any) []string { return diff(reflect.ValueOf(a), reflect.ValueOf(b), nil) }
+func Diff(a, b any) []string {
+	keys := diff(reflect.ValueOf(a), reflect.ValueOf(b), nil)
+	before, isReader := a.(FileReader)
+	after, _ := b.(FileReader)
+	if !isReader || after == nil {
+		return keys
+	}
+	key, was := before.FilesRead()
+	if _, is := after.FilesRead(); was != is && !slices.Contains(keys, key) {
+		keys = append(keys, key)
+	}
+	return keys
+}
+
+// A FileReader is a section that reads the files under one of its keys only when it opens. To Diff,
+// that key differs if what the files hold does.
+type FileReader interface {
+	// FilesRead returns the key, and a digest of its files as Check found them.
+	FilesRead() (key, digest string)
+}
 
 func diff(a, b reflect.Value, path []any) (keys []string) {
 	a, b = reflect.Indirect(a), reflect.Indirect(b)

@@ -1,6 +1,7 @@
 package mib
 
 import (
+	"crypto/sha256"
 	_ "embed"
 	"errors"
 	"fmt"
@@ -40,6 +41,7 @@ func Load(paths []config.Path) (*Tree, []*Fault) {
 	modules := parse("standard.mib", standard)
 	modules[0].rank = rankStandard
 	var faults []*Fault
+	digest := sha256.New()
 	for _, path := range paths {
 		for _, file := range filesIn(string(path)) {
 			text, err := readFile(file)
@@ -50,10 +52,12 @@ func Load(paths []config.Path) (*Tree, []*Fault) {
 				faults = append(faults, &Fault{File: file, Text: err.Error()})
 				continue
 			}
+			_, _ = io.WriteString(digest, text) // it never fails
 			modules = append(modules, parse(file, text)...)
 		}
 	}
 	tree := resolve(modules)
+	tree.Digest = string(digest.Sum(nil))
 	for _, m := range modules {
 		if m.fault != nil {
 			faults = append(faults, m.fault)

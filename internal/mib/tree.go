@@ -42,6 +42,9 @@ type Object struct {
 
 // A Tree is a set of MIBs. It never changes, so goroutines may share one.
 type Tree struct {
+	// Digest differs between trees whose files do.
+	Digest string
+
 	root   node
 	byName map[string]*Object // both NAME and MODULE::NAME
 }
@@ -109,6 +112,9 @@ func (t *Tree) Object(oid snmp.OID) *Object {
 // variable's OID. The object is nil if no MIB has it.
 func (t *Tree) Variable(oid snmp.OID) (o *Object, instance snmp.OID) {
 	o = t.nearest(oid)
+	if o != nil && o.Kind == Branch && len(o.OID) == len(oid) { // a MIB may name an instance, as with sysUpTimeInstance
+		o = t.nearest(oid[:len(oid)-1])
+	}
 	if o == nil || o.Kind != Scalar && o.Kind != Column {
 		return nil, nil
 	}
