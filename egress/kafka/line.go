@@ -66,7 +66,7 @@ func within(items []egress.Item, budget int) int {
 // how it went. With more, the budget has left items out of it.
 func (s *session) overLine(ctx context.Context, items []egress.Item, more bool, send func(context.Context) error) error {
 	l, usual, bytes := &s.lane.line, s.cfg.timeout(), egress.PayloadBytes(items)
-	indivisible := items[0].Mark == items[len(items)-1].Mark && bytes > minBudget
+	indivisible := bytes > minBudget && items[0].Mark == items[len(items)-1].Mark
 	if s.timeout > max(usual, l.patience) {
 		return errors.New("the line to kafka is quick again; connecting again with the usual transaction timeout")
 	}
@@ -100,6 +100,9 @@ func (s *session) overLine(ctx context.Context, items []egress.Item, more bool, 
 		// This is not wrapped, or the loop would halve its batches as well.
 		return fmt.Errorf("kafka did not confirm %d messages within %v; check the brokers and the line, "+
 			"and if the line is slow, raise transaction_timeout or send through a hub", len(items), timeout)
+	}
+	if len(items) == 0 { // It only moves sites' cursors, so no message is to blame.
+		return err
 	}
 	return l.attempts.Judge(items[0].Mark, len(items), err)
 }
