@@ -121,6 +121,7 @@ var confined = map[string]string{
 	"github.com/mochi-mqtt/":   "internal/wire/mqtt",
 	"github.com/prometheus/":   "gateway/admin",
 	"github.com/goccy/go-yaml": "internal/config",
+	"github.com/jackc/":        "egress/postgres",
 	"github.com/spf13/":        "cmd/sluice",
 }
 

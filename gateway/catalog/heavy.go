@@ -5,6 +5,7 @@ package catalog
 import (
 	"sluice/egress/amqp"
 	togrpc "sluice/egress/grpc"
+	"sluice/egress/postgres"
 	"sluice/egress/pulsar"
 	"sluice/egress/rocketmq"
 	"sluice/egress/s3"
@@ -15,5 +16,5 @@ import (
 func heavyIngress() []*adapter.Type { return []*adapter.Type{fromgrpc.Type} }
 
 func heavyEgress() []*adapter.Type {
-	return []*adapter.Type{amqp.Type, pulsar.Type, rocketmq.Type, s3.Type, togrpc.Type}
+	return []*adapter.Type{amqp.Type, postgres.Type, pulsar.Type, rocketmq.Type, s3.Type, togrpc.Type}
 }

@@ -9,5 +9,5 @@ import "sluice/gateway/adapter"
 func heavyIngress() []*adapter.Type { return []*adapter.Type{{Name: "grpc"}} }
 
 func heavyEgress() []*adapter.Type {
-	return []*adapter.Type{{Name: "amqp"}, {Name: "pulsar"}, {Name: "rocketmq"}, {Name: "s3"}, {Name: "grpc"}}
+	return []*adapter.Type{{Name: "amqp"}, {Name: "postgres"}, {Name: "pulsar"}, {Name: "rocketmq"}, {Name: "s3"}, {Name: "grpc"}}
 }

@@ -33,7 +33,7 @@ type scenario struct {
 
 var scenarios = []scenario{
 	ingest, sustained, latency, payloads, scale, idle, receiveMemory, rules, remembering, guarded, encryption, protocols, syslogLines, polling, fanOut, backlogs, wear,
-	toKafka, rabbitMQ, toPulsar, rocketMQ, activeMQ, toGRPC, toZeroMQ, webhook, toS3, badLine, metered, sites, takeover,
+	toKafka, rabbitMQ, toPulsar, rocketMQ, activeMQ, toGRPC, toZeroMQ, webhook, toS3, toPostgres, badLine, metered, sites, takeover,
 }
 
 // A bench is the settings of this run, and the scope of the scenario in hand.

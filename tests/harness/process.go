@@ -37,7 +37,10 @@ func start(t T, cmd *exec.Cmd, log *transcript) *Process {
 	if cmd.Stderr == nil {
 		cmd.Stderr = log
 	}
-	cmd.SysProcAttr, cmd.WaitDelay = dieWithParent(), time.Second
+	if cmd.SysProcAttr == nil {
+		cmd.SysProcAttr = dieWithParent()
+	}
+	cmd.WaitDelay = time.Second
 	must(t, cmd.Start())
 	go func() {
 		p.err = cmd.Wait()
