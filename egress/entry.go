@@ -6,8 +6,10 @@ import (
 	"fmt"
 
 	"sluice/buffer"
+	"sluice/internal/backoff"
 	"sluice/internal/message"
 	"sluice/routing"
+	"sluice/routing/codec"
 )
 
 // An entry is an item that has been read, and what is to become of it.
@@ -110,6 +112,12 @@ func (d *delivery) judge(ctx context.Context, e *entry, now int64) error {
 	if e.expired {
 		return nil
 	}
+	if e.target.Encoder != nil {
+		if err := d.encode(ctx, e); err != nil || e.fault != nil {
+			return err
+		}
+		m = e.Message
+	}
 	if to := e.target.Recipient; to != nil {
 		sealed := *m
 		sealed.Payload, e.fault = to.Seal(m.Payload)
@@ -124,6 +132,29 @@ func (d *delivery) judge(ctx context.Context, e *entry, now int64) error {
 		return nil
 	}
 	return d.prepare(ctx, e)
+}
+
+// encode waits here for as long as the codec must. Ending the session for that would abandon the
+// batches in flight, which a receiver that keeps no cursor would then get twice.
+func (d *delivery) encode(ctx context.Context, e *entry) error {
+	opts, topic := &d.loop.opts, e.Topic
+	if opts.Spell != nil {
+		topic = opts.Spell(topic)
+	}
+	for pause := new(backoff.Timer); ctx.Err() == nil; pause.Wait(ctx) {
+		encoded, err := e.target.Encoder.Encode(ctx, &opts.Codecs, e.Message, topic)
+		switch {
+		case err == nil:
+			e.Message = encoded
+			return nil
+		case !codec.MustWait(err):
+			e.fault = fmt.Errorf("route %q: %w", e.version.Name, err)
+			return nil
+		case ctx.Err() == nil:
+			d.lane.report(true, err)
+		}
+	}
+	return ctx.Err()
 }
 
 // prepare asks a Preparer about an entry. It shows the message as it will be sent, and no mark.

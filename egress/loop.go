@@ -29,6 +29,7 @@ import (
 	"sluice/buffer"
 	"sluice/internal/message"
 	"sluice/routing"
+	"sluice/routing/codec"
 )
 
 // Options are the parts that a Loop joins.
@@ -40,6 +41,10 @@ type Options struct {
 	Log         *slog.Logger  // silent if nil
 	Offload     Offload       // none if zero
 	MaxLinger   time.Duration // overrides a longer Terms.Linger, unless it is zero
+
+	// These are for destinations that encode. Spell gives a topic as the receiver has it, unless it is nil.
+	Codecs codec.Env
+	Spell  func(topic string) string
 }
 
 // A Loop delivers to one destination. It is safe for concurrent use.

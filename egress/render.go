@@ -65,7 +65,7 @@ func (d *delivery) render(entries []entry, route *routing.Route, m *message.Mess
 		return append(entries, e)
 	}
 	for _, t := range d.targets[known:] {
-		item := Item{Message: t.Of(m), Variant: t.Recipient.ID()}
+		item := Item{Message: t.Of(m), Variant: t.Recipient.ID() + t.Encoder.ID()}
 		if route.HasRules() {
 			item.Variant += route.Lineage
 		}

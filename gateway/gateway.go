@@ -207,6 +207,7 @@ func (g *Gateway) serve() {
 	}
 	g.observers.start(func(ctx context.Context) { g.trends.Watch(ctx, g.sample) })
 	g.observers.start(func(context.Context) { g.tidy(g.life) })
+	g.observers.start(func(context.Context) { g.watchTables(g.life) })
 	for _, stranded := range g.stranded(w) {
 		g.log.Warn(stranded.String())
 	}

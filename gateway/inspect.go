@@ -17,7 +17,7 @@ func (g *Gateway) Tap(filter string) (tap *ingress.Tap, done func(), err error) 
 // Rehearsal returns what trying the routes in force needs.
 func (g *Gateway) Rehearsal() *rehearsal.Site {
 	site := g.Config().Rehearsal()
-	site.Name = g.site
+	site.Name, site.Codecs = g.site, g.codecs()
 	return site
 }
 

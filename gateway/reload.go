@@ -25,7 +25,7 @@ func (g *Gateway) Reload() (status.Reload, error) {
 	defer done()
 
 	var outcome status.Reload
-	if err = g.reload(&outcome); err != nil {
+	if err = g.reload(&outcome, g.opts.Load); err != nil {
 		outcome = status.Reload{Cause: err.Error()}
 		g.log.Error("the config was not reloaded, and the last one stays in force", "cause", err)
 	} else {
@@ -54,12 +54,12 @@ func (g *Gateway) beginChange() (done func(), err error) {
 	}
 }
 
-func (g *Gateway) reload(outcome *status.Reload) error {
+func (g *Gateway) reload(outcome *status.Reload, load func() (*conf.Config, error)) error {
 	last := g.current()
 	if err := errors.Join(context.Cause(g.life), context.Cause(g.failed), g.Failure()); err != nil {
 		return err
 	}
-	next, err := g.opts.Load()
+	next, err := load()
 	if err != nil {
 		return err
 	}

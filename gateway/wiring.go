@@ -58,7 +58,9 @@ func loops(parts []*part) (groups []*taskGroup) {
 // last ones submitted must be on disk.
 func (g *Gateway) openStages(w *wiring) (err error) {
 	w.staging = new(taskGroup)
-	w.stages, err = stage.Open(stage.Options{Buffer: g.buffer, Routes: w.config.Table(), Sites: w, Log: g.log})
+	w.stages, err = stage.Open(stage.Options{
+		Buffer: g.buffer, Routes: w.config.Table(), Sites: w, Log: g.log, Codecs: g.codecs(), Publish: g.rulesPublisher(),
+	})
 	return err
 }
 

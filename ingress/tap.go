@@ -35,6 +35,9 @@ type Sighting struct {
 	Headers [][2]string `json:"headers,omitempty"`
 	Payload []byte      `json:"payload,omitempty"`
 	Size    int         `json:"size"` // of the whole payload
+
+	// Decoded is the payload as a route decodes it, if one does. The tap's reader fills it in.
+	Decoded string `json:"decoded,omitempty"`
 }
 
 // A Tap samples the messages that come in, by every input. It is no subscriber: no

@@ -55,16 +55,21 @@ func (r *Route) Saved() Saved {
 	return s
 }
 
+// afterRules stands for a rule's index in a file that a destination has read.
+const afterRules = maxRules
+
 // A ruleFile is one that a rule has read.
 type ruleFile struct {
 	rule int
 	path string
 	data []byte
+
+	watched bool // it is read again when it changes
 }
 
 // readFile reads a file for the rule with this index. A stored version gets the file as it
 // was when the version was made.
-func (r *Route) readFile(rule int, path string) ([]byte, error) {
+func (r *Route) readFile(rule int, path string, watched bool) ([]byte, error) {
 	path, err := filepath.Abs(path)
 	if err != nil {
 		return nil, err
@@ -75,7 +80,7 @@ func (r *Route) readFile(rule int, path string) ([]byte, error) {
 			return nil, err
 		}
 	}
-	r.files = append(r.files, ruleFile{rule, path, data})
+	r.files = append(r.files, ruleFile{rule, path, data, watched})
 	return data, nil
 }
 
@@ -303,7 +308,7 @@ func (r *Route) sameAs(other *Route) bool {
 	renamed := r.settings
 	renamed.Name = other.settings.Name
 	return len(config.Diff(renamed, other.settings)) == 0 && other.Unusable == nil &&
-		r.sameFiles(other, len(renamed.Rules)) &&
+		r.sameFiles(other, afterRules+1) &&
 		slices.EqualFunc(r.to, other.to, func(d, e destination) bool { return d.recipient.ID() == e.recipient.ID() })
 }
 

@@ -2,6 +2,8 @@ package routing
 
 // catalog is the one list of the kinds of rule.
 var catalog = []kind{
+	decodeRule,
+	lookupRule,
 	dropRule,
 	validateRule,
 	pickRule,

@@ -10,6 +10,7 @@ import (
 	"sluice/internal/config"
 	"sluice/internal/message"
 	"sluice/internal/seal"
+	"sluice/routing/codec"
 )
 
 // Config is one route.
@@ -52,6 +53,8 @@ type Destination struct {
 	// Retain has MQTT subscribers and brokers keep the message as its topic's last value.
 	// The default is what the publisher asked for.
 	Retain *bool `yaml:"retain"`
+	// Encode turns the JSON payload into another format. The default is to leave it as it is.
+	Encode *codec.Encoding `yaml:"encode"`
 	// EncryptFor is a public key, whose holder alone can then read the payload. The
 	// default is none.
 	EncryptFor config.Path `yaml:"encrypt_for"`
@@ -75,7 +78,9 @@ func Compile(routes []Config, ingresses, egresses []string, f config.Faults) *Ta
 		case versions[c.Name] != nil:
 			f.At("name").Addf("an earlier route is also named %q; give each its own name", c.Name)
 		}
+		earlier := len(f.All())
 		r := compileRoute(c, Saved{}, ingresses, egresses, f)
+		r.faulty = slices.ContainsFunc(f.All()[earlier:], func(fault config.Fault) bool { return !fault.Warning })
 		r.Index = i
 		compiled, versions[c.Name] = append(compiled, r), append(versions[c.Name], r)
 	}
@@ -126,6 +131,8 @@ func (r *Route) addDestination(d Destination, egresses []string, f config.Faults
 		topic: parseTemplate(d.Topic, r.levels, f.At("topic")),
 		key:   parseTemplate(d.Key, r.levels, f.At("key")),
 		site:  parseTemplate(d.Site, r.levels, f.At("site")),
+
+		encoder: r.compileEncoder(d.Encode, f.At("encode")),
 	}
 	if to.topic != nil {
 		if err := message.CheckTopic(to.topic.sample()); err != nil {

@@ -9,6 +9,7 @@ import (
 	"strconv"
 
 	"sluice/internal/message"
+	"sluice/routing/codec"
 )
 
 // A decimal is an exact number: in floating point, 20.3 - 20.1 is more than 0.2. Nearly
@@ -43,7 +44,7 @@ func parseDecimal(raw string) (d decimal, ok bool) {
 		case c == '.' && !fraction:
 			fraction = true
 		case c < '0' || c > '9' || digits == maxScale:
-			n := Number(raw)
+			n := codec.Number(raw)
 			return decimal{big: n}, n != nil
 		default:
 			d.units, digits = 10*d.units+int64(c-'0'), digits+1

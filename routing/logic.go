@@ -1,12 +1,14 @@
 package routing
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/binary"
 	"time"
 
 	"sluice/internal/message"
+	"sluice/routing/codec"
 )
 
 // This file is the contract between a rule that remembers and the engine that runs it.
@@ -73,6 +75,15 @@ type Turn interface {
 	Send(m *message.Message, lane message.Lane)
 	// Drop counts the message in hand as left out.
 	Drop()
+	// Reject makes a dead letter of a message that the rule has taken or kept back, or of a part of one.
+	Reject(m *message.Message, lane message.Lane, why error)
+	// CountMissingRow counts the message in hand as one whose key a lookup did not find.
+	CountMissingRow()
+	// Publish has a message come in at this site, for subscribers and routes, once this call's work is
+	// submitted. It is like QoS 0: a crash or a full buffer loses it.
+	Publish(m *message.Message)
+	// Codecs returns what a codec needs. If Take returns a codec.Wait, it gets the message again later.
+	Codecs() (context.Context, *codec.Env)
 	// Derive returns the first of MaxItems ids for what the rule makes of a message. They
 	// follow from the parent's, so two hubs that both get the parent give the same.
 	Derive(parent message.ID) message.ID

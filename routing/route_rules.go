@@ -23,8 +23,11 @@ func (r *Route) addRules(rules []Rule, levels []field, f config.Faults) {
 			continue
 		}
 		c := newCompilation(levels, f.At(i, k.name))
-		c.readFile = func(path string) ([]byte, error) { return r.readFile(i, path) }
+		c.readFile = func(path string) ([]byte, error) { return r.readFile(i, path, path == c.watched) }
 		apply, step := k.compile(rule[k.name], c)
+		if r.decoding == nil {
+			r.decoding = c.decoding
+		}
 		if step != nil {
 			step.Settings = rule[k.name]
 			r.addStep(k.name, step, c.faults)
@@ -65,10 +68,11 @@ func (r *Route) Apply(m *message.Message) (*message.Message, error) {
 	if m.Step >= len(r.edits) {
 		return m, nil
 	}
-	return applyEdits(r.edits[m.Step], m)
+	return r.applyEdits(r.edits[m.Step], m, true)
 }
 
-func applyEdits(edits []edit, m *message.Message) (*message.Message, error) {
+// applyEdits counts a missing row only if asked, since each egress applies the last rules for itself.
+func (r *Route) applyEdits(edits []edit, m *message.Message, counts bool) (*message.Message, error) {
 	if len(edits) == 0 {
 		return m, nil
 	}
@@ -77,7 +81,16 @@ func applyEdits(edits []edit, m *message.Message) (*message.Message, error) {
 	}
 	edited := *m
 	for _, apply := range edits {
-		if err := apply(&edited); err != nil {
+		err := apply(&edited)
+		if missing, ok := errors.AsType[*missingRow](err); ok {
+			if counts {
+				r.CountMissingRow()
+			}
+			if missing.then == nil {
+				continue
+			}
+		}
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -101,7 +114,7 @@ func applyToClearing(edits []edit, m *message.Message) (*message.Message, error)
 }
 
 // finish returns what a destination gets of a message, or nil if that is m as it is.
-func (r *Route) finish(m *message.Message) (*message.Message, error) {
+func (r *Route) finish(m *message.Message, egress string) (*message.Message, error) {
 	switch {
 	case m.Fault != "":
 		return nil, errors.New(m.Fault)
@@ -110,7 +123,7 @@ func (r *Route) finish(m *message.Message) (*message.Message, error) {
 	case m.Step == 0 && m.Retry == 0 && r.edits == nil:
 		return nil, nil
 	}
-	edited, err := applyEdits(r.lastEdits(m.Step), m)
+	edited, err := r.applyEdits(r.lastEdits(m.Step), m, len(r.Egresses) > 0 && r.Egresses[0] == egress)
 	if err != nil {
 		return nil, err
 	}

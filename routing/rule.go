@@ -50,6 +50,14 @@ func stepKind[S any](name, summary string, compile func(S, *compilation) *Step) 
 	}
 }
 
+// eitherKind describes a rule that is an edit or a step, as its settings decide.
+func eitherKind[S any](name, summary string, compile func(S, *compilation) (edit, *Step)) kind {
+	return kind{
+		name: name, key: config.KeyOf[S](summary),
+		compile: func(settings any, c *compilation) (edit, *Step) { return compile(settings.(S), c) },
+	}
+}
+
 // A compilation is what a rule is compiled with.
 type compilation struct {
 	levels []field       // that the route's match names
@@ -57,6 +65,10 @@ type compilation struct {
 
 	// readFile is the only way in which a rule may read a file.
 	readFile func(path string) ([]byte, error)
+
+	// A rule sets these.
+	watched  string    // a file to be read again when it changes, before it reads that
+	decoding *decoding // if it is a decode
 }
 
 func newCompilation(levels []field, f config.Faults) *compilation {

@@ -10,6 +10,7 @@ import (
 
 	"sluice/internal/config"
 	"sluice/internal/message"
+	"sluice/routing/codec"
 )
 
 type oneRoute struct {
@@ -82,7 +83,7 @@ func TestRulesReshapeAndCheckPayloads(t *testing.T) {
 		{`validate: s.json`, `{}`, `!missing property 'id'`},
 		{`validate: s.json`, `{"id":1,"a":[{"v":1},{"v":"x"}]}`, `!payload.a.1.v: got string, want number; it holds "x"`},
 		{`validate: s.json`, `{"id":1e999999999}`, `!exponent`},
-		{`validate: s.json`, `"` + strings.Repeat("x", maxValidated) + `"`, `!payload is over`},
+		{`validate: s.json`, `"` + strings.Repeat("x", codec.MaxValidated) + `"`, `!payload is over`},
 	} {
 		route, err := withRules(t, "rules:\n- "+c.rules)
 		if err != nil {

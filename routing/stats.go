@@ -18,6 +18,7 @@ const (
 type counters struct {
 	matched         atomic.Uint64
 	missing, failed atomic.Uint64
+	missingRows     atomic.Uint64
 	lastFailure     atomic.Pointer[error]
 	dropped         sync.Map // a *atomic.Uint64 for each Reason
 }
@@ -42,6 +43,9 @@ func (t *Table) CountOn(earlier *Table) {
 // CountMatches counts messages that the route took, once they have been stored.
 func (r *Route) CountMatches(n uint64) { r.matched.Add(n) }
 
+// CountMissingRow counts a message whose key a lookup did not find.
+func (r *Route) CountMissingRow() { r.missingRows.Add(1) }
+
 // CountDrop counts a message that was left out.
 func (r *Route) CountDrop(why Reason) {
 	count, ok := r.dropped.Load(why)
@@ -61,12 +65,14 @@ type Stats struct {
 	Failed      uint64 `json:"failed"`  // a value had the wrong type or was malformed, or a limit was reached
 	LastFailure string `json:"last_failure,omitempty"`
 
+	MissingRows uint64 `json:"missing_rows,omitempty"` // keys that a lookup did not find
+
 	Dropped map[string]uint64 `json:"dropped,omitempty"` // by Reason
 }
 
 // Stats returns the route's counts.
 func (r *Route) Stats() Stats {
-	s := Stats{Matched: r.matched.Load(), Missing: r.missing.Load(), Failed: r.failed.Load()}
+	s := Stats{Matched: r.matched.Load(), Missing: r.missing.Load(), Failed: r.failed.Load(), MissingRows: r.missingRows.Load()}
 	if err := r.lastFailure.Load(); err != nil {
 		s.LastFailure = (*err).Error()
 	}

@@ -1,6 +1,6 @@
 // Package routing decides which routes take a message, and what each of their
 // destinations is to get. Both are functions of the message and the config alone:
-// nothing here changes a message, keeps one, or does I/O, and a rule that fails
+// nothing here changes a message, keeps one, or does I/O but through a codec.Env, and a rule that fails
 // on one message affects no other. Everything is safe for concurrent use.
 package routing
 
@@ -55,7 +55,9 @@ type Route struct {
 	edits     [][]edit // those before each step, and those after the last; nil with no rules
 	stepRules []int    // the index of each step among the rules
 	files     []ruleFile
-	saved     Saved // what it was compiled from, if it is a stored version
+	faulty    bool      // its config has faults, so it is good only for its name
+	decoding  *decoding // its first decode rule, if it has any
+	saved     Saved     // what it was compiled from, if it is a stored version
 
 	// These belong to its place in one table.
 	table      *Table
@@ -74,6 +76,7 @@ type destination struct {
 	expire           time.Duration
 	retain           *bool
 	recipient        *seal.Recipient
+	encoder          *Encoder
 }
 
 // Routes returns every route, in the config's order.
@@ -183,6 +186,7 @@ type Target struct {
 	Retain bool
 	Part   int // which of its route's destinations at the egress it is for, from zero
 
+	Encoder   *Encoder        // what the payload is to be encoded with, if anything
 	Recipient *seal.Recipient // for whom the payload is to be encrypted, if anyone
 
 	// Message is what the route's rules made of the message, or nil if it has none.
@@ -196,7 +200,7 @@ type Target struct {
 //
 // An error says why m cannot be sent, or is ErrDropped, and leaves out as it was.
 func (r *Route) Render(m *message.Message, egress string, out []Target) ([]Target, error) {
-	finished, err := r.finish(m)
+	finished, err := r.finish(m, egress)
 	if err != nil {
 		return out, fmt.Errorf("route %q: %w", r.Name, err)
 	}
@@ -233,7 +237,7 @@ func (t *Target) Of(m *message.Message) *message.Message {
 // sameAs reports whether two targets send the same message to the same address.
 func (t *Target) sameAs(u Target) bool {
 	return t.Message == u.Message && t.Topic == u.Topic && t.Site == u.Site && bytes.Equal(t.Key, u.Key) && (t.Key == nil) == (u.Key == nil) &&
-		t.Recipient.ID() == u.Recipient.ID()
+		t.Recipient.ID() == u.Recipient.ID() && t.Encoder.ID() == u.Encoder.ID()
 }
 
 func mergeTargets(all []Target) []Target {
@@ -253,7 +257,7 @@ func mergeTargets(all []Target) []Target {
 }
 
 func (d *destination) render(m *message.Message) (t Target, err error) {
-	t = Target{Topic: m.Topic, Key: m.Key, Expire: d.expire, Retain: m.Retain}
+	t = Target{Topic: m.Topic, Key: m.Key, Expire: d.expire, Retain: m.Retain, Encoder: d.encoder}
 	if d.retain != nil {
 		t.Retain = *d.retain
 	}

@@ -17,6 +17,7 @@ import (
 
 	"sluice/internal/config"
 	"sluice/internal/message"
+	"sluice/routing/codec"
 )
 
 // An expression computes with these values, none of which ever changes:
@@ -43,7 +44,7 @@ func parseNumber(text string) (n any, ok bool) {
 			return nil, false
 		}
 	}
-	if whole && modest(text) {
+	if whole && codec.Modest(text) {
 		small, err := strconv.ParseInt(text, 10, 64)
 		if err == nil {
 			return small, true

@@ -33,7 +33,7 @@ var rooms = []struct {
 	{"gateway/link/*", []string{"routing", "ingress", "egress", "buffer", "internal/link"}},
 	{"gateway/*", []string{"*", "*/*", "*/*/*"}},
 	{"ingress", []string{"internal/access", "routing", "buffer", "internal/wire/socket"}},
-	{"egress", []string{"routing", "buffer"}},
+	{"egress", []string{"routing", "routing/codec", "buffer"}},
 	{"ingress/ingresstest", []string{"routing", "internal/broker", "buffer", "buffer/simdisk"}},
 	{"ingress/kafka", []string{"routing", "ingress/source", "internal/wire/*"}},                       // its topic is a template
 	{"ingress/rabbitmq", []string{"routing", "ingress/source", "internal/wire/*"}},                    // its topic is a template
@@ -46,11 +46,12 @@ var rooms = []struct {
 	{"egress/subscribers", []string{"internal/broker", "buffer"}}, // its cursor is in the commit that queues
 	{"egress/txlog/txlogtest", []string{"egress"}},
 	{"egress/*", []string{"egress/txlog", "internal/broker", "internal/wire/*"}},
-	{"routing", nil},
-	{"routing/rehearsal", []string{"routing/stage"}},
-	{"routing/stage", []string{"buffer"}},
+	{"routing", []string{"routing/codec", "internal/wire/sparkplug"}},
+	{"routing/codec", []string{"internal/wire/sparkplug"}},
+	{"routing/rehearsal", []string{"routing/stage", "routing/codec"}},
+	{"routing/stage", []string{"buffer", "routing/codec"}},
 	{"routing/versions", []string{"buffer"}},
-	{"internal/broker", []string{"buffer"}},
+	{"internal/broker", []string{"internal/wire/sparkplug", "buffer"}},
 	{"internal/link", nil},
 	{"internal/mib", []string{"internal/wire/snmp"}},
 	{"internal/load", []string{"internal/wire/*"}},

@@ -66,6 +66,7 @@ would get. With --cases, check a file of messages and expected results, and exit
 	flags := cmd.Flags()
 	flags.StringVar(&cases, "cases", "", "check the cases in this YAML `FILE`")
 	flags.StringArrayVarP(&headers, "header", "H", nil, "give the message a header, as `NAME=VALUE`")
+	flags.BoolVar(&in.Base64, "base64", false, "the payload spells bytes in base64")
 	flags.StringVar(&key, "key", "", "give the message this `KEY`")
 	flags.StringVar(&in.Ingress, "ingress", "", "the `NAME` of the ingress that it comes by (default the first by name)")
 	flags.StringVar(&in.Client, "client", "", "the `NAME` of its publisher")
@@ -87,6 +88,9 @@ func tryMessage(w io.Writer, site *rehearsal.Site, in rehearsal.Input) error {
 		linef("%s: matches", e.Route)
 		for reason, n := range sorted(e.Dropped) {
 			linef("  %s left out by %s", count(n, "message"), reason)
+		}
+		if e.MissingRows > 0 {
+			linef("  a lookup finds no row for %s", count(e.MissingRows, "message"))
 		}
 		for _, o := range e.Outcomes {
 			printOutcome(linef, o)
@@ -124,6 +128,9 @@ func printOutcome(linef func(string, ...any), o rehearsal.Outcome) {
 		}
 	}
 	detail("payload", string(o.Message.Payload))
+	if o.Encoder != nil {
+		detail("", fmt.Sprintf("which is then encoded as %s, in %s", o.Encoder.Format, count(len(o.Encoded), "byte")))
+	}
 	if o.Recipient != nil {
 		detail("", fmt.Sprintf("which is then encrypted for key %v", o.Recipient.ID()))
 	}

@@ -10,19 +10,24 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
 	"sluice/buffer"
+	"sluice/egress"
 	"sluice/egress/log"
 	"sluice/gateway/conf"
 	"sluice/internal/config"
 	"sluice/internal/message"
+	"sluice/internal/wire/sparkplug"
+	"sluice/routing"
+	"sluice/routing/codec"
 )
 
 func tailCommand() *cobra.Command {
 	var from, format, name string
-	var follow bool
+	var follow, raw bool
 	cmd := &cobra.Command{
 		Use:   "tail",
 		Short: "Print the embedded log, whether or not Sluice is running",
@@ -55,7 +60,11 @@ func tailCommand() *cobra.Command {
 				skipped += d.Records
 				cmd.PrintErrf("sluice: skipped %s after byte %d of %s\n", count(d.Records, "message"), d.Offset, printable(d.File))
 			}
-			if err = reader.Read(cmd.Context(), out.print); follow && errors.Is(err, context.Canceled) {
+			show := out.print
+			if !raw {
+				show = decoding(cmd.Context(), cfg.Table(), out.print)
+			}
+			if err = reader.Read(cmd.Context(), show); follow && errors.Is(err, context.Canceled) {
 				err = nil
 			}
 			if flushErr := out.Flush(); err == nil {
@@ -69,9 +78,43 @@ func tailCommand() *cobra.Command {
 	}
 	cmd.Flags().StringVar(&from, "from", "start", "`WHERE` to begin: start, end, a time, a duration ago or a message id")
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "wait for more at the end")
+	cmd.Flags().BoolVar(&raw, "raw", false, "print a binary payload as it is, even if a route decodes its topic")
 	cmd.Flags().StringVar(&format, "format", "payload", "payload, or json for an object a line")
 	cmd.Flags().StringVar(&name, "egress", "", "the log's `NAME`, if the config has several")
 	return cmd
+}
+
+// maxBirths bounds the bytes of Sparkplug births that are remembered for their aliases.
+const maxBirths = 64 << 20
+
+// decoding shows a binary payload as the config's routes decode it, if one does.
+func decoding(ctx context.Context, routes *routing.Table, show func(*egress.Item) error) func(*egress.Item) error {
+	births, size := map[string][]byte{}, 0
+	env := &codec.Env{Retained: func(topic string) ([]byte, error) { return births[topic], nil }}
+	return func(item *egress.Item) error {
+		m := *item.Message
+		if topic, ok := sparkplug.ParseTopic(m.Topic); ok && topic.Verb == sparkplug.Birth && isBinary(m.Payload) {
+			size += len(m.Payload) - len(births[topic.Certificate()])
+			if size > maxBirths {
+				births, size = map[string][]byte{}, len(m.Payload)
+			}
+			births[topic.Certificate()] = slices.Clone(m.Payload)
+		}
+		if !isBinary(m.Payload) {
+			return show(item)
+		}
+		m.Ingress = "" // the log does not keep it
+		if decoded := routes.Decoded(ctx, env, &m); decoded != nil {
+			m.Payload, m.ContentType = decoded, "application/json"
+		}
+		shown := *item
+		shown.Message = &m
+		return show(&shown)
+	}
+}
+
+func isBinary(payload []byte) bool {
+	return !utf8.Valid(payload) || slices.ContainsFunc(payload, func(c byte) bool { return c < ' ' && c != '\t' && c != '\r' && c != '\n' })
 }
 
 func parseFrom(from string, now time.Time) (log.Reader, error) {

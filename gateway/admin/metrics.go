@@ -189,6 +189,9 @@ func (m series) ofRoute(route status.Route) {
 	const help = "Messages passed over because the route's condition had no answer."
 	m.with("reason", "missing").counter("route_undecided_messages", route.Missing, help)
 	m.with("reason", "failed").counter("route_undecided_messages", route.Failed, help)
+	if route.MissingRows > 0 {
+		m.counter("route_missing_rows", route.MissingRows, "Messages whose key a lookup did not find.")
+	}
 	for reason, n := range route.Dropped {
 		m.with("reason", reason).counter("route_dropped_messages", n, "Messages that a rule or an expiry left out.")
 	}

@@ -20,6 +20,7 @@ const (
 type trial struct {
 	Topic   string            `json:"topic"`
 	Payload string            `json:"payload"`
+	Base64  bool              `json:"base64"`
 	Headers map[string]string `json:"headers"`
 	Key     *string           `json:"key"`
 	Ingress string            `json:"ingress"`
@@ -48,6 +49,7 @@ type result struct {
 	Key       []byte       `json:"key,omitempty"`
 	Headers   [][2]string  `json:"headers,omitempty"`
 	Payload   []byte       `json:"payload,omitempty"`
+	Encoded   string       `json:"encoded,omitempty"`   // the format that Payload is then encoded in
 	Encrypted bool         `json:"encrypted,omitempty"` // Payload is what is then encrypted
 }
 
@@ -64,7 +66,7 @@ func (s *Server) rehearse(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	routes, err := s.gateway.Rehearsal().Explain(rehearsal.Input{
-		Topic: t.Topic, Payload: t.Payload, Headers: t.Headers, Key: t.Key, Ingress: t.Ingress, Client: t.Client, Site: t.Site,
+		Topic: t.Topic, Payload: t.Payload, Base64: t.Base64, Headers: t.Headers, Key: t.Key, Ingress: t.Ingress, Client: t.Client, Site: t.Site,
 	}, time.Now())
 	if err != nil {
 		refuse(w, http.StatusBadRequest, "%v", err)
@@ -87,6 +89,9 @@ func resultOf(o rehearsal.Outcome) result {
 	}
 	r.After, r.Expire, r.Site, r.Topic = o.At.Seconds(), o.Expire.Seconds(), o.Site, o.Topic
 	r.Key, r.Payload, r.Encrypted = o.Key, o.Message.Payload, o.Recipient != nil
+	if o.Encoder != nil {
+		r.Encoded = o.Encoder.Format
+	}
 	for name, value := range (&egress.Item{Message: o.Message}).Headers() {
 		if name != message.HeaderID { // which only a buffer can give
 			r.Headers = append(r.Headers, [2]string{name, value})

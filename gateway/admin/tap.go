@@ -2,23 +2,40 @@ package admin
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"net/http"
+	"strings"
 	"time"
 
 	"sluice/ingress"
+	"sluice/internal/message"
 )
 
 const (
-	tapLife  = 15 * time.Minute // so that a forgotten tab does not tap for ever
-	tapStall = 10 * time.Second // for a reader that has stopped reading
+	tapLife    = 15 * time.Minute // so that a forgotten tab does not tap for ever
+	tapDecoded = 48 << 10         // bytes
+	tapStall   = 10 * time.Second // for a reader that has stopped reading
 )
 
 // A tapLine is one line of a tap's answer. One with no message comes every second.
 type tapLine struct {
 	Message *ingress.Sighting `json:"message,omitempty"`
 	Skipped uint64            `json:"skipped"`
+}
+
+// decode returns the start of a payload as a route decodes it, or nothing.
+func (s *Server) decode(ctx context.Context, seen *ingress.Sighting) string {
+	if len(seen.Payload) < seen.Size {
+		return ""
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Second) // for a registry that is down
+	defer cancel()
+	site := s.gateway.Rehearsal()
+	m := &message.Message{Topic: seen.Topic, Ingress: seen.Ingress, Payload: seen.Payload, Time: seen.Time.UnixNano()}
+	decoded := site.Routes.Decoded(ctx, &site.Codecs, m)
+	return strings.ToValidUTF8(string(decoded[:min(len(decoded), tapDecoded)]), "")
 }
 
 // tap is a POST, so that the guard keeps other sites' pages from opening one.
@@ -45,6 +62,7 @@ func (s *Server) tap(w http.ResponseWriter, r *http.Request) {
 		}
 		select {
 		case seen := <-tap.Seen():
+			seen.Decoded = s.decode(r.Context(), &seen)
 			line.Message = &seen
 		case <-pulse:
 			line.Message = nil

@@ -99,8 +99,10 @@ func Start(cfg *conf.Config, name string, routes []routing.Config, version strin
 	for _, route := range s.routes.Routes() {
 		s.addresses = append(s.addresses, s.buffer.Address(name, route.Name))
 	}
+	spell := cfg.Rehearsal().Spell
 	s.loop = egress.New(egress.Options{
 		Name: name, Destination: opened.Destination, Buffer: s.buffer, Routes: s.routes, Offload: offload, MaxLinger: maxLinger,
+		Spell: func(topic string) string { return spell(name, topic) },
 	})
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup

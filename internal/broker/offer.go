@@ -11,6 +11,7 @@ import (
 
 	"sluice/buffer"
 	"sluice/internal/message"
+	"sluice/internal/wire/sparkplug"
 )
 
 // messageOverhead is about what a message in memory costs beyond its bytes.
@@ -65,6 +66,14 @@ var scratches = sync.Pool{New: func() any { return &scratch{fanOuts: map[fanOutK
 // what it stages, the batch waits. It fails, with ErrLimit, only for a queue that is
 // at a limit in the config.
 func (b *Broker) Offer(batch *buffer.Batch, m *message.Message) (taken bool, err error) {
+	if sparkplug.IsCertificate(m.Topic) && len(m.Payload) > 0 { // only a birth sets one, though a client may clear it
+		return false, nil
+	}
+	b.offerCertificate(batch, m)
+	return b.offer(batch, m)
+}
+
+func (b *Broker) offer(batch *buffer.Batch, m *message.Message) (taken bool, err error) {
 	contest := b.enterContest(m)
 	if contest.overtakes(m) {
 		return true, nil

@@ -64,10 +64,10 @@ func (r *Reading) Topic(ingress string) string {
 // AppendJSON appends the reading. A number that JSON lacks is written as the text "NaN", "+Inf" or
 // "-Inf". A value that cannot be written at all makes the reading bad, so there is no error.
 func (r *Reading) AppendJSON(to []byte) []byte {
-	to = appendString(append(to, `{"source":`...), r.Source)
-	to = appendString(append(to, `,"name":`...), r.Name)
+	to = AppendString(append(to, `{"source":`...), r.Source)
+	to = AppendString(append(to, `,"name":`...), r.Name)
 	quality, fault := r.Quality, r.Error
-	to, err := appendValue(append(to, `,"value":`...), r.Value)
+	to, err := AppendValue(append(to, `,"value":`...), r.Value)
 	if err != nil {
 		to, quality, fault = append(to, "null"...), Bad, err.Error()
 	}
@@ -77,41 +77,45 @@ func (r *Reading) AppendJSON(to []byte) []byte {
 		if i == 0 {
 			to = append(to, `,"tags":{`...)
 		}
-		to = append(appendString(append(appendString(to, tag.Name), ':'), tag.Value), ',')
+		to = append(AppendString(append(AppendString(to, tag.Name), ':'), tag.Value), ',')
 	}
 	if len(r.Tags) > 0 {
 		to[len(to)-1] = '}'
 	}
 	for _, field := range [...]Tag{{`,"text":`, r.Text}, {`,"counter":`, r.Counter}, {`,"error":`, fault}} {
 		if field.Value != "" {
-			to = appendString(append(to, field.Name...), field.Value)
+			to = AppendString(append(to, field.Name...), field.Value)
 		}
 	}
 	return append(to, '}')
 }
 
-func appendValue(to []byte, value any) ([]byte, error) {
+// AppendValue appends a value as a reading has it. After an error it has appended nothing.
+func AppendValue(to []byte, value any) ([]byte, error) {
 	var float float64
 	switch v := value.(type) {
 	case int64:
 		return strconv.AppendInt(to, v, 10), nil
 	case uint64:
 		return strconv.AppendUint(to, v, 10), nil
+	case bool:
+		return strconv.AppendBool(to, v), nil
 	case string:
-		return appendString(to, v), nil
+		return AppendString(to, v), nil
 	case float32:
 		float = float64(v)
 	case float64:
 		float = v
 	}
 	if math.IsNaN(float) || math.IsInf(float, 0) {
-		return appendString(to, strconv.FormatFloat(float, 'g', -1, 64)), nil
+		return AppendString(to, strconv.FormatFloat(float, 'g', -1, 64)), nil
 	}
 	encoded, err := json.Marshal(value)
 	return append(to, encoded...), err
 }
 
-func appendString(to []byte, text string) []byte {
+// AppendString appends text as JSON.
+func AppendString(to []byte, text string) []byte {
 	for i := range len(text) {
 		if c := text[i]; c < ' ' || c > '~' || c == '"' || c == '\\' {
 			quoted, _ := json.Marshal(text) // every string can be written

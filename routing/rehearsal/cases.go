@@ -2,6 +2,7 @@ package rehearsal
 
 import (
 	"cmp"
+	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -12,6 +13,7 @@ import (
 	"sluice/internal/config"
 	"sluice/internal/message"
 	"sluice/routing"
+	"sluice/routing/codec"
 )
 
 // Cases is a file of them. Set Site before it is loaded.
@@ -83,6 +85,9 @@ func (c *Cases) Check(f config.Faults) {
 func (s *Site) Check(in Input) error {
 	if in.Ingress != "" && !slices.Contains(s.Ingresses, in.Ingress) {
 		return fmt.Errorf("no ingress is named %q; use one of %s", in.Ingress, strings.Join(s.Ingresses, ", "))
+	}
+	if _, err := base64.StdEncoding.DecodeString(in.Payload); err != nil && in.Base64 {
+		return fmt.Errorf("the payload is not base64: %w", err)
 	}
 	return message.CheckTopic(in.Topic)
 }
@@ -165,7 +170,7 @@ func sameValue(a, b any) bool {
 		return ok && slices.EqualFunc(a, b, sameValue)
 	case json.Number:
 		b, _ := b.(json.Number)
-		x, y := routing.Number(string(a)), routing.Number(string(b))
+		x, y := codec.Number(string(a)), codec.Number(string(b))
 		return a == b || x != nil && y != nil && x.Cmp(y) == 0
 	}
 	return a == b

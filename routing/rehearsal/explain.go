@@ -9,6 +9,8 @@ type Explanation struct {
 	WhyNot   string            // empty if the route takes the message
 	Dropped  map[string]uint64 // what its rules left out, by routing.Reason
 	Outcomes []Outcome
+
+	MissingRows uint64 // keys that a lookup did not find
 }
 
 // Explain tries one message on every route. The routes may be in use: their counts do
@@ -22,7 +24,7 @@ func (s *Site) Explain(in Input, now time.Time) ([]Explanation, error) {
 	m, outcomes := site.Message(in, now), site.Run(now, []Input{in})
 	all := make([]Explanation, len(site.Routes.Routes()))
 	for i, route := range site.Routes.Routes() {
-		all[i] = Explanation{Route: route.Name, WhyNot: route.Explain(m), Dropped: route.Stats().Dropped}
+		all[i] = Explanation{Route: route.Name, WhyNot: route.Explain(m), Dropped: route.Stats().Dropped, MissingRows: route.Stats().MissingRows}
 	}
 	for _, o := range outcomes {
 		e := &all[site.Routes.Route(o.Route).Index]

@@ -4,6 +4,8 @@ package rehearsal
 
 import (
 	"cmp"
+	"context"
+	"encoding/base64"
 	"errors"
 	"maps"
 	"slices"
@@ -11,6 +13,7 @@ import (
 
 	"sluice/internal/message"
 	"sluice/routing"
+	"sluice/routing/codec"
 	"sluice/routing/stage"
 )
 
@@ -22,12 +25,18 @@ type Site struct {
 
 	// Spell gives a topic as an egress's broker has it. With nil, topics stay as they are.
 	Spell func(egress, topic string) string
+	// Codecs is what a running site has. A rehearsal only reads it.
+	Codecs codec.Env
 }
 
 // An Input is a message as its publisher sends it.
 type Input struct {
-	Topic   string            `yaml:"topic"`
-	Payload string            `yaml:"payload"`
+	Topic   string `yaml:"topic"`
+	Payload string `yaml:"payload"`
+	// Base64 says that Payload spells bytes in base64.
+	Base64 bool `yaml:"base64"`
+	// Retain keeps the message as its topic's value, for a lookup in retained messages to find.
+	Retain  bool              `yaml:"retain"`
 	Headers map[string]string `yaml:"headers"`
 	Key     *string           `yaml:"key"`
 	Ingress string            `yaml:"ingress"`
@@ -42,6 +51,10 @@ func (s *Site) Message(in Input, at time.Time) *message.Message {
 	m := &message.Message{
 		Topic: in.Topic, Payload: []byte(in.Payload), Client: in.Client, QoS: 1, Time: at.UnixNano(), Received: at.UnixNano(),
 		Site: cmp.Or(in.Site, s.Name), Ingress: cmp.Or(in.Ingress, cmp.Or(s.Ingresses...)),
+	}
+	m.Retain = in.Retain
+	if in.Base64 {
+		m.Payload, _ = base64.StdEncoding.DecodeString(in.Payload) // Check has tried it
 	}
 	if in.Key != nil {
 		m.Key = []byte(*in.Key)
@@ -60,6 +73,7 @@ type Outcome struct {
 	At            time.Duration // since the start
 	Lane          message.Lane
 	Dead          string // if it is a dead letter, why; it then has no Target
+	Encoded       []byte // the payload as the Target's Encoder leaves it, but for a schema's id
 
 	routing.Target // its Message is never nil
 }
@@ -70,12 +84,15 @@ type run struct {
 	start, now int64
 	engines    []*stage.Engine // by route; nil for one with no steps
 	outcomes   []Outcome
+	codecs     codec.Env
+	retained   map[string][]byte
 }
 
 // Run sends the inputs, lets every window and delay end, and returns what came out.
 // What was left out is counted in the routes' Stats.
 func (s *Site) Run(start time.Time, inputs []Input) []Outcome {
 	r := &run{Site: s, start: start.UnixNano(), now: start.UnixNano(), engines: make([]*stage.Engine, len(s.Routes.Routes()))}
+	r.retained, r.codecs = map[string][]byte{}, codec.Env{Load: s.Codecs.Load, Retained: r.retainedPayload, Trial: true}
 	for _, route := range s.Routes.Routes() {
 		if len(route.Steps) > 0 {
 			r.engines[route.Index] = stage.NewEngine(s.Routes.History(route.Lineage), host{r})
@@ -86,6 +103,9 @@ func (s *Site) Run(start time.Time, inputs []Input) []Outcome {
 		r.advance(at)
 		r.now = at
 		m := s.Message(in, time.Unix(0, at))
+		if m.Retain {
+			r.retained[m.Topic] = m.Payload
+		}
 		routes, lane := s.Routes.Match(m, nil), message.Bulk
 		for _, route := range routes {
 			lane = min(lane, route.Lane)
@@ -103,6 +123,27 @@ func (s *Site) Run(start time.Time, inputs []Input) []Outcome {
 	}
 	r.advance(stage.Never)
 	return r.outcomes
+}
+
+func (r *run) retainedPayload(topic string) ([]byte, error) {
+	if payload, ok := r.retained[topic]; ok {
+		return payload, nil
+	}
+	return r.Codecs.Lookup(topic)
+}
+
+// encode returns an outcome with its JSON, which people can read, or a dead letter if that does not fit.
+func (r *run) encode(o Outcome) Outcome {
+	if o.Encoder == nil {
+		return o
+	}
+	encoded, err := o.Encoder.Encode(context.Background(), &r.codecs, o.Message, o.Topic)
+	if err != nil {
+		o.Dead = err.Error()
+	} else {
+		o.Encoded = encoded.Payload
+	}
+	return o
 }
 
 // advance stops the clock at each time that something is due.
@@ -146,7 +187,7 @@ func (r *run) deliver(route *routing.Route, m *message.Message, lane message.Lan
 			if o.Expire > 0 && time.Duration(r.now-m.Received) >= o.Expire {
 				route.CountDrop(routing.ByExpiry)
 			} else {
-				r.outcomes = append(r.outcomes, o)
+				r.outcomes = append(r.outcomes, r.encode(o))
 			}
 		}
 		known[egress] = targets
@@ -158,5 +199,8 @@ type host struct{ run *run }
 func (h host) Emit(route *routing.Route, m *message.Message, lane message.Lane) {
 	h.run.deliver(route, m, lane, map[string][]routing.Target{})
 }
-func (host) Full() bool          { return false }
-func (host) Skew() time.Duration { return 0 }
+func (h host) Codecs() (context.Context, *codec.Env) { return context.Background(), &h.run.codecs }
+
+func (host) Publish(*message.Message) {}
+func (host) Full() bool               { return false }
+func (host) Skew() time.Duration      { return 0 }

@@ -1,6 +1,7 @@
 package stage
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
@@ -12,6 +13,7 @@ import (
 
 	"sluice/internal/message"
 	"sluice/routing"
+	"sluice/routing/codec"
 )
 
 // Never is the due time of what no clock ends.
@@ -25,6 +27,9 @@ type Host interface {
 	Full() bool
 	// Skew is how far this site's date is ahead of its steady clock.
 	Skew() time.Duration
+	// Publish and Codecs are as for routing.Turn.
+	Publish(m *message.Message)
+	Codecs() (context.Context, *codec.Env)
 }
 
 // An Engine carries out the steps of every version of one route. It reads no clock: what it
@@ -191,7 +196,9 @@ func (e *Engine) pass(m *message.Message, lane message.Lane) {
 	t := e.begin(turn{memory: e.named[step.Memory], route: route, step: step, lane: lane, came: m, taken: *edited})
 	t.taken.Step, t.taken.Version = m.Step+1, route.Version
 	err = step.Logic.Take(t, &t.taken)
-	if err != nil && m.Clears() {
+	if codec.MustWait(err) && e.journal.buffer != nil {
+		e.journal.fail(fmt.Errorf("%s: %w", step.Kind, err)) // so the stage starts again from what is on disk
+	} else if err != nil && m.Clears() {
 		e.pass(&t.taken, lane) // it has no payload to fail on, and must clear the copies
 	} else if err != nil {
 		e.fail(route, m, lane, fmt.Errorf("%s: %w", step.Kind, err))
@@ -202,13 +209,19 @@ func (e *Engine) pass(m *message.Message, lane message.Lane) {
 
 // resume sends on a message that leaves a rule's memory.
 func (e *Engine) resume(from *memory, m *message.Message, lane message.Lane) {
+	e.place(from, m)
+	e.pass(m, lane)
+}
+
+// place gives a message the version and the step of one that has just passed a rule.
+func (e *Engine) place(from *memory, m *message.Message) *routing.Route {
 	has := func(s *routing.Step) bool { return s.Memory == from.step.Memory }
 	route := e.history.Version(m.Version)
 	if !slices.ContainsFunc(route.Steps, has) {
 		route = from.route // only a Held entry keeps its version stored
 	}
 	m.Step, m.Version = slices.IndexFunc(route.Steps, has)+1, route.Version
-	e.pass(m, lane)
+	return route
 }
 
 // fail sends a message on as it left the last step, so that a retry meets the rules since
@@ -289,6 +302,17 @@ func (t *turn) Drop() {
 	t.engine.drop(t.route, routing.Reason(t.step.Kind), t.came, t.lane)
 	t.came = nil
 }
+
+func (t *turn) Reject(m *message.Message, lane message.Lane, why error) {
+	before := *m
+	route := t.engine.place(t.memory, &before)
+	before.Step--
+	t.engine.fail(route, &before, lane, fmt.Errorf("%s: %w", t.step.Kind, why))
+}
+
+func (t *turn) CountMissingRow()                      { t.route.CountMissingRow() }
+func (t *turn) Publish(m *message.Message)            { t.engine.host.Publish(m) }
+func (t *turn) Codecs() (context.Context, *codec.Env) { return t.engine.host.Codecs() }
 
 func (t *turn) Derive(parent message.ID) message.ID {
 	shift := bits.Len(routing.MaxItems)

@@ -1,12 +1,14 @@
 package stage
 
 import (
+	"cmp"
 	"context"
 	"time"
 
 	"sluice/buffer"
 	"sluice/internal/message"
 	"sluice/routing"
+	"sluice/routing/codec"
 )
 
 // A fence is news of the time that no message carries: that the steady clock has reached a
@@ -91,7 +93,9 @@ func (s *Stage) turn(ctx context.Context) (idle bool, readErr, err error) {
 }
 
 func (s *Stage) feed() (fed int, idle bool, err error) {
-	for bytes := 0; fed < batchMessages && bytes < batchBytes && !s.engine.full(); fed++ {
+	most := cmp.Or(s.most, batchMessages)
+	s.most = 0
+	for bytes := 0; fed < most && bytes < batchBytes && !s.engine.full(); fed++ {
 		lane, err := s.earliest()
 		s.engine.holds.read = s.places()
 		if lane == message.Lanes {
@@ -100,6 +104,9 @@ func (s *Stage) feed() (fed int, idle bool, err error) {
 		in := &s.inputs[lane]
 		if !s.engine.Feed(&in.head, lane) {
 			break
+		}
+		if codec.MustWait(s.engine.journal.err) {
+			s.most = fed
 		}
 		in.hasHead, in.done, bytes = false, in.reader.Position(), bytes+len(in.head.Payload)
 		if f := s.fence; f != nil && f.unread[lane] > 0 {
@@ -168,6 +175,10 @@ func (s *Stage) submit(ctx context.Context) (err error) {
 		return err
 	}
 	j.submitted(s.submitted)
+	for _, m := range s.output.published {
+		s.output.publish(ctx, m)
+	}
+	s.output.published = nil
 	for j.bytes > journalBytes {
 		if err := j.pending[0].receipt.Wait(ctx); err != nil {
 			return err

@@ -17,6 +17,7 @@ import (
 	"sluice/internal/config"
 	"sluice/internal/message"
 	"sluice/routing"
+	"sluice/routing/codec"
 	"sluice/routing/stage"
 )
 
@@ -71,12 +72,14 @@ type rig struct {
 	*core
 	Routes []routing.Config `yaml:"routes"`
 
-	t        *testing.T
-	disk     *simdisk.Disk
-	size     config.Size
-	wallStep time.Duration
-	asleep   bool // the stages do not run
-	sites    stage.Sites
+	t         *testing.T
+	disk      *simdisk.Disk
+	size      config.Size
+	wallStep  time.Duration
+	asleep    bool // the stages do not run
+	sites     stage.Sites
+	codecs    codec.Env
+	published []string // the topics of what rules have published
 
 	table  *routing.Table
 	buffer *buffer.Buffer
@@ -128,7 +131,7 @@ func (r *rig) start() {
 	r.t.Helper()
 	b, err := buffer.Open(buffer.Options{Dir: "/data", FS: r.disk.Mount(), Config: buffer.Config{MaxSize: r.size}, Wall: r.wall})
 	r.must(err)
-	r.stages, err = stage.Open(stage.Options{Buffer: b, Routes: r.table, Sites: r.sites})
+	r.stages, err = stage.Open(stage.Options{Buffer: b, Routes: r.table, Sites: r.sites, Codecs: r.codecs, Publish: r.notePublished})
 	r.must(err)
 	r.input = ingress.NewGate(ingress.Options{Site: "here", Buffer: b, Routes: r.table}).Input("in")
 	r.loop = egress.New(egress.Options{Name: "core", Destination: r.core, Buffer: b, Routes: r.table})
@@ -146,6 +149,12 @@ func (r *rig) start() {
 		done.Wait()
 		_ = b.Close()
 	}
+}
+
+func (r *rig) notePublished(_ context.Context, m *message.Message) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.published = append(r.published, m.Topic)
 }
 
 func (r *rig) restart() {

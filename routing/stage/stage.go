@@ -25,6 +25,7 @@ import (
 	"sluice/buffer"
 	"sluice/internal/message"
 	"sluice/routing"
+	"sluice/routing/codec"
 )
 
 const (
@@ -43,6 +44,10 @@ type Options struct {
 	Routes *routing.Table
 	Sites  Sites        // if nil, no other site can tell its time
 	Log    *slog.Logger // silent if nil
+	Codecs codec.Env
+
+	// Publish takes in a message that a rule publishes, without waiting for room. If it is nil, there is none.
+	Publish func(context.Context, *message.Message)
 }
 
 // A Stage works for one route, in all its versions. Run's goroutine owns it, but for what mu guards.
@@ -58,6 +63,7 @@ type Stage struct {
 	output output
 	asker  *asker
 	fence  *fence
+	most   int // messages that the next turn may take, if the one after them had to wait
 
 	submitted buffer.Receipt // of the last commit
 
@@ -88,6 +94,11 @@ type output struct {
 	batch   buffer.Batch
 	emitted bool
 	skew    time.Duration // as of this turn
+
+	codecs    codec.Env
+	ctx       context.Context // of the engine that is at work
+	publish   func(context.Context, *message.Message)
+	published []*message.Message // since the last commit
 }
 
 func (o *output) Emit(route *routing.Route, m *message.Message, lane message.Lane) {
@@ -104,6 +115,18 @@ func (o *output) Emit(route *routing.Route, m *message.Message, lane message.Lan
 
 func (o *output) Full() bool          { return o.batch.Size() >= batchBytes }
 func (o *output) Skew() time.Duration { return o.skew }
+
+func (o *output) Codecs() (context.Context, *codec.Env) { return o.ctx, &o.codecs }
+
+// Publish leaves out a repeat, of which a backlog that is read at once can have many.
+func (o *output) Publish(m *message.Message) {
+	same := func(other *message.Message) bool {
+		return other.Topic == m.Topic && slices.Equal(other.Headers, m.Headers)
+	}
+	if o.publish != nil && !slices.ContainsFunc(o.published, same) {
+		o.published = append(o.published, m)
+	}
+}
 
 func (o *output) readSkew() { o.skew = time.Duration(o.buffer.Date().UnixNano() - o.buffer.Now()) }
 
@@ -134,7 +157,7 @@ func newStage(opts Options, history *routing.History) *Stage {
 	s := &Stage{
 		buffer: b, history: history, sites: opts.Sites, committed: make(chan struct{}, 1),
 		log:    cmp.Or(opts.Log, slog.New(slog.DiscardHandler)).With("route", history.Last().Name),
-		output: output{buffer: b, to: map[*routing.Route][]*buffer.Address{}},
+		output: output{buffer: b, to: map[*routing.Route][]*buffer.Address{}, codecs: opts.Codecs, publish: opts.Publish},
 	}
 	for _, route := range history.Versions {
 		for _, egress := range route.Egresses {
@@ -155,6 +178,7 @@ func (s *Stage) load() error {
 	e := newEngine(s.history, &s.output, newJournal(s.buffer), Grace)
 	s.engine, s.fence = e, nil
 	s.output.batch.Reset()
+	s.output.published = nil
 	s.output.readSkew()
 	found, err := e.load(s.buffer)
 	if err != nil {
@@ -226,6 +250,7 @@ func (s *Stage) Run(ctx context.Context) {
 // work runs one engine, until ctx ends or its state cannot be read or written.
 func (s *Stage) work(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
+	s.output.ctx = ctx
 	s.asker = newAsker(s.sites, s.buffer.Now)
 	defer s.asker.tasks.Wait()
 	defer cancel()

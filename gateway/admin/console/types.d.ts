@@ -122,6 +122,7 @@ export interface Sighting extends Content {
   topic: string;
   routes: string[];
   size: number;
+  decoded?: string;
 }
 
 export interface Letter extends Content {

@@ -6,7 +6,7 @@ import { content, preview } from "./content.js";
 import { dialog } from "./dialog.js";
 import { h, show } from "./dom.js";
 import { capital, clock, count, number } from "./format.js";
-import { button, code, field, form, input, panel, state, table } from "./widgets.js";
+import { button, code, field, form, input, note, panel, state, table } from "./widgets.js";
 
 const mostShown = 100;
 const redrawEvery = 250;
@@ -35,7 +35,8 @@ function inspect(m) {
     ],
     m,
   );
-  return dialog(`Message at ${clock(m.time)}`, body);
+  const decoded = m.decoded && [note("As its route decodes it:"), h("pre", { tabindex: 0 }, m.decoded)];
+  return dialog(`Message at ${clock(m.time)}`, [body, decoded]);
 }
 
 function draw() {
@@ -63,7 +64,8 @@ function draw() {
 /** @param {{message?: Sighting, skipped: number}[]} lines */
 function take(lines) {
   for (const line of lines) {
-    if (line.message) seen.unshift({ ...line.message, n: ++taken, start: preview(line.message.payload) });
+    const m = line.message;
+    if (m) seen.unshift({ ...m, n: ++taken, start: m.decoded?.slice(0, 160) ?? preview(m.payload) });
     skipped = line.skipped;
   }
   seen = seen.slice(0, mostShown);
