@@ -1,8 +1,13 @@
 package main
 
 import (
+	"context"
 	"log/slog"
 	"math"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
 
@@ -18,5 +23,55 @@ func limitMemory(log *slog.Logger, allowed memlimit.Provider) {
 		log.Debug("found no memory limit to keep within", "cause", err)
 	case limit < math.MaxInt64:
 		log.Info("collecting garbage to stay within a memory limit", "limit", config.Size(limit))
+	}
+}
+
+const (
+	// heapTarget is for the heap and the stacks together. With the program's code and the
+	// runtime's own tables, it comes to less than 256 MiB.
+	heapTarget = 176 << 20
+	// leastHeadroom spares a small, busy heap hundreds of collections a second.
+	leastHeadroom = 16 << 20
+	// runtimeLeastHeap is the smallest goal that Go sets at GOGC=100. It grows with GOGC.
+	runtimeLeastHeap = 4 << 20
+)
+
+// gcPercent returns the GOGC for a program that has so many bytes in use. The heap may
+// double while that keeps it within heapTarget, and may always grow by a fifth.
+func gcPercent(inUse int64) int {
+	inUse = max(inUse, runtimeLeastHeap)
+	headroom := max(min(inUse, heapTarget-inUse), inUse/5, leastHeadroom)
+	const step = 10 // to change it stops the world
+	return int((100*headroom/inUse + step/2) / step * step)
+}
+
+// paceCollector sets GOGC after each collection, until ctx ends, unless the operator has
+// set it or GOMEMLIMIT. A memory limit would not do: a heap that must pass it would be
+// collected without pause.
+func paceCollector(ctx context.Context) {
+	if os.Getenv("GOGC") != "" || os.Getenv("GOMEMLIMIT") != "" {
+		return
+	}
+	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
+	var afterCollection func(percent int)
+	afterCollection = func(percent int) {
+		if ctx.Err() != nil {
+			return
+		}
+		metrics.Read(samples)
+		next := gcPercent(int64(samples[0].Value.Uint64() + samples[1].Value.Uint64()))
+		if next != percent {
+			debug.SetGCPercent(next)
+		}
+		runtime.AddCleanup(new(*int), afterCollection, next) // the next collection frees it
+	}
+	runtime.AddCleanup(new(*int), afterCollection, 100)
+}
+
+// releaseStartUp gives the system back the memory that only starting needed.
+func releaseStartUp(log *slog.Logger) {
+	debug.FreeOSMemory()
+	if err := releaseCode(); err != nil {
+		log.Debug("the code that ran at the start stays resident", "cause", err)
 	}
 }

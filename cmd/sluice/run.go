@@ -40,6 +40,7 @@ HTTP (8080), and keeps every message in an embedded log under ./data.`,
 			}
 			log := cfg.Log.Logger(stderr)
 			limitMemory(log, memlimit.FromCgroup)
+			paceCollector(cmd.Context())
 			var current atomic.Pointer[gateway.Gateway]
 			defer context.AfterFunc(cmd.Context(), func() { notify(log, "STOPPING=1") })()
 			return gateway.Run(cmd.Context(), gateway.Options{Config: cfg, Log: log, Version: version()}, func(g *gateway.Gateway) {
@@ -47,6 +48,7 @@ HTTP (8080), and keeps every message in an embedded log under ./data.`,
 					return
 				}
 				notify(log, "READY=1")
+				go releaseStartUp(log)
 				go func() {
 					for range hangups {
 						_, _ = current.Load().Reload() // which logs its outcome

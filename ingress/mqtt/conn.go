@@ -54,6 +54,8 @@ type conn struct {
 	stall  *stall
 	in     inbound
 
+	holdsTurn bool // counts against Server.turns
+
 	ending   sync.Once
 	attached sync.WaitGroup // done once the session is given back
 	out      outbound
@@ -133,7 +135,7 @@ func (c *conn) end(cause error) {
 // read handles packets until the connection is to end.
 func (c *conn) read() error {
 	for c.ctx.Err() == nil {
-		if err := c.consume(); err != nil {
+		if err := c.consumeInTurn(); err != nil {
 			return err
 		}
 		if c.stall != nil || c.replies.Owed() > maxOwed {
@@ -197,6 +199,7 @@ func (c *conn) handle(b *batch, f mqtt.Frame) error {
 	case mqtt.PUBACK, mqtt.PUBREC, mqtt.PUBCOMP:
 		return c.acknowledged(b, f)
 	case mqtt.SUBSCRIBE, mqtt.UNSUBSCRIBE:
+		c.endTurn() // a subscription waits for more than the next commit
 		if err := c.submit(b); err != nil || c.hold(f, nil) {
 			return err
 		}

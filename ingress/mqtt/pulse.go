@@ -16,6 +16,7 @@ type pulse struct {
 	heard   atomic.Bool // bytes have come since the last beat
 	stalled atomic.Bool // the client is waiting for room in the buffer
 	deaf    atomic.Bool // Sluice has stopped reading
+	queued  atomic.Bool // the client is waiting for a turn to publish
 
 	mu        sync.Mutex
 	timer     *time.Timer // nil once stopped
@@ -54,14 +55,15 @@ func (c *conn) beat() {
 		return
 	}
 	p.silence += p.interval()
-	if p.heard.Swap(false) || p.stalled.Load() || c.memory.Waiting() || c.replies.Waiting() {
+	unread := p.queued.Load() || c.memory.Waiting()
+	if p.heard.Swap(false) || p.stalled.Load() || unread || c.replies.Waiting() {
 		p.silence = 0
 	}
 	if p.keepAlive > 0 && p.silence >= p.keepAlive*3/2 {
 		c.end(mqtt.Errorf(mqtt.KeepAliveTimeout, "nothing came for %v, and the keep-alive is %v", p.silence, p.keepAlive))
 		return
 	}
-	if p.deaf.Load() || c.memory.Waiting() {
+	if p.deaf.Load() || unread {
 		// The client's PINGREQ, or its hanging up, is behind bytes that we will not
 		// read yet. This answers the first, and fails on the second.
 		c.pong()

@@ -30,12 +30,13 @@ type Server struct {
 	udp    *quicListener // nil without QUIC
 
 	connections atomic.Int64
+	turns       chan struct{} // has a value for each connection that is publishing: see turn.go
 }
 
 // New returns a server that listens nowhere, for ServeConn.
 func New(cfg Config, input *ingress.Input, b *broker.Broker) *Server {
 	cfg.setDefaults()
-	return &Server{cfg: cfg, input: input, broker: b}
+	return &Server{cfg: cfg, input: input, broker: b, turns: make(chan struct{}, maxTurns)}
 }
 
 // Listen returns a server that has bound its address, for Serve.

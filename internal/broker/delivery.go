@@ -222,7 +222,7 @@ func (c *Conn) gather(ctx context.Context, out []Delivery) ([]Delivery, buffer.R
 		s.quietSince = now
 	}
 	c.armed, s.listening = true, false
-	c.setStreaming(s.disk > 0 || s.snapshots > 0)
+	c.updateStreaming()
 	out, err := c.fetchAgain(out)
 	for err == nil && s.unsent == 0 {
 		out, err = c.fetchNew(out, now)
@@ -241,6 +241,13 @@ func (c *Conn) gather(ctx context.Context, out []Delivery) ([]Delivery, buffer.R
 	receipt := s.receipt
 	s.mu.Unlock()
 	return out, receipt, err
+}
+
+// updateStreaming counts a connection that reads from disk until what it has read is
+// settled. Otherwise each of many short backlogs would get the whole of the shared window.
+func (c *Conn) updateStreaming() {
+	s := c.s
+	c.setStreaming(s.disk > 0 || s.snapshots > 0 || c.streaming && len(s.flights) > 0)
 }
 
 func (c *Conn) setStreaming(on bool) {
@@ -430,6 +437,7 @@ func (c *Conn) Ack(ids ...uint16) {
 	if len(s.flights) < had {
 		s.noteProgress(s.b.buf.Now())
 	}
+	c.updateStreaming()
 	s.wakeIfUseful()
 }
 

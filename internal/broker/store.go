@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"strconv"
+	"strings"
 	"sync"
 
 	"sluice/buffer"
@@ -116,7 +117,8 @@ func appendOutgoing(data []byte, t terms, m *message.Message) []byte {
 func decodeOutgoing(data []byte, m *message.Message) (terms, error) {
 	f := fields(data)
 	flags := f.Uvarint()
-	t := terms{qos: byte(flags & 3), retain: flags&4 != 0, ids: f.Text()}
+	// A flight keeps its terms and not its message, so even empty ids must not point into data.
+	t := terms{qos: byte(flags & 3), retain: flags&4 != 0, ids: strings.Clone(f.Text())}
 	for ids := (message.Fields{Rest: []byte(t.ids)}); len(ids.Rest) > 0; {
 		if uint32(ids.Uvarint()) == 0 {
 			return t, errFormat

@@ -71,6 +71,18 @@ func (b *Buffer) Detach() (release func()) {
 	return b.memory.Detach()
 }
 
+// Trim gives back the room to read ahead, for an owner that must wait before it parses.
+// It moves the bytes.
+func (b *Buffer) Trim() {
+	held := b.end - b.start
+	if arraySize(held) < b.Cap() {
+		b.resize(held)
+	}
+	if b.Cap() <= max(Allowance, b.reserved) {
+		b.repay()
+	}
+}
+
 // Release drops the bytes, and gives back their memory.
 func (b *Buffer) Release() {
 	b.start = b.end
@@ -102,10 +114,7 @@ func (b *Buffer) Reserve(need int) error {
 	}
 	b.taken = false
 	if size > b.reserved && held < b.Cap()/2 && b.memory.crowded() {
-		b.resize(held) // the wait may be long
-		if b.Cap() <= max(Allowance, b.reserved) {
-			b.repay()
-		}
+		b.Trim() // the wait may be long
 	}
 	if size != b.reserved {
 		if err := b.memory.Grow(size - b.reserved); err != nil {

@@ -82,3 +82,9 @@ func (r *Reader) Fill() error {
 	}
 	return err
 }
+
+// BeginsWithAckedPublish reports whether the first packet in b is a PUBLISH at QoS 1 or 2.
+func BeginsWithAckedPublish(b []byte) bool {
+	const qosBits = 0b0110
+	return len(b) > 0 && Type(b[0]>>4) == PUBLISH && b[0]&qosBits != 0
+}
