@@ -1,6 +1,7 @@
 package routing
 
 import (
+	"cmp"
 	"encoding/json"
 	"slices"
 	"strings"
@@ -58,6 +59,9 @@ type Destination struct {
 	// EncryptFor is a public key, whose holder alone can then read the payload. The
 	// default is none.
 	EncryptFor config.Path `yaml:"encrypt_for"`
+	// EncryptFormat is sluice1, with a key exchange for each message, or sluice2, which shares
+	// one among many and is far faster. The default is sluice1.
+	EncryptFormat string `yaml:"encrypt_format"`
 }
 
 const maxNameBytes = 128
@@ -140,12 +144,18 @@ func (r *Route) addDestination(d Destination, egresses []string, f config.Faults
 		}
 	}
 	stored := r.saved.Recipients[len(r.to)]
-	if d.EncryptFor != "" || stored != nil {
+	format := cmp.Or(seal.Format(d.EncryptFormat), seal.Single)
+	switch {
+	case format != seal.Single && format != seal.Batched:
+		f.At("encrypt_format").Addf("there is no format %q; use %s or %s", format, seal.Single, seal.Batched)
+	case d.EncryptFor == "" && stored == nil && d.EncryptFormat != "":
+		f.At("encrypt_format").Addf("nothing is encrypted without a key; add encrypt_for")
+	case d.EncryptFor != "" || stored != nil:
 		var err error
 		if stored != nil {
-			to.recipient, err = seal.NewRecipient(stored)
+			to.recipient, err = seal.NewRecipient(stored, format)
 		} else {
-			to.recipient, err = seal.ReadRecipient(d.EncryptFor)
+			to.recipient, err = seal.ReadRecipient(d.EncryptFor, format)
 		}
 		if err != nil {
 			f.At("encrypt_for").Addf("%v", err)

@@ -92,7 +92,7 @@ func decryptLines(keys seal.Keys, in io.Reader, out io.Writer) error {
 	case failed > 0:
 		return fmt.Errorf("could not decrypt %s; %w", count(failed, "payload"), first)
 	case number > 0 && opened == 0:
-		return errors.New("the input holds no encrypted payload; each is one word that begins with sluice1")
+		return errors.New("the input holds no encrypted payload; each is one word that begins with sluice1 or sluice2")
 	}
 	return nil
 }

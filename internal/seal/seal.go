@@ -10,10 +10,18 @@
 // base64url, unpadded, of HPKE's encapsulated key and then its ciphertext (RFC 9180:
 // base mode, single shot, X25519, HKDF-SHA-256, AES-256-GCM). HPKE's info is all that
 // comes before DATA, and there is no associated data.
+//
+// The second format shares a key exchange among many payloads, each of which still opens alone:
+//
+//	sluice2.KEY.DATA
+//
+// Here HPKE is export-only, and its 32 bytes for the context "payload" are a key for
+// AES-256-GCM. DATA is the encapsulated key, a random nonce of 12 bytes, and the ciphertext.
 package seal
 
 import (
 	"bytes"
+	"crypto/cipher"
 	"crypto/ecdh"
 	"crypto/hpke"
 	"crypto/rand"
@@ -25,23 +33,32 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"slices"
 	"strings"
 
 	"sluice/internal/config"
 )
 
-const format = "sluice1"
+// A Format is a way to seal, and the first word of what it makes.
+type Format string
+
+// The formats.
+const (
+	Single  Format = "sluice1" // a key exchange for each payload
+	Batched Format = "sluice2" // one for many
+)
 
 // Pattern matches a sealed payload of any format version.
 var Pattern = regexp.MustCompile(`sluice[0-9]+\.[0-9a-f]{16}\.[\w-]+`)
 
 var encoding = base64.RawURLEncoding.Strict()
 
-// A Recipient is a public key. It is safe for concurrent use.
+// A Recipient is a public key, and the format that its holder reads. It is safe for concurrent use.
 type Recipient struct {
-	id  string
-	key hpke.PublicKey
+	id      string
+	key     hpke.PublicKey
+	format  Format
+	head    []byte // all that comes before DATA
+	batches batches
 }
 
 func keyID(key *ecdh.PublicKey) string {
@@ -77,22 +94,23 @@ func readKey[K interface{ Curve() ecdh.Curve }](path config.Path, kind string, p
 }
 
 // ReadRecipient reads a public key's file.
-func ReadRecipient(path config.Path) (*Recipient, error) {
+func ReadRecipient(path config.Path, format Format) (*Recipient, error) {
 	public, err := readKey[*ecdh.PublicKey](path, "public", x509.ParsePKIXPublicKey)
 	if err != nil {
 		return nil, err
 	}
-	return NewRecipient(public.Bytes())
+	return NewRecipient(public.Bytes(), format)
 }
 
 // NewRecipient is the inverse of Bytes.
-func NewRecipient(raw []byte) (*Recipient, error) {
+func NewRecipient(raw []byte, format Format) (*Recipient, error) {
 	public, err := ecdh.X25519().NewPublicKey(raw)
 	if err != nil {
 		return nil, err
 	}
 	key, err := hpke.NewDHKEMPublicKey(public)
-	return &Recipient{keyID(public), key}, err
+	id := keyID(public)
+	return &Recipient{id: id, key: key, format: format, head: fmt.Appendf(nil, "%s.%s.", format, id)}, err
 }
 
 // Bytes returns the public key.
@@ -107,17 +125,21 @@ func (r *Recipient) ID() string {
 }
 
 // Seal returns the sealed form of a payload, which differs each time.
-func (r *Recipient) Seal(payload []byte) ([]byte, error) {
-	head := []byte(format + "." + r.id + ".")
-	data, err := hpke.Seal(r.key, hpke.HKDFSHA256(), hpke.AES256GCM(), head, payload)
+func (r *Recipient) Seal(payload []byte) (data []byte, err error) {
+	if r.format == Batched {
+		data, err = r.batches.seal(r.key, r.head, payload)
+	} else {
+		data, err = hpke.Seal(r.key, hpke.HKDFSHA256(), hpke.AES256GCM(), r.head, payload)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("encrypting for key %s: %w", r.id, err)
 	}
-	return encoding.AppendEncode(slices.Clip(head), data), nil
+	sealed := make([]byte, 0, len(r.head)+encoding.EncodedLen(len(data)))
+	return encoding.AppendEncode(append(sealed, r.head...), data), nil
 }
 
-// Keys are private keys, by id.
-type Keys map[string]hpke.PrivateKey
+// Keys are private keys, by id. One goroutine owns them.
+type Keys map[string]privateKey
 
 // Read adds the private key in a file.
 func (k Keys) Read(path config.Path) error {
@@ -125,7 +147,8 @@ func (k Keys) Read(path config.Path) error {
 	if err != nil {
 		return err
 	}
-	k[keyID(private.PublicKey())], err = hpke.NewDHKEMPrivateKey(private)
+	key, err := hpke.NewDHKEMPrivateKey(private)
+	k[keyID(private.PublicKey())] = privateKey{key, map[[encapsulatedSize]byte]cipher.AEAD{}}
 	return err
 }
 
@@ -135,16 +158,19 @@ func (k Keys) Open(sealed []byte) ([]byte, error) {
 	if len(parts) < 3 || !strings.HasPrefix(string(parts[0]), "sluice") {
 		return nil, errors.New("the payload is not an encrypted one")
 	}
-	if string(parts[0]) != format {
-		return nil, fmt.Errorf("the payload is in format %.20q, and this Sluice reads %s; use a newer one", parts[0], format)
+	format, head := Format(parts[0]), sealed[:len(sealed)-len(parts[2])]
+	if format != Single && format != Batched {
+		return nil, fmt.Errorf("the payload is in format %.20q, and this Sluice reads %s and %s; use a newer one", format, Single, Batched)
 	}
-	key := k[string(parts[1])]
-	if key == nil {
+	key, ok := k[string(parts[1])]
+	if !ok {
 		return nil, fmt.Errorf("the payload is for key %.16s; give that private key too", parts[1])
 	}
 	data, err := encoding.AppendDecode(nil, parts[2])
-	if err == nil {
-		data, err = hpke.Open(key, hpke.HKDFSHA256(), hpke.AES256GCM(), sealed[:len(sealed)-len(parts[2])], data)
+	if err == nil && format == Batched {
+		data, err = key.openBatched(head, data)
+	} else if err == nil {
+		data, err = hpke.Open(key.PrivateKey, hpke.HKDFSHA256(), hpke.AES256GCM(), head, data)
 	}
 	if err != nil {
 		return nil, errors.New("the payload has been changed or cut short since it was encrypted")
