@@ -32,7 +32,7 @@ func newBudget(opts Options, available int64) budget {
 	g := budget{
 		total: total, segment: [logCount]int64{segment, segment, segment, storeSegment},
 		commit: min(segment, 4*mib), relay: 3 * segment, ballast: 2 * storeSegment, archive: opts.Archive,
-		index: indexLimits{cache: min(total/16, 32*mib), recent: min(total/64, 12*mib), work: min(total/128, 2_000_000), segment: storeSegment},
+		index: indexLimits{cache: min(total/16, 16*mib), recent: min(total/64, 12*mib), work: min(total/128, 2_000_000), segment: storeSegment},
 	}
 	if opts.tuneIndex != nil {
 		opts.tuneIndex(&g.index)

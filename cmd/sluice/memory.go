@@ -37,11 +37,13 @@ const (
 )
 
 // gcPercent returns the GOGC for a program that has so many bytes in use. The heap may
-// double while that keeps it within heapTarget, and may always grow by a fifth.
+// double while that keeps it within heapTarget. Near that it may still grow by an eighth,
+// and beyond it by more again, since a program that needs so much gains little from the CPU
+// that a tight heap costs.
 func gcPercent(inUse int64) int {
 	inUse = max(inUse, runtimeLeastHeap)
-	headroom := max(min(inUse, heapTarget-inUse), inUse/5, leastHeadroom)
-	const step = 10 // to change it stops the world
+	headroom := max(min(inUse, heapTarget-inUse), inUse-heapTarget, inUse/8, leastHeadroom)
+	const step = 4 // to change it stops the world
 	return int((100*headroom/inUse + step/2) / step * step)
 }
 

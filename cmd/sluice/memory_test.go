@@ -1,9 +1,13 @@
 package main
 
 import (
+	"context"
 	"log/slog"
+	"runtime"
 	"runtime/debug"
+	"runtime/metrics"
 	"testing"
+	"time"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
 )
@@ -18,4 +22,37 @@ func TestTheCollectorKeepsWithinAContainersLimitUnlessItWasGivenOne(t *testing.T
 			t.Errorf("with GOMEMLIMIT=%s the limit is %d, not %d", given, got, want)
 		}
 	}
+}
+
+func TestTheHeapsHeadroomShrinksNearTheTargetAndNeverVanishes(t *testing.T) {
+	for inUse, want := range map[int64]int{0: 400, 8 << 20: 200, 64 << 20: 100, 110 << 20: 60, heapTarget: 12, 352 << 20: 52, 64 << 30: 100} {
+		if got := gcPercent(inUse); got != want {
+			t.Errorf("with %d MiB in use GOGC is %d, not %d", inUse>>20, got, want)
+		}
+	}
+}
+
+func TestTheCollectorIsPacedAfterEachCollection(t *testing.T) {
+	t.Setenv("GOGC", "")
+	t.Setenv("GOMEMLIMIT", "")
+	defer debug.SetGCPercent(debug.SetGCPercent(100))
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	paceCollector(ctx)
+	await := func(what string, holds func(percent uint64) bool) {
+		sample := []metrics.Sample{{Name: "/gc/gogc:percent"}}
+		for deadline := time.Now().Add(time.Minute); ; runtime.GC() {
+			metrics.Read(sample)
+			if holds(sample[0].Value.Uint64()) {
+				return
+			}
+			if time.Now().After(deadline) {
+				t.Fatalf("with %s GOGC stays %d", what, sample[0].Value.Uint64())
+			}
+		}
+	}
+	large := make([]byte, 150<<20) // never touched, so never resident
+	await("a large heap", func(percent uint64) bool { return percent < 50 })
+	runtime.KeepAlive(large)
+	await("a small heap", func(percent uint64) bool { return percent >= 100 })
 }

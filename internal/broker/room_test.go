@@ -3,11 +3,13 @@ package broker
 import (
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
+	"weak"
 
 	"sluice/buffer"
 	"sluice/internal/message"
@@ -310,4 +312,28 @@ func TestAFullDiskDelaysTheAckAndLosesNothing(t *testing.T) {
 		s.open()
 		same(s.t, s.attach(keeper("k")).drain(), want...)
 	})
+}
+
+func TestShortBacklogsShareTheWindowUntilTheyAreSettled(t *testing.T) {
+	run(t, Config{}, func(s *site) {
+		s.attach(keeper("k"), at(1, "t")).Close()
+		s.publish(msg("t", "a", 1), msg("t", "b", 1))
+		c := s.attach(keeper("k"))
+		for _, d := range c.fetch() {
+			same(s.t, []int64{s.streaming.Load()}, 1)
+			c.Ack(d.ID)
+		}
+		same(s.t, []int64{s.streaming.Load()}, 0)
+	})
+}
+
+func TestAFlightsTermsDoNotKeepItsMessageInMemory(t *testing.T) {
+	data := appendOutgoing(nil, terms{qos: 1}, msg("t", strings.Repeat("x", 256), 1))
+	stored := weak.Make(&data[0])
+	kept, err := decodeOutgoing(data, new(message.Message))
+	runtime.GC()
+	if err != nil || stored.Value() != nil {
+		t.Fatalf("the stored bytes are still held; error: %v", err)
+	}
+	runtime.KeepAlive(kept)
 }

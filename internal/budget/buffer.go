@@ -1,6 +1,7 @@
 package budget
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"syscall"
@@ -74,9 +75,10 @@ func (b *Buffer) Detach() (release func()) {
 // Trim gives back the room to read ahead, for an owner that must wait before it parses.
 // It moves the bytes.
 func (b *Buffer) Trim() {
-	held := b.end - b.start
-	if arraySize(held) < b.Cap() {
-		b.resize(held)
+	if held := b.Bytes(); len(held) < b.Cap()/4*3 {
+		old := b.array
+		b.array, b.start, b.end = new(bytes.Clone(held)), 0, len(held)
+		free(old)
 	}
 	if b.Cap() <= max(Allowance, b.reserved) {
 		b.repay()

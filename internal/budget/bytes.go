@@ -22,8 +22,9 @@ func allocate(size int) *[]byte {
 	return new(make([]byte, arraySize(size)))
 }
 
+// free leaves an array that allocate did not give to the collector.
 func free(array *[]byte) {
-	if array != nil {
+	if array != nil && len(*array) == arraySize(len(*array)) {
 		arrays[class(len(*array))].Put(array)
 	}
 }
