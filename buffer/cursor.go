@@ -34,6 +34,8 @@ type Cursor struct {
 	acked uint64 // the same, where that is enough for a sync route
 
 	absent bool // see SetAbsent
+
+	dropped [][2]uint64 // the last stretches that drop_oldest has moved it over, in this run
 }
 
 // Cursor returns a consumer's cursor in a lane.
@@ -83,6 +85,15 @@ func (c *Cursor) move(to Position) {
 		c.buffer.reopenShares()
 		c.buffer.advanced.fire()
 	}
+}
+
+func (c *Cursor) noteDropped(to uint64) {
+	const kept = 64
+	if n := len(c.dropped); n > 0 && c.dropped[n-1][1] == c.at.seq {
+		c.dropped[n-1][1] = to
+		return
+	}
+	c.dropped = append(c.dropped[max(0, len(c.dropped)+1-kept):], [2]uint64{c.at.seq, to})
 }
 
 // Hold says that the consumer has put the record with this sequence number aside

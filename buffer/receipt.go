@@ -141,6 +141,37 @@ func (b *Buffer) Passed(ctx context.Context, r Receipt, consumers ...string) err
 	return b.await(ctx, r, func() bool { return b.each(r, slices.Values(consumers), (*Cursor).passed) })
 }
 
+// A Progress is how far one consumer has got with a batch.
+type Progress uint8
+
+// The answers of Buffer.Progress.
+const (
+	Unread    Progress = iota
+	Dropped            // by drop_oldest, before the consumer had read it
+	Read               // but the consumer holds this batch, or an earlier one
+	Delivered          // or handed to another site
+)
+
+// Progress does not wait. It goes by the end of the batch's commit, so it may say Unread of a
+// batch whose neighbours are.
+func (b *Buffer) Progress(r Receipt, consumer string, lane message.Lane) Progress {
+	if r.commit == nil || !r.Ready() {
+		return Unread
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	c, end := &b.consumer(consumer)[lane], r.commit.ends[lane]
+	switch {
+	case slices.ContainsFunc(c.dropped, func(stretch [2]uint64) bool { return stretch[0] < end && end <= stretch[1] }):
+		return Dropped
+	case c.delivered(end, true):
+		return Delivered
+	case c.passed(end):
+		return Read
+	}
+	return Unread
+}
+
 // await waits for a batch to be synced, and then for a condition, which it tests under the lock.
 func (b *Buffer) await(ctx context.Context, r Receipt, holds func() bool) error {
 	if err := r.Wait(ctx); err != nil || r.lanes == 0 {

@@ -96,6 +96,7 @@ func (c *committer) dropOldest(lane message.Lane, n int) error {
 		cursor := &cursors[lane]
 		if to := (Position{kept.first, max(h.Totals[name], cursor.at.count)}); cursor.at.seq < to.seq {
 			l.dropped += to.count - cursor.at.count
+			cursor.noteDropped(to.seq)
 			cursor.move(to)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 
 	"sluice/buffer"
 	"sluice/internal/message"
+	"sluice/internal/story"
 )
 
 // ErrNoLetter is the error for a number that no dead letter of this egress has.
@@ -97,9 +98,10 @@ func (l *Loop) deadQueue() string { return stored(l.opts.Name, "dead") }
 // deadLetter stages an entry as a dead letter.
 func (d *delivery) deadLetter(batch *buffer.Batch, e *entry) {
 	d.letterOf(e).push(batch, d.loop.opts.Name, d.loop.deadQueue())
-	retry, fault := e.retry, e.fault
+	retry, fault, m, route := e.retry, e.fault, e.source, e.route
 	batch.Then(func(buffer.Receipt) {
 		d.loop.deadLettered.Add(1)
+		d.loop.noteFate(m, route, story.Dead, fault.Error())
 		if retry != 0 {
 			d.loop.retries.note(retry, kept, fault.Error())
 		}
@@ -174,11 +176,14 @@ func (l *Loop) takeLetters(ctx context.Context, numbers []uint64, take func(*buf
 		total, _ = l.opts.Buffer.QueueSize(l.deadQueue())
 	}
 	for offered, after := 0, uint64(0); offered < total && ctx.Err() == nil; {
-		limit := total - offered
 		if len(numbers) > 0 {
-			after, limit = numbers[offered]-1, 1
+			after = numbers[offered] - 1
 		}
-		letters, err := l.Dead(after, limit)
+		letters, err := l.Dead(after, total-offered)
+		letters = slices.DeleteFunc(letters, func(letter Letter) bool {
+			_, numbered := slices.BinarySearch(numbers, letter.Number)
+			return len(numbers) > 0 && !numbered
+		})
 		if err != nil || len(letters) == 0 {
 			return taken, err
 		}

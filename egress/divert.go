@@ -8,6 +8,7 @@ import (
 
 	"sluice/buffer"
 	"sluice/internal/message"
+	"sluice/internal/story"
 )
 
 // A cursor cannot have holes, so an item that cannot be sent is diverted before anything after
@@ -126,6 +127,7 @@ func (d *delivery) divert(dead, parked []*entry) error {
 	for _, e := range parked {
 		marks = append(marks, e.Mark)
 		d.letterOf(e).push(&batch, d.loop.opts.Name, d.lane.parkedQueue(e.Topic))
+		d.loop.noteFate(e.source, e.route, story.Parked, e.Topic)
 	}
 	if len(parked) > 0 && d.lane.reviewed {
 		batch.Put(d.lane.reviewedKey(), d.routesDigest())

@@ -8,6 +8,7 @@ import (
 	"sluice/buffer"
 	"sluice/internal/backoff"
 	"sluice/internal/message"
+	"sluice/internal/story"
 	"sluice/routing"
 	"sluice/routing/codec"
 )
@@ -185,7 +186,20 @@ func (d *delivery) countLeftOut(e *entry) {
 	case e.expired:
 		d.loop.expired.Add(1)
 		e.version.CountDrop(routing.ByExpiry)
+		d.loop.noteFate(e.source, e.route, story.Expired, "")
 	case e.version.Egresses[0] == d.loop.opts.Name:
 		e.version.CountDrop(routing.ByDrop)
+		d.loop.noteFate(e.source, e.route, story.Dropped, string(routing.ByDrop))
 	}
+}
+
+// noteFate tells a message's story what has become of it here. A rule that drops it, or that has
+// failed on it in a stage, does so for all of the route's egresses.
+func (l *Loop) noteFate(m *message.Message, ref string, outcome story.Outcome, reason string) {
+	fate := story.Fate{Outcome: outcome, Reason: reason}
+	fate.Lineage, _ = routing.ParseRef(ref)
+	if outcome != story.Dropped && m.Fault == "" {
+		fate.Egress = l.opts.Name
+	}
+	l.opts.Stories.Note(m, fate)
 }

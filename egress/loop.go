@@ -28,6 +28,7 @@ import (
 
 	"sluice/buffer"
 	"sluice/internal/message"
+	"sluice/internal/story"
 	"sluice/routing"
 	"sluice/routing/codec"
 )
@@ -38,6 +39,7 @@ type Options struct {
 	Destination Destination
 	Buffer      *buffer.Buffer
 	Routes      *routing.Table
+	Stories     *story.Book
 	Log         *slog.Logger  // silent if nil
 	Offload     Offload       // none if zero
 	MaxLinger   time.Duration // overrides a longer Terms.Linger, unless it is zero

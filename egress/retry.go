@@ -10,6 +10,7 @@ import (
 
 	"sluice/buffer"
 	"sluice/internal/message"
+	"sluice/internal/story"
 	"sluice/routing"
 )
 
@@ -37,6 +38,7 @@ func (l *Loop) Retry(ctx context.Context, patience time.Duration, numbers ...uin
 			batch.Then(func(buffer.Receipt) { r.note(letter.Number, kept, letter.Reason) })
 			return false
 		}
+		l.noteFate(letter.Message, letter.Route, story.Retried, "")
 		l.sendAgain(batch, letter)
 		return true
 	}

@@ -30,6 +30,7 @@ import (
 	"sluice/internal/broker"
 	"sluice/internal/config"
 	"sluice/internal/message"
+	"sluice/internal/story"
 	"sluice/tls"
 )
 
@@ -60,6 +61,8 @@ type Gateway struct {
 	admin    *admin.Server
 	audit    *slog.Logger // for logins, refusals and admin actions
 	trends   status.Trends
+	losses   *status.Losses
+	stories  *story.Book
 	reopened *status.Reopening // if it took the place of a gateway whose disk failed
 
 	gate *ingress.Gate
@@ -150,6 +153,11 @@ func (g *Gateway) openParts() (err error) {
 	if err != nil {
 		return err
 	}
+	g.stories = cfg.Limits.Stories()
+	g.losses, err = status.OpenLosses(g.buffer, g.counts)
+	if err != nil {
+		return err
+	}
 	if err := g.openStages(w); err != nil {
 		return err
 	}
@@ -162,7 +170,7 @@ func (g *Gateway) openParts() (err error) {
 		listen = g.opts.Transport.Listen
 	}
 	g.gate = ingress.NewGate(ingress.Options{
-		Site: g.site, Buffer: g.buffer, Routes: cfg.Table(), Subscribers: g.broker,
+		Site: g.site, Buffer: g.buffer, Routes: cfg.Table(), Subscribers: g.broker, Stories: g.stories,
 		Memory: ingress.NewMemory(cfg.Limits), Log: g.log, Audit: g.audit, Listen: listen,
 	})
 	g.applyTenants(w)

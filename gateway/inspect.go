@@ -2,16 +2,55 @@ package gateway
 
 import (
 	"slices"
+	"time"
 
 	"sluice/gateway/status"
 	"sluice/ingress"
 	"sluice/internal/broker"
+	"sluice/internal/story"
 	"sluice/routing/rehearsal"
 )
 
 // Tap samples the messages that come in on matching topics, until done is called.
-func (g *Gateway) Tap(filter string) (tap *ingress.Tap, done func(), err error) {
-	return g.gate.Tap(filter)
+func (g *Gateway) Tap(filter, client string) (tap *ingress.Tap, done func(), err error) {
+	return g.gate.Tap(filter, client)
+}
+
+// Stories returns what is remembered of each client, or nil if nothing is.
+func (g *Gateway) Stories() *story.Book { return g.stories }
+
+// Why returns what became of one client's connections and messages.
+func (g *Gateway) Why(client string) *status.Story {
+	teller := status.Teller{Book: g.stories, Buffer: g.buffer, Status: g.Status(), Sessions: g.sessionsNamed}
+	return teller.Tell(client, time.Now())
+}
+
+// sessionsNamed gives each in full. Clients of different users can have the same name.
+func (g *Gateway) sessionsNamed(name string) (all []broker.Session) {
+	const most = 10
+	var ids []uint64
+	for s := range g.broker.Sessions {
+		if s.Name == name && len(ids) < most {
+			ids = append(ids, s.ID)
+		}
+	}
+	for _, id := range ids {
+		session, err := g.broker.Session(id)
+		if err == nil { // or else it has just ended
+			all = append(all, session)
+		}
+	}
+	return all
+}
+
+// Input returns the input of the named ingress, or nil.
+func (g *Gateway) Input(name string) *ingress.Input {
+	for _, p := range g.current().parts {
+		if p.section.Name == name && p.input != nil {
+			return p.input
+		}
+	}
+	return nil
 }
 
 // Rehearsal returns what trying the routes in force needs.

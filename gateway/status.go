@@ -1,11 +1,14 @@
 package gateway
 
 import (
+	"context"
 	"fmt"
+	"time"
 
 	"sluice/buffer"
 	"sluice/gateway/backlog"
 	"sluice/gateway/status"
+	"sluice/internal/link"
 	"sluice/internal/message"
 	"sluice/routing"
 	"sluice/routing/stage"
@@ -14,7 +17,7 @@ import (
 // Status returns a snapshot of every part, with its trends and findings.
 func (g *Gateway) Status() *status.Status {
 	w := g.current()
-	s := g.counts(w)
+	s := g.losses.Update()
 	s.Site, s.Version, s.Started, s.Admin = g.site, g.opts.Version, g.started, g.AdminAddr()
 	s.Subscribers, s.Tenants, s.Certificates = g.broker.Stats(), w.tenants.Stats(), w.config.Expiries()
 	s.Buffer.Reopened = g.reopened
@@ -32,9 +35,10 @@ func (g *Gateway) Status() *status.Status {
 }
 
 // counts returns the part of a status that is cheap enough to sample every second.
-func (g *Gateway) counts(w *wiring) *status.Status {
+func (g *Gateway) counts() *status.Status {
+	w := g.current()
 	s := &status.Status{
-		Buffer:  bufferStatus(g.buffer.Stats()),
+		Buffer: bufferStatus(g.buffer.Stats()), Subscribers: g.broker.Counts(),
 		Ingress: map[string]status.Ingress{}, Routes: map[string]status.Route{}, Egress: map[string]status.Egress{},
 	}
 	index := len(w.config.Routes)
@@ -56,14 +60,39 @@ func (g *Gateway) counts(w *wiring) *status.Status {
 	for _, p := range w.parts {
 		name, typ := p.section.Name, p.section.Type.Name
 		if p.input != nil {
-			s.Ingress[name] = status.Ingress{Type: typ, Stats: p.input.Stats()}
+			s.Ingress[name] = status.Ingress{Type: typ, Stats: p.input.Stats(), Routed: p.input.Routed()}
 		}
 		if p.loop != nil {
-			s.Egress[name] = status.Egress{Type: typ, Status: p.loop.Status(), Linger: p.loop.Linger()}
+			e := status.Egress{Type: typ, Status: p.loop.Status(), Linger: p.loop.Linger(), ExpireSeconds: shortestExpiry(w.config.Routes, name).Seconds()}
+			if sites, ok := p.opened.Destination.(toSites); ok {
+				e.Commands = new(sites.Commands())
+			}
+			s.Egress[name] = e
 		}
 	}
 	return s
 }
+
+// toSites is a destination that queues commands for sites.
+type toSites interface {
+	Commands() link.Commands
+	FirstExpires() time.Time
+}
+
+// shortestExpiry returns zero if no route gives up what waits for the egress.
+func shortestExpiry(routes []routing.Config, egress string) (shortest time.Duration) {
+	for i := range routes {
+		for _, to := range routes[i].To {
+			if to.Egress == egress && to.Expire > 0 && (shortest == 0 || to.Expire < shortest) {
+				shortest = to.Expire
+			}
+		}
+	}
+	return shortest
+}
+
+// ClearLosses ends the findings of what has been lost so far, and returns those losses.
+func (g *Gateway) ClearLosses(ctx context.Context) ([]status.Loss, error) { return g.losses.Clear(ctx) }
 
 func routeStatus(h *routing.History, rules *stage.Stage) status.Route {
 	r := h.Last()
@@ -97,7 +126,7 @@ func (g *Gateway) stranded(w *wiring) []status.Stranded {
 
 // sample returns the counts for the trends. It asks the disk, which Status must not wait for.
 func (g *Gateway) sample() *status.Status {
-	s := g.counts(g.current())
+	s := g.losses.Update()
 	if free, err := g.buffer.Free(); err == nil {
 		s.Buffer.RoomBytes = min(s.Buffer.RoomBytes, free)
 	}
@@ -111,8 +140,8 @@ func (p *part) describe(s *status.Status) {
 	if p.opened.Details != nil {
 		details = p.opened.Details()
 	}
-	if p.input != nil {
-		in := s.Ingress[name]
+	// A reload may have come between the counts and this.
+	if in, counted := s.Ingress[name]; counted && p.input != nil {
 		in.Listen, in.Details = p.opened.Addr(), details
 		if p.opened.Cause != nil {
 			in.Cause = p.opened.Cause()
@@ -122,9 +151,11 @@ func (p *part) describe(s *status.Status) {
 		}
 		s.Ingress[name] = in
 	}
-	if p.loop != nil {
-		e := s.Egress[name]
+	if e, counted := s.Egress[name]; counted && p.loop != nil {
 		e.Details = details
+		if sites, ok := p.opened.Destination.(toSites); ok && e.Commands != nil {
+			e.Commands.FirstExpires = sites.FirstExpires()
+		}
 		s.Egress[name] = e
 	}
 }

@@ -59,7 +59,7 @@ func loops(parts []*part) (groups []*taskGroup) {
 func (g *Gateway) openStages(w *wiring) (err error) {
 	w.staging = new(taskGroup)
 	w.stages, err = stage.Open(stage.Options{
-		Buffer: g.buffer, Routes: w.config.Table(), Sites: w, Log: g.log, Codecs: g.codecs(), Publish: g.rulesPublisher(),
+		Buffer: g.buffer, Routes: w.config.Table(), Sites: w, Stories: g.stories, Log: g.log, Codecs: g.codecs(), Publish: g.rulesPublisher(),
 	})
 	return err
 }

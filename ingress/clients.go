@@ -70,6 +70,7 @@ func (l *watchlist) add(p *Principal, end func(error)) {
 	}
 	l.open[id] = w
 	p.id.Store(id)
+	p.noteOpened(id, w.since)
 	if expires := p.identity.Expires; !expires.IsZero() {
 		w.expiry = time.AfterFunc(expires.Sub(tls.Now()), func() { l.end(id, ErrExpired) })
 	}
@@ -99,6 +100,7 @@ func (l *watchlist) remove(id uint64) *watch {
 func (l *watchlist) end(id uint64, cause error) bool {
 	w := l.remove(id)
 	if w != nil {
+		w.principal.Ended(cause)
 		w.end(w.principal.refuse(cause))
 	}
 	return w != nil

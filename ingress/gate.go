@@ -21,6 +21,7 @@ import (
 
 	"sluice/buffer"
 	"sluice/internal/message"
+	"sluice/internal/story"
 	"sluice/routing"
 )
 
@@ -49,6 +50,7 @@ type Options struct {
 	Subscribers Subscribers    // none if nil
 	Tenants     *Tenants       // until SetTenants; none if nil
 	Memory      *Memory        // the default budget if nil
+	Stories     *story.Book    // none are kept if nil
 	Log, Audit  *slog.Logger   // silent if nil
 
 	// Listen stands in for the machine's TCP, if it is set.
@@ -95,6 +97,7 @@ type Input struct {
 
 	connections                                   atomic.Int64
 	accepted, bytes, unrouted, refused, looped    atomic.Uint64
+	routed                                        atomic.Uint64
 	droppedFull, droppedKernel, shed, missedPolls atomic.Uint64
 	unroutedLog, refusedLog, shedLog              rate.Sometimes
 }
@@ -162,6 +165,7 @@ func (d *Input) Refused(cause error, args ...any) {
 
 func (d *Input) report(cause error, args []any) {
 	total := d.refused.Add(1)
+	d.noteRefusal(cause, args)
 	args = append(slices.Clip(args), "cause", cause)
 	d.refusedLog.Do(func() { d.Log.Warn("refused", append(args, "refused_so_far", total)...) })
 	d.audit(&d.auditedRefusals, "refused", args)
@@ -204,6 +208,9 @@ type Stats struct {
 	// MissedPolls counts polls that were due and not made.
 	MissedPolls uint64 `json:"missed_polls,omitempty"`
 }
+
+// Routed counts the messages that a route or a subscriber took. Unlike a difference of two Stats, it never falls.
+func (d *Input) Routed() uint64 { return d.routed.Load() }
 
 // MissedPoll counts a poll that was due and not made.
 func (d *Input) MissedPoll() { d.missedPolls.Add(1) }

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"sluice/internal/access"
+	"sluice/internal/message"
 )
 
 // Credentials are all that a client says of itself. Login borrows them.
@@ -127,6 +128,27 @@ func (d *Input) Login(ctx context.Context, c Credentials) (*Principal, error) {
 		d.audit(&d.auditedLogins, "login", p.who())
 	}
 	return p, nil
+}
+
+// Rehearse answers as if a client that had logged in as this user published to a topic: with
+// the topic as the site then calls it, or with why it is refused. Nothing is counted or logged.
+func (d *Input) Rehearse(user, client, topic string) (string, error) {
+	g, p := d.guard.Load(), &Principal{input: d, client: client, identity: access.Identity{User: user}}
+	if d.subscribers == nil { // it is fed by a site or a broker, which is trusted with every topic
+		return topic, nil
+	}
+	tenant, outsider, err := p.place(g)
+	if err != nil {
+		return "", err
+	}
+	p.tenant = tenant
+	p.rights = g.realm.Rights(access.Names{User: user, Client: client, Tenant: p.Tenant()}, outsider)
+	m := &message.Message{Topic: topic}
+	if err := p.mayPublish(m); err != nil {
+		return "", err
+	}
+	_, err = p.mount(m, nil)
+	return m.Topic, err
 }
 
 // place returns the client's tenant, or whether it is outside those that the site has.

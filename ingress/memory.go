@@ -3,11 +3,13 @@ package ingress
 import (
 	"cmp"
 	"context"
+	"math"
 	"net"
 	"sync/atomic"
 
 	"sluice/internal/budget"
 	"sluice/internal/config"
+	"sluice/internal/story"
 	"sluice/internal/wire/socket"
 )
 
@@ -20,6 +22,17 @@ type Limits struct {
 	// MaxConnections is for all listeners together, but the admin's. One more is closed
 	// unread. The default is 20,000.
 	MaxConnections int `yaml:"max_connections"`
+	// StoryMemory is for what `sluice why` tells of each client. Past it the client that was heard
+	// longest ago is forgotten. The default is 32MiB, and 0 keeps nothing.
+	StoryMemory *config.Size `yaml:"story_memory"`
+}
+
+// Stories returns an empty book for the clients' stories, or nil if none are to be kept.
+func (l Limits) Stories() *story.Book {
+	if l.StoryMemory == nil {
+		return story.NewBook(32 << 20)
+	}
+	return story.NewBook(int(min(*l.StoryMemory, math.MaxInt32)))
 }
 
 // Check records what is wrong with the settings.

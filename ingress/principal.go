@@ -58,6 +58,7 @@ type Principal struct {
 
 // Close ends the login. Call it once.
 func (p *Principal) Close() {
+	p.Ended(errClosed)
 	if id := p.id.Load(); id != 0 {
 		p.input.watched.remove(id)
 	}
@@ -133,13 +134,24 @@ func (p *Principal) isReplyAddress(topic string) bool {
 // admit checks a message that the client publishes, and moves it to its tenant's
 // space. The new topics point into room, which it returns.
 func (p *Principal) admit(m *message.Message, room []byte) ([]byte, error) {
+	if err := p.mayPublish(m); err != nil {
+		return room, p.refuse(err)
+	}
+	return p.mount(m, room)
+}
+
+func (p *Principal) mayPublish(m *message.Message) error {
 	if !p.rights.May(access.Write, m.Topic) {
-		return room, p.refuse(fmt.Errorf("%w to publish to %.200q", ErrForbidden, m.Topic))
+		return fmt.Errorf("%w to publish to %.200q", ErrForbidden, m.Topic)
 	}
 	// Otherwise it could have a responder write to where it has no business.
 	if m.ReplyTo != "" && !p.anyReply && !p.mayRead(m.ReplyTo) {
-		return room, p.refuse(fmt.Errorf("%w to read %.200q, so that cannot be the reply address", ErrForbidden, m.ReplyTo))
+		return fmt.Errorf("%w to read %.200q, so that cannot be the reply address", ErrForbidden, m.ReplyTo)
 	}
+	return nil
+}
+
+func (p *Principal) mount(m *message.Message, room []byte) ([]byte, error) {
 	if p.tenant == nil {
 		return room, nil
 	}

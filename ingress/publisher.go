@@ -155,6 +155,7 @@ func (p *Publisher) stage(m *message.Message, lane message.Lane) (err error) {
 		})
 	}
 	p.observe(m)
+	p.draftStory(m, lane, taken)
 	p.messages++
 	p.bytes += uint64(len(m.Payload))
 	return nil
@@ -278,6 +279,7 @@ func (p *Publisher) submitted(stored buffer.Receipt, err error) (Receipt, error)
 		}
 		d.accepted.Add(p.messages)
 		d.bytes.Add(p.bytes)
+		d.routed.Add(p.messages - p.unrouted)
 		d.unrouted.Add(p.unrouted)
 		p.tell()
 	}

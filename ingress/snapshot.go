@@ -7,6 +7,7 @@ import (
 
 	"sluice/buffer"
 	"sluice/internal/message"
+	"sluice/internal/story"
 	"sluice/routing"
 )
 
@@ -17,6 +18,7 @@ import (
 // A snapshot is the routes that the gate matches by, and their addresses.
 type snapshot struct {
 	table   *routing.Table
+	story   *story.Routes
 	paths   []path       // by route
 	batches atomic.Int64 // that hold messages matched by it, and have not been submitted
 }
@@ -46,7 +48,7 @@ type routes struct {
 func (g *Gate) Reroute(table *routing.Table) {
 	g.routes.mu.Lock()
 	defer g.routes.mu.Unlock()
-	next := &snapshot{table: table}
+	next := &snapshot{table: table, story: storyRoutes(table, g.routes.current.Load())}
 	for _, route := range table.Routes() {
 		next.paths = append(next.paths, g.pathOf(route, table.History(route.Lineage)))
 	}

@@ -1,7 +1,9 @@
 package ingress
 
 import (
+	"sluice/buffer"
 	"sluice/internal/message"
+	"sluice/internal/story"
 	"sluice/routing"
 )
 
@@ -11,6 +13,9 @@ import (
 type observed struct {
 	tallies  []tally
 	glimpses []glimpse
+
+	draft       *story.Draft
+	storyTeller func(buffer.Receipt) // tellStory, bound once so that a batch allocates nothing
 }
 
 // A tally is how many of a batch's messages a route has taken.
@@ -50,6 +55,10 @@ func (p *Publisher) tell() {
 }
 
 func (o *observed) forget() {
+	if o.draft != nil {
+		o.draft.Free()
+		o.draft = nil
+	}
 	clear(o.glimpses)
 	o.tallies, o.glimpses = o.tallies[:0], o.glimpses[:0]
 }

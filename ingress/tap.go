@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"sluice/internal/message"
+	"sluice/internal/story"
 )
 
 // What a tap can cost is bounded by these.
@@ -31,6 +32,7 @@ type Sighting struct {
 	Client  string      `json:"client,omitempty"`
 	Topic   string      `json:"topic"`
 	Routes  []string    `json:"routes"`
+	Cut     []string    `json:"cut,omitempty"` // which of topic, client, key and headers were longer
 	Key     []byte      `json:"key,omitempty"`
 	Headers [][2]string `json:"headers,omitempty"`
 	Payload []byte      `json:"payload,omitempty"`
@@ -44,6 +46,7 @@ type Sighting struct {
 // publisher waits for it, and what it alone has seen is still unrouted.
 type Tap struct {
 	filter  string
+	client  string // empty for any
 	seen    chan Sighting
 	allowed atomic.Int64 // sightings left in this second
 	second  atomic.Int64 // of the steady clock
@@ -56,12 +59,13 @@ type taps struct {
 	open atomic.Pointer[[]*Tap]
 }
 
-// Tap opens a tap on the topics that match a filter, until done is called.
-func (g *Gate) Tap(filter string) (tap *Tap, done func(), err error) {
+// Tap opens a tap on the topics that match a filter, until done is called. If client is not
+// empty, it sees only that client's messages.
+func (g *Gate) Tap(filter, client string) (tap *Tap, done func(), err error) {
 	if err := message.CheckFilter(filter); err != nil {
 		return nil, nil, err
 	}
-	tap = &Tap{filter: filter, seen: make(chan Sighting, tapRate)}
+	tap = &Tap{filter: filter, client: client, seen: make(chan Sighting, tapRate)}
 	tap.allowed.Store(tapRate)
 	g.taps.change(func(open []*Tap) []*Tap {
 		if len(open) == maxTaps {
@@ -116,7 +120,7 @@ type glimpse struct {
 // glance notes a staged message for the taps that want it.
 func (p *Publisher) glance(open []*Tap, m *message.Message) {
 	for _, tap := range open {
-		if !message.Match(tap.filter, m.Topic) {
+		if tap.client != "" && tap.client != m.Client && tap.client != story.NameOf(m) || !message.Match(tap.filter, m.Topic) {
 			continue
 		}
 		i := slices.IndexFunc(p.glimpses, func(g glimpse) bool { return g.tap == tap })
@@ -142,10 +146,19 @@ func (p *Publisher) sight(m *message.Message) Sighting {
 	for i, route := range p.routes {
 		s.Routes[i] = route.Name
 	}
+	for _, part := range [...]struct {
+		name string
+		size int
+	}{{"topic", len(m.Topic)}, {"client", len(m.Client)}, {"key", len(m.Key)}} {
+		if part.size > tapName {
+			s.Cut = append(s.Cut, part.name)
+		}
+	}
 	room := tapPayload
 	for name, value := range m.AllHeaders() {
 		const overhead = 32 // so that empty headers are bounded too
 		if room -= len(name) + len(value) + overhead; room < 0 {
+			s.Cut = append(s.Cut, "headers")
 			break
 		}
 		s.Headers = append(s.Headers, [2]string{strings.Clone(name), strings.Clone(value)})

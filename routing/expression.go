@@ -31,6 +31,7 @@ const maxExpressionNodes = 2000
 type expression struct {
 	root  *term
 	slots int // that its scope needs for fields and variables
+	reads []field
 }
 
 func (e *expression) eval(m *message.Message) (any, error) {
@@ -70,6 +71,7 @@ type expressionCompiler struct {
 	failed    bool
 	slots     int
 	fields    map[string]int // their slots
+	reads     []field        // each once
 	variables []variable     // those in scope, the innermost last
 }
 
@@ -93,7 +95,7 @@ func compileExpression(text string, levels []field, f config.Faults) *expression
 	if c.failed {
 		return nil
 	}
-	return &expression{root, c.slots}
+	return &expression{root, c.slots, c.reads}
 }
 
 func addSyntaxFault(f config.Faults, err error, text string) {
@@ -227,6 +229,7 @@ func (c *expressionCompiler) read(node ast.Node, f field) *term {
 	slot, known := c.fields[id]
 	if !known {
 		slot, c.fields[id], c.slots = c.slots, c.slots, c.slots+1
+		c.reads = append(c.reads, f)
 	}
 	t := &term{node: node, field: &f, gives: givesText}
 	switch f.source {
@@ -235,7 +238,7 @@ func (c *expressionCompiler) read(node ast.Node, f field) *term {
 	case fromHeaders, fromTime:
 		t.gives = givesOther
 	}
-	absent := f.blame(errMissing) // it is too common to be put in words each time
+	absent, notJSON := f.blame(errMissing), f.blame(errNotJSON) // these are too common to be put in words each time
 	t.eval = func(s *scope) (any, error) {
 		held := &s.slots[slot]
 		if !held.loaded {
@@ -243,6 +246,8 @@ func (c *expressionCompiler) read(node ast.Node, f field) *term {
 			held.loaded = true
 		}
 		switch {
+		case errors.Is(held.err, errNotJSON):
+			return nil, notJSON
 		case errors.Is(held.err, errMissing):
 			return nil, absent
 		case held.err != nil:

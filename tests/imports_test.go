@@ -13,7 +13,7 @@ import (
 )
 
 // leaves may be imported by every package.
-var leaves = []string{"internal/backoff", "internal/budget", "internal/diagnosis", "internal/config", "internal/message", "internal/reading", "internal/seal", "tls"}
+var leaves = []string{"internal/backoff", "internal/budget", "internal/diagnosis", "internal/config", "internal/message", "internal/reading", "internal/seal", "internal/story", "tls"}
 
 // types describe themselves with gateway/adapter.
 var types = []string{"ingress/*", "egress/*", "gateway/link/*"}

@@ -55,7 +55,7 @@ func rootCommand() *cobra.Command {
 		root.AddCommand(commands...)
 	}
 	section("Set up", demoCommand(), initCommand(), checkCommand(), schemaCommand(), doctorCommand(), browseCommand(), routeCommand(), importCommand())
-	section("Operate", runCommand(), statusCommand(), consoleCommand(), reloadCommand(), pauseCommand(), resumeCommand(), drainCommand(), deadCommand(), sessionsCommand(), bufferCommand())
+	section("Operate", runCommand(), statusCommand(), whyCommand(), lossesCommand(), consoleCommand(), reloadCommand(), pauseCommand(), resumeCommand(), drainCommand(), deadCommand(), sessionsCommand(), bufferCommand())
 	section("Send and read messages", pubCommand(), subCommand(), tailCommand(), replayCommand(), benchCommand())
 	section("Keys and logins", certCommand(), passwdCommand(), keyCommand(), decryptCommand())
 	root.AddCommand(versionCommand())

@@ -88,52 +88,54 @@ func watchStatus(ctx context.Context, w io.Writer, client *admin.Client, asJSON 
 	}
 }
 
-// flow says in one line how a gateway that has no fault is doing.
-func flow(s *status.Status) string {
-	var in, out float64
-	var backlog uint64
-	for _, e := range s.Egress {
-		out, backlog = out+e.Rate, backlog+e.Backlog
-	}
-	for _, ingress := range s.Ingress {
-		in += ingress.Rate
-	}
-	switch {
-	case out == 0 && backlog > 0:
-		return fmt.Sprintf("Waiting: %s in, and %s on disk for delivery", perSecond(in), count(backlog, "message"))
-	case in+out > 0:
-		return fmt.Sprintf("Flowing: %s in, %s out", perSecond(in), perSecond(out))
-	}
-	return "Idle: ready for messages, and none is waiting"
-}
-
 // printVerdict says whether messages are flowing and, if not, why and what to do. It
 // returns the findings that it has left unsaid.
 func printVerdict(w io.Writer, s *status.Status, now time.Time) (rest []status.Finding) {
-	switch {
-	case len(s.Attention) == 0 || s.Attention[0].Level == status.Notice:
-		fmt.Fprintln(w, flow(s))
-		return s.Attention
-	case s.Attention[0].Level == status.Fault:
-		printFinding(w, "NOT FLOWING: ", "  ", s.Attention[0], now)
+	v, lead, joint := s.Verdict, "", "; but "
+	switch v.State {
+	case status.Flowing:
+		lead = fmt.Sprintf("Flowing: %s in, %s out", perSecond(v.In), perSecond(v.Out))
+	case status.Holding:
+		lead = fmt.Sprintf("Waiting: %s in, and %s on disk for delivery", perSecond(v.In), count(v.Backlog, "message"))
+	case status.Idle:
+		lead = "Idle: ready for messages, and none is waiting"
+	case status.Discarding:
+		lead, joint = "DISCARDING", ": "
 	default:
-		printFinding(w, flow(s)+"; but ", "  ", s.Attention[0], now)
+		lead, joint = "NOT FLOWING", ": "
 	}
-	return s.Attention[1:]
+	if v.Finding == nil || *v.Finding < 0 || *v.Finding >= len(s.Attention) {
+		fmt.Fprintln(w, lead)
+		return s.Attention
+	}
+	told := s.Attention[*v.Finding]
+	if v.Level == status.Fault && told.Level != status.Fault {
+		joint += "nothing is being delivered: "
+	}
+	printFinding(w, lead+joint, "  ", told, now)
+	return slices.Delete(slices.Clone(s.Attention), *v.Finding, *v.Finding+1)
 }
 
 func printFinding(w io.Writer, lead, indent string, f status.Finding, now time.Time) {
 	if !f.Since.IsZero() {
 		f.What += fmt.Sprintf(" (for %s)", span(now.Sub(f.Since)))
 	}
+	if !f.Last.IsZero() {
+		f.What += fmt.Sprintf(" (%s ago)", span(now.Sub(f.Last)))
+	}
 	fmt.Fprintln(w, lead+printable(f.What))
 	if f.Cause != "" {
 		fmt.Fprintln(w, indent+"Why: "+printable(f.Cause))
 	}
-	fmt.Fprintln(w, indent+"Do:  "+printable(f.Advice))
+	if f.Advice != "" {
+		fmt.Fprintln(w, indent+"Do:  "+printable(f.Advice))
+	}
 }
 
 func printStatus(w io.Writer, s *status.Status, now time.Time) {
+	if s.Verdict.State == "" { // a site of an older version gives none
+		s.Judge()
+	}
 	rest := printVerdict(w, s, now)
 	fmt.Fprintln(w)
 	fmt.Fprintln(w, printable(fmt.Sprintf("Site %s, Sluice %s, up %s", s.Site, s.Version, span(now.Sub(s.Started)))))
@@ -170,7 +172,7 @@ func printStatus(w io.Writer, s *status.Status, now time.Time) {
 		if e.DrainSeconds > 0 {
 			drain = seconds(e.DrainSeconds)
 		}
-		t.row(name, e.Type, state, e.Backlog, e.Delivered, perSecond(e.Rate), drain, e.Dead)
+		t.row(name, e.Type, state, e.Waiting(), e.Delivered, perSecond(e.Rate), drain, e.Dead)
 	}
 	t.end()
 

@@ -23,7 +23,7 @@ func TestStatusSaysWhatNeedsAttention(t *testing.T) {
 			}},
 		},
 	}
-	status.Attention = status.Assess()
+	status.Judge()
 	var out strings.Builder
 	printStatus(&out, status, now)
 	want := `NOT FLOWING: egress hub is not delivering (for 1m0s)
@@ -59,7 +59,7 @@ func TestTheVerdictSaysWhetherMessagesFlow(t *testing.T) {
 		"NOT FLOWING: egress core is paused":                            {Status: egress.Status{Paused: true}},
 	} {
 		status := &status.Status{Ready: true, Egress: map[string]status.Egress{"core": e}}
-		status.Attention = status.Assess()
+		status.Judge()
 		var got strings.Builder
 		if rest := printVerdict(&got, status, time.Now()); !strings.HasPrefix(got.String(), want) || len(rest) > 0 {
 			t.Errorf("got %q and %v, want %q", &got, rest, want)

@@ -18,8 +18,9 @@ type connections struct {
 	Clients  []status.Connection `json:"clients"`
 }
 
-func mentions(c *status.Connection, sought string) bool {
-	return sought == "" || slices.ContainsFunc([]string{c.Name, c.User, c.Tenant, c.Address}, func(text string) bool {
+// mentions reports whether any of the texts, in lower case, has the one that is sought.
+func mentions(sought string, texts ...string) bool {
+	return sought == "" || slices.ContainsFunc(texts, func(text string) bool {
 		return strings.Contains(strings.ToLower(text), sought)
 	})
 }
@@ -33,7 +34,7 @@ func (s *Server) listClients(w http.ResponseWriter, r *http.Request) {
 	sought, by := strings.ToLower(r.URL.Query().Get("search")), r.URL.Query().Get("ingress")
 	page := connections{Clients: []status.Connection{}}
 	for c := range s.gateway.Connections {
-		if page.Total++; by != "" && c.Ingress != by || !mentions(&c, sought) {
+		if page.Total++; by != "" && c.Ingress != by || !mentions(sought, c.Name, c.User, c.Tenant, c.Address) {
 			continue
 		}
 		if page.Matching++; c.ID > after {

@@ -24,16 +24,17 @@ const (
 
 // A Letter is a message that its destination will never take.
 type Letter struct {
-	Number uint64       `json:"number"`
-	Time   time.Time    `json:"time"` // when it was set aside
-	Reason string       `json:"reason"`
-	Route  string       `json:"route"`
-	Lane   message.Lane `json:"lane"`
-	ID     string       `json:"id"`
-	Site   string       `json:"site"`
-	Client string       `json:"client,omitempty"`
-	Topic  string       `json:"topic"`
-	Size   int          `json:"size"` // of the payload
+	Number  uint64       `json:"number"`
+	Time    time.Time    `json:"time"`             // when it was set aside
+	Arrived time.Time    `json:"arrived,omitzero"` // the message's own time
+	Reason  string       `json:"reason"`
+	Route   string       `json:"route"`
+	Lane    message.Lane `json:"lane"`
+	ID      string       `json:"id"`
+	Site    string       `json:"site"`
+	Client  string       `json:"client,omitempty"`
+	Topic   string       `json:"topic"`
+	Size    int          `json:"size"` // of the payload
 
 	// A list leaves these out. Key and Payload are base64 in JSON.
 	Key     []byte      `json:"key,omitempty"`
@@ -43,8 +44,12 @@ type Letter struct {
 
 func summarize(l egress.Letter) Letter {
 	m := l.Message
+	var arrived time.Time
+	if m.Time != 0 {
+		arrived = time.Unix(0, m.Time)
+	}
 	return Letter{
-		Number: l.Number, Time: l.Time, Reason: l.Reason, Route: l.RouteName, Lane: l.Lane,
+		Number: l.Number, Arrived: arrived, Time: l.Time, Reason: l.Reason, Route: l.RouteName, Lane: l.Lane,
 		ID: m.ID.String(), Site: m.Site, Client: m.Client, Topic: m.Topic, Size: len(m.Payload),
 	}
 }

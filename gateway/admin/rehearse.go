@@ -1,9 +1,13 @@
 package admin
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
+	"fmt"
+	"maps"
 	"net/http"
+	"slices"
 	"time"
 
 	"sluice/egress"
@@ -18,20 +22,42 @@ const (
 
 // A trial is the body of POST /api/v1/routes/test.
 type trial struct {
-	Topic   string            `json:"topic"`
-	Payload string            `json:"payload"`
-	Base64  bool              `json:"base64"`
-	Headers map[string]string `json:"headers"`
-	Key     *string           `json:"key"`
-	Ingress string            `json:"ingress"`
-	Client  string            `json:"client"`
-	Site    string            `json:"site"`
+	Topic   string     `json:"topic"`
+	Payload string     `json:"payload"`
+	Base64  bool       `json:"base64"`
+	Headers headerList `json:"headers"`
+	Key     *string    `json:"key"`
+	Ingress string     `json:"ingress"`
+	Client  string     `json:"client"`
+	Site    string     `json:"site"`
+	User    string     `json:"user"`
+}
+
+// A headerList is a list of names and values, or an object if no name repeats.
+type headerList []message.Header
+
+// UnmarshalJSON puts an object's headers in the order of their names.
+func (list *headerList) UnmarshalJSON(data []byte) error {
+	var named map[string]string
+	if json.Unmarshal(data, &named) == nil {
+		for _, name := range slices.Sorted(maps.Keys(named)) {
+			*list = append(*list, message.Header{Name: name, Value: named[name]})
+		}
+		return nil
+	}
+	var pairs [][2]string
+	err := json.Unmarshal(data, &pairs)
+	for _, pair := range pairs {
+		*list = append(*list, message.Header{Name: pair[0], Value: pair[1]})
+	}
+	return err
 }
 
 // A routeAnswer is a rehearsal.Explanation in JSON.
 type routeAnswer struct {
 	Route   string            `json:"route"`
 	WhyNot  string            `json:"why_not,omitempty"`
+	Saw     [][2]string       `json:"saw,omitempty"`
 	Dropped map[string]uint64 `json:"dropped,omitempty"`
 	Count   int               `json:"count"` // of results, listed or not
 	Results []result          `json:"results,omitempty"`
@@ -65,21 +91,37 @@ func (s *Server) rehearse(w http.ResponseWriter, r *http.Request) {
 		refuse(w, http.StatusBadRequest, `%v; send JSON such as {"topic":"a/b","payload":"text"}`, err)
 		return
 	}
-	routes, err := s.gateway.Rehearsal().Explain(rehearsal.Input{
-		Topic: t.Topic, Payload: t.Payload, Base64: t.Base64, Headers: t.Headers, Key: t.Key, Ingress: t.Ingress, Client: t.Client, Site: t.Site,
-	}, time.Now())
+	in := rehearsal.Input{
+		Topic: t.Topic, Payload: t.Payload, Base64: t.Base64, Listed: t.Headers, Key: t.Key, Ingress: t.Ingress, Client: t.Client, Site: t.Site,
+	}
+	site := s.gateway.Rehearsal()
+	if input := s.gateway.Input(cmp.Or(in.Ingress, cmp.Or(site.Ingresses...))); input != nil && site.Check(in) == nil {
+		in.Topic, err = input.Rehearse(t.User, t.Client, t.Topic)
+		if err != nil {
+			refuse(w, http.StatusUnprocessableEntity, "ingress %s would refuse this message from %s: %v", input.Name, sender(t.User), err)
+			return
+		}
+	}
+	routes, err := site.Explain(in, time.Now())
 	if err != nil {
 		refuse(w, http.StatusBadRequest, "%v", err)
 		return
 	}
 	answers := make([]routeAnswer, len(routes))
 	for i, e := range routes {
-		answers[i] = routeAnswer{Route: e.Route, WhyNot: e.WhyNot, Dropped: e.Dropped, Count: len(e.Outcomes)}
+		answers[i] = routeAnswer{Route: e.Route, WhyNot: e.WhyNot, Saw: e.Saw, Dropped: e.Dropped, Count: len(e.Outcomes)}
 		for _, o := range e.Outcomes[:min(len(e.Outcomes), listedResults)] {
 			answers[i].Results = append(answers[i].Results, resultOf(o))
 		}
 	}
 	reply(w, answers)
+}
+
+func sender(user string) string {
+	if user == "" {
+		return "a client with no user name"
+	}
+	return fmt.Sprintf("user %.200q", user)
 }
 
 func resultOf(o rehearsal.Outcome) result {

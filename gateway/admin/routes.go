@@ -12,7 +12,7 @@ type route struct {
 // routes is all that the listener serves. A viewer sees no payload and changes nothing. An
 // operator reads payloads, and makes changes that lose no message. The rest is an admin's.
 func (s *Server) routes() []route {
-	retry, drop := s.letters(s.change("retried", retryLetters)), s.letters(s.change("dropped", dropLetters))
+	retry, drop := s.letters(s.change("retried", filtered(retryLetters))), s.letters(s.change("dropped", filtered(dropLetters)))
 	return []route{
 		{"GET /{$}", public, serveConsole},
 		{"GET /console/{file}", public, serveConsole},
@@ -27,6 +27,9 @@ func (s *Server) routes() []route {
 		{"GET /api/v1/sessions", Viewer, s.listSessions},
 		{"GET /api/v1/sessions/{id}", Viewer, s.showSession},
 		{"GET /api/v1/egress/{egress}/dead", Viewer, s.letters(listLetters)},
+		{"GET /api/v1/egress/{egress}/dead/search", Viewer, s.letters(searchLetters)},
+		{"GET /api/v1/stories", Viewer, s.listStories},
+		{"GET /api/v1/why", Viewer, s.why},
 		{"/api/", Viewer, noSuchRoute},
 
 		{"GET /api/v1/egress/{egress}/dead/{number}", Operator, s.letters(showLetter)},
@@ -36,6 +39,7 @@ func (s *Server) routes() []route {
 		{"POST /api/v1/egress/{egress}/dead/{number}/retry", Operator, retry},
 		{"POST /api/v1/egress/{egress}/pause", Operator, s.pause(true)},
 		{"POST /api/v1/egress/{egress}/resume", Operator, s.pause(false)},
+		{"DELETE /api/v1/losses", Operator, s.clearLosses},
 		{"DELETE /api/v1/clients/{id}", Operator, s.disconnect},
 
 		{"DELETE /api/v1/egress/{egress}/dead", Admin, drop},

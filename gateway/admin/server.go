@@ -20,6 +20,7 @@ import (
 	"sluice/ingress"
 	"sluice/internal/broker"
 	"sluice/internal/config"
+	"sluice/internal/story"
 	"sluice/routing/rehearsal"
 )
 
@@ -41,7 +42,12 @@ type Gateway interface {
 	Disconnect(id uint64) bool
 	Subscribers() *broker.Broker
 	History(after int64) []status.Moment
-	Tap(filter string) (tap *ingress.Tap, done func(), err error)
+	ClearLosses(ctx context.Context) ([]status.Loss, error)
+	Stories() *story.Book
+	Why(client string) *status.Story
+	// Input returns the input of the ingress with this name, or nil.
+	Input(name string) *ingress.Input
+	Tap(filter, client string) (tap *ingress.Tap, done func(), err error)
 	Rehearsal() *rehearsal.Site
 }
 

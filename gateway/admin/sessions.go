@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
+	"strings"
 
 	"sluice/internal/broker"
 )
@@ -34,10 +35,11 @@ func (s *Server) listSessions(w http.ResponseWriter, r *http.Request) {
 		refuse(w, http.StatusBadRequest, "order must be id or size, and only id can be paged with after, since sizes change")
 		return
 	}
+	sought := strings.ToLower(query.Get("search"))
 	page := sessions{Sessions: []broker.Session{}}
 	for session := range s.gateway.Subscribers().Sessions {
 		page.Total++
-		if session.ID > after && (!query.Has("name") || session.Name == query.Get("name")) {
+		if session.ID > after && mentions(sought, session.Name, session.User, session.Tenant) && (!query.Has("name") || session.Name == query.Get("name")) {
 			page.Sessions = append(page.Sessions, session)
 		}
 	}

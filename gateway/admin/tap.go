@@ -23,6 +23,7 @@ const (
 type tapLine struct {
 	Message *ingress.Sighting `json:"message,omitempty"`
 	Skipped uint64            `json:"skipped"`
+	Expired bool              `json:"expired,omitempty"` // this is the last line, since tapLife is up
 }
 
 // decode returns the start of a payload as a route decodes it, or nothing.
@@ -40,8 +41,8 @@ func (s *Server) decode(ctx context.Context, seen *ingress.Sighting) string {
 
 // tap is a POST, so that the guard keeps other sites' pages from opening one.
 func (s *Server) tap(w http.ResponseWriter, r *http.Request) {
-	filter := cmp.Or(r.URL.Query().Get("filter"), "#")
-	tap, done, err := s.gateway.Tap(filter)
+	filter, client := cmp.Or(r.URL.Query().Get("filter"), "#"), r.URL.Query().Get("client")
+	tap, done, err := s.gateway.Tap(filter, client)
 	if errors.Is(err, ingress.ErrTooManyTaps) {
 		refuse(w, http.StatusTooManyRequests, "%v", err)
 		return
@@ -50,14 +51,14 @@ func (s *Server) tap(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	defer done()
-	s.audit.Info("tap opened", "filter", filter[:min(len(filter), 256)], "address", r.RemoteAddr, "user", CallerOf(r.Context()).User)
+	s.audit.Info("tap opened", "filter", filter[:min(len(filter), 256)], "client", client[:min(len(client), 256)], "address", r.RemoteAddr, "user", CallerOf(r.Context()).User)
 
 	begin(w, http.StatusOK, "application/x-ndjson")
 	control, lines := http.NewResponseController(w), json.NewEncoder(w)
 	pulse, end := time.Tick(time.Second), time.After(tapLife)
 	for line := (tapLine{}); ; line.Skipped = tap.Skipped() {
 		_ = control.SetWriteDeadline(time.Now().Add(tapStall))
-		if lines.Encode(line) != nil || control.Flush() != nil {
+		if lines.Encode(line) != nil || control.Flush() != nil || line.Expired {
 			return
 		}
 		select {
@@ -67,7 +68,7 @@ func (s *Server) tap(w http.ResponseWriter, r *http.Request) {
 		case <-pulse:
 			line.Message = nil
 		case <-end:
-			return
+			line.Message, line.Expired = nil, true
 		case <-r.Context().Done():
 			return
 		}

@@ -33,17 +33,22 @@ type Finding struct {
 	Cause  string    `json:"cause,omitempty"`
 	Advice string    `json:"advice"`
 	Since  time.Time `json:"since,omitzero"`
+	Last   time.Time `json:"last,omitzero"` // when it last happened, if it is an event
 }
 
 const (
 	certificateNotice = 30 // days
 	soonFull          = time.Hour
+
+	makeRoom = "get the egress with the backlog delivering, or raise buffer.max_size"
 )
 
 // Assess returns what needs attention, the gravest first.
 func (s *Status) Assess() []Finding {
 	var all findings
 	all.ofBuffer(s)
+	all.ofActivity(s)
+	all.ofLosses(s)
 	each(s.Egress, all.ofEgress)
 	all.ofBacklogs(s)
 	each(s.Routes, all.ofRoute)
@@ -86,16 +91,7 @@ func (all *findings) ofBuffer(s *Status) {
 		halt.Cause, halt.Advice = "the disk is full", "free some space, or lower buffer.max_size; acks then resume by themselves"
 	}
 	all.add(!s.Ready, halt)
-	const makeRoom = "get the egress with the backlog delivering, or raise buffer.max_size"
-	each(b.Lanes, func(name string, lane Lane) {
-		all.add(lane.Full && s.Ready, Finding{
-			Level: Fault, Part: "buffer", Name: name, What: fmt.Sprintf("lane %s is full, so its publishers wait", name), Advice: makeRoom,
-		})
-		all.add(lane.Dropped > 0, Finding{
-			Level: Warning, Part: "buffer", Name: name, Advice: makeRoom,
-			What: fmt.Sprintf("lane %s has dropped %s to make room", name, count(lane.Dropped, "message")),
-		})
-	})
+	all.ofFullLanes(s)
 	all.add(b.FullSeconds > 0 && b.FullSeconds < soonFull.Seconds() && !b.Full, Finding{
 		Level: Warning, Part: "buffer", What: "the buffer will be full within the hour", Advice: makeRoom,
 	})
@@ -105,8 +101,8 @@ func (all *findings) ofBuffer(s *Status) {
 			Advice: "nothing that was acknowledged is lost, but check the disk",
 		})
 	}
-	for _, damage := range b.Damage {
-		all.add(true, Finding{Level: Warning, Part: "buffer", What: "the buffer has damage", Cause: damage, Advice: "check the disk"})
+	for _, damage := range b.Damage { // that which cost a record is among the losses
+		all.add(b.Damaged == 0, Finding{Level: Warning, Part: "buffer", What: "the buffer has damage", Cause: damage, Advice: "check the disk"})
 	}
 }
 
@@ -119,7 +115,7 @@ func (all *findings) ofEgress(name string, e Egress) {
 		Level: Fault, Part: "egress", Name: name, What: fmt.Sprintf("egress %s is paused", name),
 		Advice: fmt.Sprintf("its messages wait on disk until it is resumed, in the console or with `sluice resume %s`", name),
 	})
-	all.add(e.Cause == "" && !e.Paused && e.Behind && e.DrainSeconds == 0, Finding{
+	all.add(e.Cause == "" && !e.Paused && e.Behind && !e.Resuming && e.DrainSeconds == 0, Finding{
 		Level: Warning, Part: "egress", Name: name, What: fmt.Sprintf("egress %s is not keeping up", name),
 		Advice: "if this lasts, check the destination's load and the bandwidth to it",
 	})
@@ -133,8 +129,12 @@ func (all *findings) ofEgress(name string, e Egress) {
 			Advice: "create the topic, or grant the right to it; they then go by themselves",
 		})
 	}
+	dead := fmt.Sprintf("egress %s has %s", name, count(e.Dead, "dead letter"))
+	if e.Refusing {
+		dead += ", and has delivered no message lately"
+	}
 	all.add(e.Dead > 0, Finding{
-		Level: Warning, Part: "dead", Name: name, What: fmt.Sprintf("egress %s has %s", name, count(e.Dead, "dead letter")),
+		Level: Warning, Part: "dead", Name: name, What: dead,
 		Advice: fmt.Sprintf("see why with `sluice dead list %s`, then retry or drop", name),
 	})
 }
@@ -165,29 +165,17 @@ func (all *findings) ofIngress(name string, in Ingress) {
 			Advice: "check its power and its uplink; what it has taken waits on its disk",
 		})
 	})
-	lost := in.DroppedWhenFull + in.DroppedByKernel
-	all.add(lost > 0, Finding{
-		Level: Warning, Part: "ingress", Name: name, What: fmt.Sprintf("ingress %s lost %s", name, count(lost, "datagram")),
-		Cause:  fmt.Sprintf("%d to a full buffer, and %d in the kernel's queue", in.DroppedWhenFull, in.DroppedByKernel),
-		Advice: "send by TCP where the sender can, since that waits",
-	})
 	all.add(in.MissedPolls > 0, Finding{
 		Level: Warning, Part: "ingress", Name: name, What: fmt.Sprintf("ingress %s missed %s", name, count(in.MissedPolls, "poll")),
 		Cause:  "the buffer was full, or a target's last poll was still under way",
 		Advice: "get any egress with a backlog delivering; for a slow target, raise every or lower timeout",
 	})
-	all.add(in.Shed > 0, Finding{
-		Level: Warning, Part: "ingress", Name: name,
-		What:   fmt.Sprintf("ingress %s lost the routed copies of %s at QoS 0", name, count(in.Shed, "message")),
-		Cause:  "their lane was full, so they went to local subscribers only",
-		Advice: "get the egress with the backlog delivering, or raise buffer.max_size; publishers at QoS 1 wait instead",
-	})
 	all.add(in.Unrouted > 0, Finding{
-		Level: Notice, Part: "ingress", Name: name, Advice: "add a route if they matter; the log names the topics",
+		Level: Notice, Part: "ingress", Name: name, Advice: "add a route if they matter; `sluice why CLIENT` and the log name the topics",
 		What: fmt.Sprintf("ingress %s took %s that no route or subscriber wanted", name, count(in.Unrouted, "message")),
 	})
 	all.add(in.Refused > 0, Finding{
-		Level: Notice, Part: "ingress", Name: name, Advice: "the log says who and why",
+		Level: Notice, Part: "ingress", Name: name, Advice: "`sluice why CLIENT` and the log say who and why",
 		What: fmt.Sprintf("ingress %s has made %s", name, count(in.Refused, "refusal")),
 	})
 }

@@ -34,13 +34,18 @@ type Status struct {
 	Reloads        uint64  `json:"reloads"`          // the failed ones included
 	ReloadFailures uint64  `json:"reload_failures"`
 
+	Verdict   Verdict   `json:"verdict"`
 	Attention []Finding `json:"attention,omitempty"` // as Assess gives it
+	Losses    []Loss    `json:"losses,omitempty"`    // until they are cleared
+	Activity  Activity  `json:"-"`
 
 	Buffer      Buffer             `json:"buffer"`
 	Ingress     map[string]Ingress `json:"ingress"`
 	Routes      map[string]Route   `json:"routes"`
 	Egress      map[string]Egress  `json:"egress"`
 	Subscribers broker.Stats       `json:"subscribers"`
+
+	SubscribersRate float64 `json:"subscribers_rate"` // of deliveries to them
 
 	Stranded []Stranded `json:"stranded,omitempty"`
 
@@ -95,6 +100,7 @@ type Ingress struct {
 	Listen string `json:"listen,omitempty"` // the address that was bound
 	Cause  string `json:"cause,omitempty"`  // why the broker that it reads from gives nothing
 	ingress.Stats
+	Routed  uint64  `json:"-"`
 	Rate    float64 `json:"rate"`
 	Details any     `json:"details,omitempty"` // what is particular to its type
 
@@ -129,11 +135,35 @@ type Egress struct {
 	Rate float64 `json:"rate"`
 	// Behind means that the backlog is more than what is on its way.
 	Behind bool `json:"behind"`
+	// Refusing means that it goes on making dead letters, and has stopped delivering.
+	Refusing bool `json:"refusing,omitempty"`
+	// Resuming means that a pause or an outage has only just ended, so its pace is not yet known.
+	Resuming bool `json:"-"`
+	// ExpireSeconds is the shortest time after which a route gives its messages up, if any does.
+	ExpireSeconds float64 `json:"expire_seconds,omitempty"`
+	// Commands is for a hub's link, whose Delivered counts what it has put in its sites' queues.
+	Commands *link.Commands `json:"commands,omitempty"`
 	// Linger is how long it may rightly keep a batch back.
 	Linger time.Duration `json:"-"`
 	// DrainSeconds is absent unless the backlog is shrinking.
 	DrainSeconds float64 `json:"drain_seconds,omitempty"`
 	Details      any     `json:"details,omitempty"` // what is particular to its type
+}
+
+// Waiting returns the backlog, with the commands that wait for sites.
+func (e Egress) Waiting() uint64 {
+	if e.Commands != nil {
+		return e.Backlog + uint64(e.Commands.Waiting)
+	}
+	return e.Backlog
+}
+
+// sent counts the messages that have left this site.
+func (e Egress) sent() uint64 {
+	if e.Commands != nil {
+		return e.Commands.Sent
+	}
+	return e.Delivered
 }
 
 // Reload is the outcome of reading the config again.

@@ -24,16 +24,6 @@ func (all *findings) ofSubscribers(subs broker.Stats) {
 		room.Level, room.What = Fault, "there is no room for subscribers, so their publishers wait"
 	}
 	all.add(subs.Fill >= roomNotice && room.Cause != "" || subs.Full && (room.Cause != "" || subs.Fill >= 1), room)
-	all.add(subs.Abandoned > 0, Finding{
-		Level: Warning, Part: "subscribers", Advice: "the log names them; to wait longer, raise subscribers.abandon_after or buffer.max_size",
-		What: fmt.Sprintf("%s had to be ended to make room, with %s", count(subs.Abandoned, "session"), count(subs.Dropped["abandoned"], "message")),
-	})
-	each(subs.Dropped, func(reason string, n uint64) {
-		all.add(n > 0 && reason != "abandoned" && reason != "session_dropped", Finding{
-			Level: Notice, Part: "subscribers", What: fmt.Sprintf("subscribers missed %s (%s)", count(n, "message"), reason),
-			Advice: "the log says whose they were, and which limit to raise",
-		})
-	})
 }
 
 func holdersOfRoom(subs broker.Stats) string {

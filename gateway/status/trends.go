@@ -10,6 +10,8 @@ import (
 const (
 	// lagAllowed is how long a backlog may outlast what is on its way before its egress is behind.
 	lagAllowed = 10 * time.Second
+	// resumeAllowed is how long after a pause or an outage an egress's pace is not judged.
+	resumeAllowed = 5 * time.Second
 	// onItsWay is how many seconds of an egress's deliveries may wait in the ordinary run of things.
 	onItsWay = 5
 )
@@ -23,12 +25,15 @@ type Trends struct {
 	room                                  int64
 	filling                               meter // the lanes' bytes, while an egress is behind
 	history                               history
+	toSubscribers                         meter
+	pulses                                pulses
 }
 
 // A lag tells a backlog that is passing through from one that is staying.
 type lag struct {
 	caughtUp time.Time
 	behind   bool
+	stopped  time.Time // when it was last seen paused or failing, with a backlog
 }
 
 // next returns the lag after another look at its egress.
@@ -42,10 +47,13 @@ func (l lag) next(now time.Time, e *Egress) lag {
 		limit = min(limit, e.Rate/2)
 	}
 	if waiting <= limit {
-		return lag{caughtUp: now}
+		return lag{caughtUp: now, stopped: l.stopped}
 	}
 	if l.caughtUp.IsZero() {
 		l.caughtUp = now
+	}
+	if stopped {
+		l.stopped = now
 	}
 	l.behind = l.behind || stopped || now.Sub(l.caughtUp) > lagAllowed+e.Linger
 	return l
@@ -79,10 +87,12 @@ func (t *Trends) observe(now time.Time, s *Status) {
 	for name, r := range s.Routes {
 		t.matched[name].addTotal(now, r.Matched)
 	}
+	t.toSubscribers.addTotal(now, s.Subscribers.Delivered)
+	t.pulses.see(now, s)
 	lags, behind := map[string]lag{}, false
 	each(s.Egress, func(name string, e Egress) {
 		delivered, backlog := t.delivered[name], t.backlog[name]
-		delivered.addTotal(now, e.Delivered)
+		delivered.addTotal(now, e.sent())
 		if !e.Connected {
 			backlog.reset() // so that the outage is no part of the estimate after it
 		}
@@ -109,10 +119,15 @@ func (t *Trends) observe(now time.Time, s *Status) {
 	t.filling.add(now, uint64(held))
 }
 
-// Complete adds the trends and the findings to a snapshot.
-func (t *Trends) Complete(s *Status) {
+// Complete adds the trends, the findings and the verdict to a snapshot.
+func (t *Trends) Complete(s *Status) { t.complete(time.Now(), s) }
+
+func (t *Trends) complete(now time.Time, s *Status) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	s.SubscribersRate = t.toSubscribers.rate()
+	t.pulses.see(now, s)
+	t.pulses.complete(now, s)
 	for name, in := range s.Ingress {
 		in.Rate = t.accepted.of(name).rate()
 		s.Ingress[name] = in
@@ -134,12 +149,13 @@ func (t *Trends) Complete(s *Status) {
 		e.Rate, e.DrainSeconds = t.delivered.of(name).rate(), drainSeconds(e.Backlog, t.backlog.of(name).fall())
 		e.Backlog += staged[name]
 		e.Behind = t.lags[name].behind && e.Backlog > 0
+		e.Resuming = e.Cause == "" && !e.Paused && now.Sub(t.lags[name].stopped) < resumeAllowed
 		s.Egress[name] = e
 		if e.Behind && (e.DrainSeconds == 0 || e.DrainSeconds > full) { // or else it frees its room in time
 			s.Buffer.FullSeconds = full
 		}
 	}
-	s.Attention = s.Assess()
+	s.Judge()
 }
 
 // drainSeconds goes by how the backlog itself changes, so it allows for live traffic.

@@ -95,10 +95,19 @@ func (s *Server) ServeConn(ctx context.Context, nc net.Conn) {
 	}
 	c.reader.Buffer.Release()
 	if c.principal != nil {
+		c.principal.Ended(plainCause(context.Cause(c.ctx)))
 		c.principal.Close()
 	}
 	c.attached.Done()
 	c.close()
+}
+
+// plainCause words the end of a connection for its client's story.
+func plainCause(cause error) error {
+	if errors.Is(cause, io.EOF) {
+		return errors.New("the client hung up without a DISCONNECT")
+	}
+	return cause
 }
 
 // reply queues packets, to be sent once the receipt is good.

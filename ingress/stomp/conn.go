@@ -303,6 +303,7 @@ func (c *conn) finish(cause error) {
 		c.end(sub)
 	}
 	if c.principal != nil {
+		c.principal.Ended(cause)
 		c.principal.Close()
 	}
 	if !errors.Is(cause, errDisconnect) {

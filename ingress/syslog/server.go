@@ -132,6 +132,7 @@ func (s *Server) serveStream(ctx context.Context, conn net.Conn) {
 	for frame, err := range frames(conn, &memory) {
 		if err != nil {
 			if ctx.Err() == nil {
+				principal.Ended(err)
 				s.input.Refused(err, "address", source)
 			}
 			return

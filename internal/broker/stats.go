@@ -67,8 +67,8 @@ type Stats struct {
 
 const largestShown = 5
 
-// Stats takes time in proportion to the number of sessions.
-func (b *Broker) Stats() Stats {
+// Counts is Stats without what takes a look at each session, or at the buffer's state.
+func (b *Broker) Counts() Stats {
 	b.mu.RLock()
 	st := Stats{
 		Sessions: len(b.sessions), Connected: b.connected, Subscriptions: int(b.listening.Load()), Shared: len(b.shares), Queues: len(b.queues),
@@ -76,6 +76,15 @@ func (b *Broker) Stats() Stats {
 		Fill: min(b.buf.Fill()/fillBacklog, 1), AbandonAfterSeconds: b.cfg.AbandonAfter.Seconds(),
 	}
 	b.mu.RUnlock()
+	for why := range drops {
+		st.Dropped[drops[why].name] = b.dropped[why].Load()
+	}
+	return st
+}
+
+// Stats takes time in proportion to the number of sessions.
+func (b *Broker) Stats() Stats {
+	st := b.Counts()
 	st.Full = b.outOfRoom()
 	st.Retained, st.RetainedBytes = b.buf.StateSize(retainedPrefix)
 	for s := range b.Sessions {
@@ -85,9 +94,6 @@ func (b *Broker) Stats() Stats {
 		if i, _ := slices.BinarySearchFunc(st.Largest, s, LargestFirst); s.Messages > 0 && i < largestShown {
 			st.Largest = slices.Insert(st.Largest[:min(len(st.Largest), largestShown-1)], i, s)
 		}
-	}
-	for why := range drops {
-		st.Dropped[drops[why].name] = b.dropped[why].Load()
 	}
 	return st
 }

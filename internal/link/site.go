@@ -24,3 +24,12 @@ type Site struct {
 	Commands        int    `json:"commands"` // waiting here for it
 	CommandsExpired uint64 `json:"commands_expired"`
 }
+
+// Commands is what a hub has done with the commands for all its sites. Totals count from its start.
+type Commands struct {
+	Waiting int    `json:"waiting"`
+	Sent    uint64 `json:"sent"` // and confirmed by their sites
+	Expired uint64 `json:"expired"`
+	// FirstExpires is the soonest that one at the head of a queue expires, if any of those does.
+	FirstExpires time.Time `json:"first_expires,omitzero"`
+}

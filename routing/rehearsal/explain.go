@@ -7,6 +7,7 @@ import "time"
 type Explanation struct {
 	Route    string
 	WhyNot   string            // empty if the route takes the message
+	Saw      [][2]string       // as routing.Route.Saw gives it
 	Dropped  map[string]uint64 // what its rules left out, by routing.Reason
 	Outcomes []Outcome
 
@@ -24,7 +25,9 @@ func (s *Site) Explain(in Input, now time.Time) ([]Explanation, error) {
 	m, outcomes := site.Message(in, now), site.Run(now, []Input{in})
 	all := make([]Explanation, len(site.Routes.Routes()))
 	for i, route := range site.Routes.Routes() {
-		all[i] = Explanation{Route: route.Name, WhyNot: route.Explain(m), Dropped: route.Stats().Dropped, MissingRows: route.Stats().MissingRows}
+		all[i] = Explanation{
+			Route: route.Name, WhyNot: route.Explain(m), Saw: route.Saw(m), Dropped: route.Stats().Dropped, MissingRows: route.Stats().MissingRows,
+		}
 	}
 	for _, o := range outcomes {
 		e := &all[site.Routes.Route(o.Route).Index]

@@ -44,6 +44,9 @@ type Input struct {
 	Site    string            `yaml:"site"`
 	// At is the time since the start. The default is that of the message before.
 	At time.Duration `yaml:"at"`
+
+	// Listed are headers that follow those in Headers, in order. A name may repeat.
+	Listed []message.Header `yaml:"-"`
 }
 
 // Message returns an input as the gate would have stamped it.
@@ -62,6 +65,11 @@ func (s *Site) Message(in Input, at time.Time) *message.Message {
 	for _, name := range slices.Sorted(maps.Keys(in.Headers)) {
 		if !message.Reserved(name) {
 			m.AddHeader(name, in.Headers[name])
+		}
+	}
+	for _, h := range in.Listed {
+		if !message.Reserved(h.Name) {
+			m.AddHeader(h.Name, h.Value)
 		}
 	}
 	return m

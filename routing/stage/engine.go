@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"sluice/internal/message"
+	"sluice/internal/story"
 	"sluice/routing"
 	"sluice/routing/codec"
 )
@@ -39,6 +40,7 @@ type Engine struct {
 	history  *routing.History
 	host     Host
 	journal  *journal
+	stories  *story.Book // nil in a rehearsal
 	memories []*memory
 	named    map[string]*memory
 	holds    holds
@@ -239,6 +241,9 @@ func (e *Engine) drop(route *routing.Route, why routing.Reason, m *message.Messa
 		return
 	}
 	route.CountDrop(why)
+	if m != nil {
+		e.stories.Note(m, story.Fate{Outcome: story.Dropped, Lineage: route.Lineage, Reason: string(why)})
+	}
 }
 
 // evict keeps a memory within max_keys. After that is lowered, it gets there by and by.

@@ -24,6 +24,7 @@ import (
 
 	"sluice/buffer"
 	"sluice/internal/message"
+	"sluice/internal/story"
 	"sluice/routing"
 	"sluice/routing/codec"
 )
@@ -40,11 +41,12 @@ const (
 
 // Options are the parts that stages join.
 type Options struct {
-	Buffer *buffer.Buffer
-	Routes *routing.Table
-	Sites  Sites        // if nil, no other site can tell its time
-	Log    *slog.Logger // silent if nil
-	Codecs codec.Env
+	Buffer  *buffer.Buffer
+	Routes  *routing.Table
+	Sites   Sites        // if nil, no other site can tell its time
+	Log     *slog.Logger // silent if nil
+	Codecs  codec.Env
+	Stories *story.Book
 
 	// Publish takes in a message that a rule publishes, without waiting for room. If it is nil, there is none.
 	Publish func(context.Context, *message.Message)
@@ -56,6 +58,7 @@ type Stage struct {
 	history  *routing.History
 	egresses []string // of all the versions
 	sites    Sites
+	stories  *story.Book
 	log      *slog.Logger
 
 	engine *Engine
@@ -155,7 +158,7 @@ func Open(opts Options) (map[string]*Stage, error) {
 func newStage(opts Options, history *routing.History) *Stage {
 	b := opts.Buffer
 	s := &Stage{
-		buffer: b, history: history, sites: opts.Sites, committed: make(chan struct{}, 1),
+		buffer: b, history: history, sites: opts.Sites, stories: opts.Stories, committed: make(chan struct{}, 1),
 		log:    cmp.Or(opts.Log, slog.New(slog.DiscardHandler)).With("route", history.Last().Name),
 		output: output{buffer: b, to: map[*routing.Route][]*buffer.Address{}, codecs: opts.Codecs, publish: opts.Publish},
 	}
@@ -176,7 +179,7 @@ func newStage(opts Options, history *routing.History) *Stage {
 // load gives the stage a new engine, with the state that is on disk.
 func (s *Stage) load() error {
 	e := newEngine(s.history, &s.output, newJournal(s.buffer), Grace)
-	s.engine, s.fence = e, nil
+	s.engine, s.fence, e.stories = e, nil, s.stories
 	s.output.batch.Reset()
 	s.output.published = nil
 	s.output.readSkew()

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -34,6 +35,7 @@ type tab struct {
 	conn    *websocket.Conn
 	calls   int64
 	answers chan gjson.Result
+	origins []string // of the consoles that it has been sent to
 
 	mu       sync.Mutex
 	requests []string
@@ -72,16 +74,23 @@ func open(t *testing.T, link string) *tab {
 			t.Logf("the page said:\n%s", b.text("body"))
 		}
 		_ = conn.CloseNow()
-		origin, _, _ := strings.Cut(link, "/#")
-		b.checkConduct(strings.TrimSuffix(origin, "/"))
+		b.checkConduct()
 	})
 	for _, domain := range []string{"Runtime", "Log", "Network"} {
 		b.call(domain+".enable", nil)
 	}
 	b.call("Emulation.setFocusEmulationEnabled", params{"enabled": true})
 	b.look(desktop, "light")
-	b.call("Page.navigate", params{"url": link})
+	b.navigate(link)
 	return b
+}
+
+// navigate opens a console, which may be another gateway's.
+func (b *tab) navigate(link string) {
+	b.t.Helper()
+	origin, _, _ := strings.Cut(link, "/#")
+	b.origins = append(b.origins, regexp.QuoteMeta(strings.TrimSuffix(origin, "/")))
+	b.call("Page.navigate", params{"url": link})
 }
 
 func (b *tab) listen() {
@@ -108,14 +117,14 @@ func (b *tab) listen() {
 	}
 }
 
-func (b *tab) checkConduct(origin string) {
+func (b *tab) checkConduct() {
 	manual, err := os.ReadFile("../../docs/api.md")
 	if err != nil {
 		b.t.Fatal(err)
 	}
 	var routes []string
 	for _, m := range regexp.MustCompile("`([A-Z]+) (/[\\w/]*)").FindAllStringSubmatch(string(manual), -1) {
-		routes = append(routes, m[1]+" "+regexp.QuoteMeta(origin)+regexp.MustCompile("[A-Z]+").ReplaceAllString(m[2], "[^/]+"))
+		routes = append(routes, m[1]+" ("+strings.Join(b.origins, "|")+")"+regexp.MustCompile("[A-Z]+").ReplaceAllString(m[2], "[^/]+"))
 	}
 	listed := regexp.MustCompile(`^(` + strings.Join(routes, "|") + `)(\?.*)?$`)
 	b.mu.Lock()
@@ -231,6 +240,58 @@ func (b *tab) click(name string) {
 	})
 }
 
+// point moves the mouse to a control, and returns where that is.
+func (b *tab) point(name string) params {
+	b.t.Helper()
+	var at gjson.Result
+	harness.Eventually(b.t, "a control named "+name, func() bool {
+		at = b.eval(nameOf+`
+			const control = [...document.querySelectorAll("button")].find((e) => nameOf(e).startsWith(%s));
+			control?.scrollIntoView({block: "center"});
+			const box = control?.getBoundingClientRect();
+			box && [box.x + box.width / 2, box.y + box.height / 2]`, name)
+		return at.IsArray()
+	})
+	event := params{"type": "mouseMoved", "x": at.Get("0").Num, "y": at.Get("1").Num}
+	b.call("Input.dispatchMouseEvent", event)
+	return event
+}
+
+// doubleClick makes its second click where the first was, whatever is there by then.
+func (b *tab) doubleClick(name string) {
+	b.t.Helper()
+	event := b.point(name)
+	b.click(name)
+	event["button"], event["clickCount"] = "left", 2
+	for _, event["type"] = range []string{"mousePressed", "mouseReleased"} {
+		b.call("Input.dispatchMouseEvent", event)
+	}
+}
+
+// choose picks an option of the select with this name.
+func (b *tab) choose(name, value string) {
+	b.t.Helper()
+	b.eval(`const select = document.getElementsByName(%s)[0]; select.value = %s; select.dispatchEvent(new Event("change"))`, name, value)
+}
+
+func (b *tab) back() { b.eval(`history.back()`) }
+
+// recordHeadlines has the page note each verdict from now on, for headlines.
+func (b *tab) recordHeadlines() {
+	b.eval(`const note = () => headlines.push(document.querySelector("h1").textContent);
+		window.headlines = [];
+		note();
+		new MutationObserver(note).observe(document.getElementById("verdict"), {subtree: true, childList: true, characterData: true})`)
+}
+
+// headlines leaves out repeats.
+func (b *tab) headlines() (all []string) {
+	for _, headline := range b.eval(`headlines`).Array() {
+		all = append(all, headline.Str)
+	}
+	return slices.Compact(all)
+}
+
 // fill types over what a field holds.
 func (b *tab) fill(label, text string) {
 	b.t.Helper()
@@ -278,7 +339,7 @@ func (b *tab) visit(title string) {
 
 type screen struct{ width, height, scale int }
 
-var desktop, phone = screen{1280, 900, 1}, screen{360, 740, 2}
+var desktop, phone = screen{1280, 800, 1}, screen{360, 740, 2}
 
 func (b *tab) look(s screen, scheme string) {
 	b.t.Helper()

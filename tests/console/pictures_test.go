@@ -41,6 +41,15 @@ func (b *tab) shootEveryWay(name string) {
 	b.shoot(name+"-light", "footer")
 }
 
+// picture checks that the page fits a phone, and saves how it looks if pictures are asked for.
+func (b *tab) picture(name string) {
+	b.t.Helper()
+	b.fits()
+	if *pictures != "" {
+		b.shootEveryWay(name)
+	}
+}
+
 // TestPictures plays a day at a plant, slowly enough for the charts to have a shape.
 func TestPictures(t *testing.T) {
 	if *pictures == "" {

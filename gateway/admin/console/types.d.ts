@@ -4,24 +4,42 @@ export interface Status {
   site: string;
   version: string;
   started: string;
+  reloads: number;
+  reload_failures: number;
+  verdict: Verdict;
   attention?: Finding[];
+  losses?: { count: number }[];
   buffer: { bytes: number; max_bytes: number; room_bytes: number; full: boolean; full_seconds?: number };
   ingress: Record<string, Ingress>;
   routes: Record<string, Route>;
   egress: Record<string, Egress>;
-  subscribers: { subscriptions: number; queued: number; retained: number };
+  subscribers: { subscriptions: number; queued: number; retained: number; delivered: number };
+  subscribers_rate: number;
   tenants?: Record<string, Tenant>;
   certificates?: { file: string; kind: string; expires: string; days: number }[];
 }
 
+export type Level = "fault" | "warning" | "notice" | "good";
+
+export interface Verdict {
+  state: "flowing" | "idle" | "waiting" | "discarding" | "stopped";
+  level: Level;
+  headline: string;
+  finding?: number;
+  in_rate: number;
+  out_rate: number;
+  backlog: number;
+}
+
 export interface Finding {
-  level: "fault" | "warning" | "notice";
+  level: Level;
   part: string;
   name?: string;
   what: string;
   cause?: string;
   advice: string;
   since?: string;
+  last?: string;
 }
 
 export interface Ingress {
@@ -32,6 +50,7 @@ export interface Ingress {
   accepted: number;
   unrouted: number;
   rate: number;
+  details?: { connected?: boolean; targets?: number; troubles?: Record<string, string> };
   sites?: Record<string, Site>;
 }
 
@@ -68,6 +87,10 @@ export interface Egress {
   cause?: string;
   backlog: number;
   behind: boolean;
+  refusing?: boolean;
+  expire_seconds?: number;
+  commands?: { waiting: number; sent: number; first_expires?: string };
+  buried: number;
   dead: number;
   delivered: number;
   rate: number;
@@ -106,6 +129,49 @@ export interface Clients {
   clients: Client[];
 }
 
+export interface Session {
+  id: number;
+  kind: string;
+  name: string;
+  user?: string;
+  tenant?: string;
+  connected: boolean;
+  messages: number;
+  in_flight: number;
+  bytes: number;
+  quiet_seconds: number;
+  expiry_seconds?: number;
+  subscriptions?: { filter: string; qos: number }[];
+  members?: string[];
+}
+
+export interface Heard {
+  name: string;
+  user?: string;
+  ingress: string;
+  last_heard: string;
+  connected: boolean;
+  accepted: number;
+  refused: number;
+}
+
+export interface Fate {
+  level: Level;
+  count: number;
+  what: string;
+}
+
+export interface Story extends Heard {
+  known: boolean;
+  answer: Finding;
+  unrouted: number;
+  totals?: Fate[];
+  messages?: { time: string; topic: string; fates: Fate[] }[];
+  refusals?: { time: string; count: number; address?: string; cause: string }[];
+  connections?: (Client & { ended?: string; cause?: string })[];
+  sessions?: Session[];
+}
+
 /** Key and payload are base64. */
 export interface Content {
   key?: string;
@@ -120,6 +186,7 @@ export interface Sighting extends Content {
   site: string;
   client?: string;
   topic: string;
+  cut?: string[];
   routes: string[];
   size: number;
   decoded?: string;
@@ -128,6 +195,7 @@ export interface Sighting extends Content {
 export interface Letter extends Content {
   number: number;
   time: string;
+  arrived?: string;
   reason: string;
   route: string;
   id: string;
@@ -135,6 +203,15 @@ export interface Letter extends Content {
   client?: string;
   topic: string;
   size: number;
+}
+
+export interface FoundLetters {
+  matching: number;
+  through: number;
+  partial?: boolean;
+  reasons: { reason: string; count: number }[];
+  more: boolean;
+  letters: Letter[];
 }
 
 export interface Result extends Content {
@@ -151,6 +228,7 @@ export interface Result extends Content {
 export interface RouteAnswer {
   route: string;
   why_not?: string;
+  saw?: [string, string][];
   dropped?: Record<string, number>;
   count: number;
   results?: Result[];

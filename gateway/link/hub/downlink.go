@@ -2,6 +2,7 @@ package hub
 
 import (
 	"context"
+	"sync/atomic"
 
 	"sluice/egress"
 	"sluice/internal/link"
@@ -14,7 +15,7 @@ func (o *Outbox) Serve(conn *link.Conn) (wait func()) {
 	o.countLinks(conn.Site, 1)
 	var waits [message.Lanes]func()
 	for lane := range message.Lanes {
-		waits[lane] = o.commands(o.queue(conn.Site, lane)).Follow(conn.Context(), downlink{conn, lane}, conn.Close)
+		waits[lane] = o.commands(o.queue(conn.Site, lane)).Follow(conn.Context(), downlink{conn, lane, &o.sent}, conn.Close)
 	}
 	return func() {
 		for _, wait := range waits {
@@ -29,6 +30,7 @@ func (o *Outbox) Serve(conn *link.Conn) (wait func()) {
 type downlink struct {
 	conn *link.Conn
 	lane message.Lane
+	sent *atomic.Uint64
 }
 
 func (d downlink) Terms() egress.Terms {
@@ -41,7 +43,18 @@ func (d downlink) Send(ctx context.Context, batch *egress.Batch) (func(context.C
 		it := &batch.Items[i]
 		out.Items[i], out.End = link.Item{Place: it.Mark.Place, Message: *it.Message}, it.Mark.Place
 	}
-	return d.conn.Send(ctx, d.lane, &out)
+	wait, err := d.conn.Send(ctx, d.lane, &out)
+	if err != nil {
+		return nil, err
+	}
+	count := uint64(len(out.Items))
+	return func(ctx context.Context) error {
+		err := wait(ctx)
+		if err == nil {
+			d.sent.Add(count)
+		}
+		return err
+	}, nil
 }
 
 func (d downlink) Alive(context.Context) error { return d.conn.Err() }

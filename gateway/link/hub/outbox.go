@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"sluice/buffer"
@@ -40,6 +41,7 @@ type Outbox struct {
 
 	end     context.CancelFunc
 	sweeper sync.WaitGroup
+	sent    atomic.Uint64
 
 	mu      sync.Mutex // guards the rest
 	expired map[string]uint64
@@ -87,6 +89,32 @@ func (o *Outbox) Tally(visit func(site string, waiting int, expired uint64)) {
 	for site, n := range o.expired {
 		visit(site, 0, n)
 	}
+}
+
+// Commands sums up all the sites' commands, without FirstExpires.
+func (o *Outbox) Commands() (all link.Commands) {
+	o.Tally(func(_ string, waiting int, expired uint64) {
+		all.Waiting, all.Expired = all.Waiting+waiting, all.Expired+expired
+	})
+	all.Sent = o.sent.Load()
+	return all
+}
+
+// FirstExpires returns Commands.FirstExpires. It reads the disk, so it looks at a few queues only.
+func (o *Outbox) FirstExpires() (first time.Time) {
+	const mostQueues = 32
+	queues := o.buffer.Queues(o.prefix + "queue/")
+	for _, queue := range queues[:min(len(queues), mostQueues)] {
+		var m message.Message
+		head, _ := o.buffer.Items(queue, 0, 1, 1) // a queue that cannot be read is reported by its sender
+		if len(head) == 0 || len(head[0].Data) == 0 || m.Decode(head[0].Data[1:]) != nil || m.TTL == 0 {
+			continue
+		}
+		if at := time.Now().Add(m.Remaining(o.buffer.Now())); first.IsZero() || at.Before(first) {
+			first = at
+		}
+	}
+	return first
 }
 
 // commands reads one of the queues, less what has expired.

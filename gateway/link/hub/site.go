@@ -146,7 +146,10 @@ func (h hub) Admit(c *link.Conn) (_ link.Receiver, stored [message.Lanes]message
 		return nil, stored, err
 	}
 	principal.Watch(c.Close)
-	context.AfterFunc(c.Context(), principal.Close)
+	context.AfterFunc(c.Context(), func() {
+		principal.Ended(c.Err())
+		principal.Close()
+	})
 	h.mu.Lock()
 	st := h.sites[c.Site]
 	if st == nil {

@@ -37,7 +37,13 @@ export const token = {
  * Seconds since a time that the gateway gave, by the gateway's clock.
  * @param {string} time
  */
-export const age = (time) => Math.max(0, (Date.now() + skew - Date.parse(time)) / 1000);
+export const age = (time) => Math.max(0, -until(time));
+
+/**
+ * Seconds until such a time, or less than none if it has passed.
+ * @param {string} time
+ */
+export const until = (time) => (Date.parse(time) - Date.now() - skew) / 1000;
 
 /**
  * @param {string} method

@@ -5,7 +5,8 @@ import { age, get, send } from "./api.js";
 import { attempt, dialog } from "./dialog.js";
 import { h, show } from "./dom.js";
 import { count, duration, number } from "./format.js";
-import { button, code, field, form, input, offer, Pager, panel, table } from "./widgets.js";
+import { Pager } from "./pager.js";
+import { button, code, field, form, input, offer, panel, storyLink, table } from "./widgets.js";
 
 const pager = new Pager(load);
 const search = input({
@@ -17,7 +18,6 @@ const search = input({
 const ingress = h("select", { name: "ingress", onchange: pager.restart });
 const summary = h("p", { class: "note" });
 const controls = form("controls", pager.restart, field("Search", search), field("Ingress", ingress), summary);
-const list = h("div");
 
 function query() {
   return `clients?${new URLSearchParams({ search: search.value.trim(), ingress: ingress.value, after: pager.after, limit: "50" })}`;
@@ -35,9 +35,9 @@ async function disconnect({ id, name, address }) {
   if (!(await dialog("Disconnect this client?", warning, "Disconnect"))) return;
   await attempt("Could not disconnect the client", async () => {
     await send("DELETE", `clients/${id}`);
+    await pager.reload();
     return "Disconnected the client.";
   });
-  pager.reload();
 }
 
 async function load() {
@@ -49,7 +49,7 @@ async function load() {
     ["Name", "Ingress", "User", "Address", "#Connected for", "Actions"],
     clients.map((c) => [
       c.id,
-      code(c.name),
+      storyLink(c.name),
       [c.ingress, h("span", { class: "tag" }, c.type)],
       [code(c.user), c.tenant && h("span", { class: "tag" }, c.tenant)],
       code(c.address),
@@ -59,17 +59,14 @@ async function load() {
   );
   const none = total ? "No client matches." : "Nobody is connected. Single HTTP requests and datagrams are not listed.";
   show(summary, `${matching < total ? `${number(matching)} of ` : ""}${count(total, "client")}`);
-  show(
-    list,
-    clients.length ? rows : h("p", { class: "empty" }, none),
-    pager.buttons(more && String(clients[clients.length - 1].id)),
-  );
+  const keys = clients.map(({ id }) => id);
+  await pager.show(keys, more, rows, none);
 }
 
 /** @type {Page} */
 export const clients = {
   title: "Clients",
-  element: h("div", { tabindex: -1 }, panel("Clients", controls, list)),
+  element: h("div", { tabindex: -1 }, panel("Clients", controls, pager.element)),
   refresh(status) {
     offer(ingress, [
       ["", "All"],

@@ -3,7 +3,7 @@
 /** @import { Child, Content } from "../types.js" */
 import { h } from "./dom.js";
 import { bytes } from "./format.js";
-import { code, note } from "./widgets.js";
+import { facts, note } from "./widgets.js";
 
 /** The most of a payload that is put in the page. */
 const shownBytes = 48 << 10;
@@ -38,21 +38,16 @@ export function preview(base64 = "", length = 160) {
 
 /**
  * Lists the facts that are known of a message, and then what it carries.
- * @param {[label: string, value: string | undefined][]} facts
+ * @param {[label: string, value: string | undefined][]} known
  * @param {Content} message
  * @returns {Child}
  */
-export function content(facts, message) {
+export function content(known, message) {
   const payload = decode(message.payload ?? "", message.size);
   /** @type {[string, string | undefined][]} */
   const headers = (message.headers ?? []).map(([name, value]) => ["Header", `${name}: ${value}`]);
-  const rows = [...facts, ["Key", preview(message.key, 1024)], ...headers].filter(([, value]) => value);
   return [
-    h(
-      "dl",
-      { class: "facts" },
-      rows.map(([label, value]) => [h("dt", {}, label), h("dd", {}, code(value))]),
-    ),
+    facts([...known, ["Key", preview(message.key, 1024)], ...headers]),
     payload.size > 0 ? h("pre", { tabindex: 0 }, payload.text) : note("The payload is empty."),
     payload.binary && note("The payload is not UTF-8, and is shown in hexadecimal."),
     payload.cut && note(`This is the first ${bytes(payload.size)} of the payload.`),

@@ -1,66 +1,114 @@
-// The way of messages from ingress through routes to egress. Each column spaces its cards
-// evenly, so the wires between columns are drawn with no measuring.
+// The way of messages from ingress through routes to egress. With a few cards, each column
+// spaces them evenly, so the wires between columns are drawn with no measuring. With many,
+// wires would only tangle: the columns are lists, and choosing a card leaves what it is joined to.
 
 /** @import { Child, Egress, Ingress, Route, Status, Tone } from "../types.js" */
-import { send } from "./api.js";
+import { send, until } from "./api.js";
 import { attempt } from "./dialog.js";
-import { h, svg } from "./dom.js";
+import { h, show, svg } from "./dom.js";
 import { count, duration, number, rate } from "./format.js";
-import { button, code, note, state } from "./widgets.js";
+import { button, code, note, panel, state, storyAddress } from "./widgets.js";
 
 /** @typedef {{from: number, to: number, rate: number, blocked?: boolean}} Wire its ends are fractions of the height */
+/** @typedef {"ingress" | "route" | "egress"} Column */
+/** @typedef {Pick<Route, "from" | "to" | "rate"> & {name: string, card: HTMLElement}} Way a route, or subscriptions */
+
+/** The most cards in a column that wires are drawn for. */
+const mostWired = 5;
+
+/** These have a space, which no name in a config can. */
+const [subscriptions, subscribers] = ["All subscriptions", "Local subscribers"];
+
+/** @type {{column: Column, name: string} | undefined} */
+let followed;
+/** @type {Status} */
+let latest;
+
+const body = h("div");
+export const element = panel("Flow", body);
+
+/** @param {typeof followed} card */
+function follow(card) {
+  followed = card;
+  refresh(latest);
+}
 
 /**
+ * @param {Column} column
  * @param {string} name
  * @param {string} kind
  * @param {number} perSecond
  * @param {Tone | undefined} tone
- * @param {Child[]} lines
+ * @param {Child[]} details
  */
-function card(name, kind, perSecond, tone, ...lines) {
+function card(column, name, kind, perSecond, tone, ...details) {
+  const chosen = followed?.column === column && followed.name === name;
+  const label = button(name, () => follow(chosen ? undefined : { column, name }), undefined, "name");
+  [label.ariaLabel, label.ariaPressed] = [`Follow ${column} ${name}`, String(chosen)];
   const speed = h("span", { class: perSecond > 0 ? "rate" : "rate muted" }, rate(perSecond));
-  const title = h("div", { class: "title" }, h("strong", {}, name), kind && h("span", { class: "tag" }, kind), speed);
-  return h("li", { "data-key": name }, h("div", { class: `card ${tone ?? ""}` }, title, lines));
+  const title = h("div", { class: "title" }, label, kind && h("span", { class: "tag" }, kind), speed);
+  const detail = h("div", { class: "detail" }, details);
+  return h("li", { "data-key": name }, h("div", { class: `card ${tone ?? ""}` }, title, detail));
 }
 
-/** @param {Child[]} children */
-const line = (...children) => h("div", { class: "detail" }, children);
+/**
+ * A source dials or polls, where a listener is dialled.
+ * @param {string} name
+ * @param {Ingress} source
+ */
+function sourceDetails(name, { type, cause, details }) {
+  if (type === "link") return "Commands from the hub";
+  const failing = Object.keys(details?.troubles ?? {}).length;
+  const targets =
+    !!details?.targets && `Polls ${count(details.targets, "target")}${failing ? `, ${failing} failing` : ""}`;
+  const [tone, text] = /** @type {[Tone, string]} */ (
+    cause ? ["fault", "Cannot read"] : details?.connected === false ? ["idle", "Connecting"] : ["good", "Reading"]
+  );
+  return [state(tone, text), targets && h("span", {}, targets), h("a", { href: storyAddress(name) }, "Last messages")];
+}
 
 /** @param {[string, Ingress]} entry */
-function ingressCard([name, { type, listen, connections, rate, cause }]) {
-  if (cause) return card(name, type, rate, "fault", line(state("fault", "Cannot read")));
-  const source = type === "link" ? "Commands from the hub" : "Reads from a broker";
-  const detail = listen ? [h("span", {}, count(connections, "connection")), code(listen)] : source;
-  return card(name, type, rate, undefined, line(detail));
+function ingressCard([name, ingress]) {
+  const { type, listen, connections, cause } = ingress;
+  const detail = listen
+    ? [h("span", {}, count(connections, "connection")), code(listen)]
+    : sourceDetails(name, ingress);
+  return card("ingress", name, type, ingress.rate, cause ? "fault" : undefined, detail);
 }
 
 /** @param {[string, Route]} entry */
-function routeCard([name, route]) {
-  return card(
-    name,
-    route.lane === "normal" ? "" : route.lane,
-    route.rate,
-    route.cause ? "fault" : undefined,
-    line(
-      h("span", {}, code(route.match), route.when && [" when ", code(route.when)]),
-      route.from && h("span", {}, `from ${route.from.join(", ")}`),
-      h("span", { class: "wired" }, `to ${route.to.join(", ")}`),
-      !!route.held && h("span", {}, `${number(route.held)} held`),
-      route.cause && state("fault", "Stopped"),
-    ),
-  );
+function routeWay([name, route]) {
+  const details = [
+    h("span", {}, code(route.match), route.when && [" when ", code(route.when)]),
+    route.from && h("span", {}, `from ${route.from.join(", ")}`),
+    h("span", { class: "wired" }, `to ${route.to.join(", ")}`),
+    !!route.held && h("span", {}, `${number(route.held)} held`),
+    route.cause && state("fault", "Stopped"),
+  ];
+  const lane = route.lane === "normal" ? "" : route.lane;
+  return { ...route, name, card: card("route", name, lane, route.rate, route.cause ? "fault" : undefined, details) };
 }
 
 /**
  * @param {Egress} egress
  * @returns {[Tone, string]}
  */
-function condition({ paused, cause, connected, behind, drain_seconds }) {
+function condition({ paused, cause, connected, refusing, behind, drain_seconds }) {
   if (paused) return ["warning", "Paused"];
   if (cause) return ["fault", "Not delivering"];
+  if (refusing) return ["fault", "Refusing all"];
   if (!connected) return ["idle", "Connecting"];
   if (behind) return drain_seconds ? ["good", `Drains in ${duration(drain_seconds)}`] : ["warning", "Behind"];
   return ["good", "Connected"];
+}
+
+/** @param {Egress} egress */
+function expiry({ backlog, behind, expire_seconds, commands }) {
+  if (commands?.first_expires) {
+    const left = until(commands.first_expires);
+    return left > 0 ? `the first expires in ${duration(left)}` : "the first has expired";
+  }
+  return backlog > 0 && behind && !!expire_seconds && `given up after ${duration(expire_seconds)}`;
 }
 
 /** @param {[string, Egress]} entry */
@@ -72,18 +120,53 @@ function egressCard([name, egress]) {
       await send("POST", `egress/${encodeURIComponent(name)}/${verb}`);
       return `${done} ${name}.`;
     });
+  const waiting = [`${number(egress.backlog + (egress.commands?.waiting ?? 0))} waiting`, expiry(egress)];
   return card(
+    "egress",
     name,
     egress.type,
     egress.rate,
     tone,
-    line(
-      state(tone, text),
-      h("span", {}, `${number(egress.backlog)} waiting`),
-      egress.dead > 0 && h("a", { href: "#dead" }, `${number(egress.dead)} dead`),
-      button(egress.paused ? "Resume" : "Pause", toggle, name, "small"),
-    ),
+    state(tone, text),
+    h("span", {}, waiting.filter(Boolean).join(", ")),
+    egress.dead > 0 && h("a", { href: "#dead" }, `${number(egress.dead)} dead`),
+    button(egress.paused ? "Resume" : "Pause", toggle, name, "small"),
   );
+}
+
+/** @param {Status} status */
+function exits(status) {
+  const all = Object.entries(status.egress).map(([name, egress]) => ({
+    name,
+    blocked: Boolean(egress.paused || egress.cause || egress.refusing),
+    card: egressCard([name, egress]),
+  }));
+  const { subscriptions: n, queued } = status.subscribers;
+  const details = [h("span", {}, count(n, "subscription")), h("a", { href: "#sessions" }, `${number(queued)} waiting`)];
+  const local = card("egress", subscribers, "", status.subscribers_rate, undefined, details);
+  return n + queued > 0 ? [...all, { name: subscribers, blocked: false, card: local }] : all;
+}
+
+/**
+ * @param {Status} status
+ * @returns {Way[]}
+ */
+function ways(status) {
+  const routes = Object.entries(status.routes).sort(([, a], [, b]) => a.index - b.index);
+  const perSecond = status.subscribers_rate;
+  const direct = card("route", subscriptions, "", perSecond, undefined, "Need no route");
+  const local = status.subscribers.subscriptions > 0;
+  return [
+    ...routes.map(routeWay),
+    ...(local ? [{ name: subscriptions, to: [subscribers], rate: perSecond, card: direct }] : []),
+  ];
+}
+
+/** @param {Way} way */
+function onTheWay({ name, from, to }) {
+  if (!followed) return true;
+  const names = { ingress: from ?? [followed.name], route: [name], egress: to };
+  return names[followed.column].includes(followed.name);
 }
 
 /** @param {Wire[]} wires */
@@ -104,13 +187,20 @@ function gutter(wires) {
  * @param {HTMLElement[]} cards
  */
 function column(title, cards) {
-  return [h("h3", {}, title), h("ul", { "aria-label": title }, cards.length ? cards : h("li", {}, note("None")))];
+  const heading = h("h3", {}, title, cards.length > mostWired && ` (${cards.length})`);
+  return [heading, h("ul", { "aria-label": title }, cards.length ? cards : h("li", {}, note("None")))];
 }
 
 /** @param {Status} status */
-export function flow(status) {
-  const [ingresses, egresses] = [Object.entries(status.ingress), Object.entries(status.egress)];
-  const routes = Object.entries(status.routes).sort(([, a], [, b]) => a.index - b.index);
+export function refresh(status) {
+  latest = status;
+  const routes = ways(status).filter(onTheWay);
+  const joined = (/** @type {Column} */ side, /** @type {string} */ name, /** @type {(way: Way) => boolean} */ uses) =>
+    !followed || (followed.column === side ? followed.name === name : routes.some(uses));
+  const ingresses = Object.entries(status.ingress).filter(([name]) =>
+    joined("ingress", name, ({ from }) => from?.includes(name) ?? true),
+  );
+  const egresses = exits(status).filter(({ name }) => joined("egress", name, ({ to }) => to.includes(name)));
   const place = (/** @type {number} */ i, /** @type {unknown[]} */ all) => (i + 0.5) / all.length;
 
   // Rates are known for each ingress and each route, not for each pair, so they meet at one point.
@@ -118,25 +208,35 @@ export function flow(status) {
     from: place(i, ingresses),
     to: 0.5,
     rate,
-    blocked: Boolean(cause),
+    blocked: !!cause,
   }));
-  const matched = routes.map(([, { rate }], i) => ({ from: 0.5, to: place(i, routes), rate }));
-  const sent = routes.flatMap(([, route], i) =>
-    egresses.flatMap(([name, egress], j) => {
-      const blocked = Boolean(egress.paused || egress.cause);
-      return route.to.includes(name)
-        ? { from: place(i, routes), to: place(j, egresses), rate: route.rate, blocked }
-        : [];
-    }),
+  const matched = routes.map(({ rate }, i) => ({ from: 0.5, to: place(i, routes), rate }));
+  const sent = routes.flatMap(({ to, rate }, i) =>
+    egresses.flatMap(({ name, blocked }, j) =>
+      to.includes(name) ? { from: place(i, routes), to: place(j, egresses), rate, blocked } : [],
+    ),
   );
-  return h(
+  const crowded = Math.max(ingresses.length, routes.length, egresses.length) > mostWired;
+  const hint = followed
+    ? [
+        `Following ${followed.column} ${followed.name} `,
+        button("Show all", () => follow(undefined), undefined, "small"),
+      ]
+    : crowded && "Choose a name to follow its way";
+  const drawing = h(
     "div",
-    { class: "flow" },
+    { class: crowded ? "flow crowded" : "flow" },
     column("Ingress", ingresses.map(ingressCard)),
-    gutter(taken),
-    gutter(matched),
-    column("Routes", routes.map(routeCard)),
-    gutter(sent),
-    column("Egress", egresses.map(egressCard)),
+    !crowded && [gutter(taken), gutter(matched)],
+    column(
+      "Routes",
+      routes.map((way) => way.card),
+    ),
+    !crowded && gutter(sent),
+    column(
+      "Egress",
+      egresses.map((exit) => exit.card),
+    ),
   );
+  show(body, h("p", { class: "note following" }, hint), drawing);
 }

@@ -10,7 +10,8 @@ import { field, offer, panel } from "./widgets.js";
 const minute = 60_000;
 const mostMoments = 1800;
 const mostPoints = 300;
-const mostEgresses = 5;
+/** How many colours and dashes the style sheet has for egresses. */
+const styles = 8;
 
 /** @type {Moment[]} */
 let moments = [];
@@ -60,15 +61,16 @@ function draw() {
     return {
       name,
       backlog,
-      peak: Math.max(...backlog),
       rate: own.map((bucket) => mean(bucket.map((e) => e?.rate ?? 0))),
     };
   });
-  const worst = egresses.toSorted((a, b) => b.peak - a.peak).slice(0, mostEgresses);
-  const drawn = egresses.filter((e) => worst.includes(e));
   const taken = { name: "In", style: 0, values: buckets.map((bucket) => mean(bucket.map((m) => m.rate))) };
-  const waiting = drawn.map(({ name, backlog }, i) => ({ name, style: i + 1, values: backlog }));
-  const delivered = drawn.map(({ name, rate }, i) => ({ name: `To ${name}`, style: i + 1, values: rate }));
+  const waiting = egresses.map(({ name, backlog }, i) => ({ name, style: 1 + (i % styles), values: backlog }));
+  const delivered = egresses.map(({ name, rate }, i) => ({
+    name: `To ${name}`,
+    style: 1 + (i % styles),
+    values: rate,
+  }));
   backlogs.draw(times, waiting, span);
   rates.draw(times, [taken, ...delivered], span);
 }

@@ -5,6 +5,9 @@ import { byId, h } from "./dom.js";
 import { pronounce } from "./verdict.js";
 import { code, field, form, note, panel } from "./widgets.js";
 
+/** How many tokens this page has had refused. Each must get an answer that differs from the last. */
+let refused = 0;
+
 /**
  * Takes the page's place, and resolves once a token has been typed.
  * @param {string} [refusal] why the last token was not taken
@@ -13,9 +16,10 @@ import { code, field, form, note, panel } from "./widgets.js";
 export function login(refusal) {
   const wrong = token.get() !== null;
   token.forget();
+  if (wrong) refused++;
   pronounce({
     tone: wrong ? "fault" : "notice",
-    headline: wrong ? "That token is wrong" : "Sign in with a token",
+    headline: wrong ? `That token is wrong${refused > 1 ? ` too (${refused} tried)` : ""}` : "Sign in with a token",
   });
   const secret = h("input", {
     type: "password",

@@ -4,12 +4,14 @@
 import { age, get, Refusal, send, shrug, token } from "./api.js";
 import { clients } from "./clients.js";
 import { dead } from "./dead.js";
-import { attempt, dialog } from "./dialog.js";
+import { devices } from "./devices.js";
+import { attempt, dialog, dismiss } from "./dialog.js";
 import { byId, h, show, visible } from "./dom.js";
 import { compact, duration, total } from "./format.js";
 import { login } from "./login.js";
 import { overview } from "./overview.js";
 import { rules } from "./rules.js";
+import { sessions } from "./sessions.js";
 import { sites } from "./sites.js";
 import { tap } from "./tap.js";
 import { judge, judgeSilence, pronounce } from "./verdict.js";
@@ -18,7 +20,7 @@ import { button } from "./widgets.js";
 const refreshEvery = 1000;
 
 /** @type {Map<string, Page>} */
-const pages = new Map(Object.entries({ overview, clients, sites, tap, rules, dead }));
+const pages = new Map(Object.entries({ overview, devices, clients, sessions, sites, tap, rules, dead }));
 
 let page = overview;
 let heard = 0;
@@ -35,8 +37,9 @@ function turn() {
     if (started) location.reload();
   }
   started = true;
+  dismiss();
   page.leave?.();
-  page = pages.get(location.hash.slice(1)) ?? overview;
+  page = pages.get(location.hash.slice(1).split("?")[0]) ?? overview;
   wake();
 }
 

@@ -2,10 +2,10 @@
 
 /** @import { Child, Finding, Page, Status } from "../types.js" */
 import { h, show } from "./dom.js";
-import { flow } from "./flow.js";
+import * as flow from "./flow.js";
 import { bytes, capital, count, duration, number, rate, total } from "./format.js";
 import * as history from "./history.js";
-import { causeAndAdvice, judge, lasted } from "./verdict.js";
+import { causeAndAdvice, lasted } from "./verdict.js";
 import { code, icon, note, panel, state, table } from "./widgets.js";
 
 /** How many findings are listed. A hub can have one for each of its sites. */
@@ -23,33 +23,31 @@ function tile(label, value, remark) {
 /** @param {Status} status */
 function draining(status) {
   const behind = Object.values(status.egress).filter((e) => e.behind);
-  if (behind.length === 0) return "Keeping up";
+  const commands = total(status.egress, (e) => e.commands?.waiting ?? 0);
+  const lost = status.losses?.reduce((sum, loss) => sum + loss.count, 0);
+  if (behind.length === 0 && commands > 0) return `${count(commands, "command")} for sites`;
+  if (behind.length === 0) return lost ? `${number(lost)} lost earlier` : "Keeping up";
   if (behind.some((e) => !e.drain_seconds)) return "Not draining";
   return `Drains in ${duration(Math.max(...behind.map((e) => e.drain_seconds ?? 0)))}`;
 }
 
 /** @param {Status} status */
 function tiles(status) {
-  const { ingress, egress, buffer } = status;
+  const { ingress, egress, buffer, verdict, subscribers } = status;
   const room = buffer.full_seconds ? `Full in ${duration(buffer.full_seconds)}` : `${bytes(buffer.room_bytes)} of room`;
   const gauge = h("progress", {
     value: buffer.bytes,
     max: buffer.bytes + buffer.room_bytes,
     "aria-label": "Buffer in use",
   });
-  const sums = {
-    taken: total(ingress, (i) => i.rate),
-    connections: total(ingress, (i) => i.connections),
-    sent: total(egress, (e) => e.rate),
-    delivered: total(egress, (e) => e.delivered),
-    waiting: total(egress, (e) => e.backlog),
-  };
+  const connections = total(ingress, (i) => i.connections);
+  const toEgresses = total(egress, (e) => (e.type === "subscribers" ? 0 : (e.commands?.sent ?? e.delivered)));
   return h(
     "dl",
     { class: "tiles" },
-    tile("Coming in", rate(sums.taken), count(sums.connections, "connection")),
-    tile("Going out", rate(sums.sent), `${number(sums.delivered)} so far`),
-    tile("Waiting on disk", number(sums.waiting), draining(status)),
+    tile("Coming in", rate(verdict.in_rate), count(connections, "connection")),
+    tile("Going out", rate(verdict.out_rate), `${number(toEgresses + subscribers.delivered)} so far`),
+    tile("Waiting on disk", number(verdict.backlog), draining(status)),
     tile("Buffer", [bytes(buffer.bytes), gauge], buffer.full ? "Full" : room),
   );
 }
@@ -96,18 +94,19 @@ function tenants({ tenants }) {
   return panel("Tenants", rows);
 }
 
-const [above, below] = [h("div", { class: "stack" }), h("div", { class: "stack" })];
+const [above, between, below] = [0, 1, 2].map(() => h("div", { class: "stack" }));
 
 /** @type {Page} */
 export const overview = {
   title: "Overview",
-  element: h("div", { class: "stack", tabindex: -1 }, above, history.element, below),
+  element: h("div", { class: "stack", tabindex: -1 }, above, flow.element, between, history.element, below),
   refresh(status) {
-    const told = judge(status).finding;
-    const others = (status.attention ?? []).filter((finding) => finding !== told);
+    const others = (status.attention ?? []).filter((_, i) => i !== status.verdict.finding);
     const pressing = others.filter(({ level }) => level !== "notice");
     const notices = others.filter(({ level }) => level === "notice");
-    show(above, attention("Also needs attention", pressing), tiles(status), panel("Flow", flow(status)));
+    show(above, tiles(status));
+    flow.refresh(status);
+    show(between, attention("Also needs attention", pressing));
     show(below, attention("Since the start", notices), tenants(status), certificates(status));
     return history.refresh(status);
   },

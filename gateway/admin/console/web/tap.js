@@ -14,24 +14,36 @@ const redrawEvery = 250;
 /** @type {(Sighting & {n: number, start: string})[]} the newest first */
 let seen = [];
 let [taken, skipped, redraw] = [0, 0, 0];
+/** How many messages had been taken when the list was last drawn. */
+let drawn = 0;
+/** The gateway has said that the tap's time is up. */
+let expired = false;
 /** @type {AbortController | undefined} */
 let open;
 let ended = "";
 
 const filter = input({ name: "filter", value: "#", required: true, class: "mono" });
-const toggle = h("button", { type: "button", class: "primary", onclick: () => (open ? stop() : start()) });
+const client = input({ name: "client", placeholder: "Any", class: "mono" });
+const toggle = h("button", { class: "primary", onclick: (/** @type {Event} */ event) => open && stopByClick(event) });
 const summary = h("p", { class: "note" });
-const list = h("div");
+const list = h("div", { onpointerleave: () => setTimeout(draw) });
+
+/**
+ * @param {Sighting} m
+ * @param {"topic" | "client"} part
+ */
+const marked = (m, part) => (m.cut?.includes(part) ? `${m[part]}…` : m[part]);
 
 /** @param {Sighting} m */
 function inspect(m) {
   const body = content(
     [
-      ["Topic", m.topic],
-      ["Client", m.client],
+      ["Topic", marked(m, "topic")],
+      ["Client", marked(m, "client")],
       ["Ingress", m.ingress],
       ["Site", m.site],
       ["Routes", m.routes.join(", ")],
+      ["Cut short", m.cut?.join(", ")],
     ],
     m,
   );
@@ -39,14 +51,20 @@ function inspect(m) {
   return dialog(`Message at ${clock(m.time)}`, [body, decoded]);
 }
 
+/** @param {string} [text] */
+const brief = (text = "") => (text.length > 60 ? `${text.slice(0, 60)}…` : text);
+
 function draw() {
   redraw = 0;
+  // Rows must not move from under a pointer, or a focus, that is about to choose one.
+  const held = drawn > 0 && (list.matches(":hover") || list.querySelector(":focus-visible") !== null);
   const rows = table(
-    ["Time", "Topic", "Payload", "Routes", "Actions"],
+    ["Time", "Client", "Topic", "Payload", "Routes", "Actions"],
     seen.map((m) => [
       m.n,
       clock(m.time),
-      code(m.topic),
+      code(brief(marked(m, "client"))),
+      code(brief(marked(m, "topic"))),
       code(m.start),
       m.routes.join(", ") || h("span", { class: "muted" }, "none"),
       button("Show", () => inspect(m), `message ${m.n}`, "small"),
@@ -57,16 +75,25 @@ function draw() {
     ? "Nothing has matched yet."
     : "Start the tap to see messages as they come in. It never slows them, and is written to the audit log.";
   show(toggle, open ? "Stop" : "Start");
-  show(summary, open ? state("good", `Tapping: ${figures}`) : ended ? state("warning", ended) : taken > 0 && figures);
+  show(
+    summary,
+    open
+      ? state("good", `Tapping: ${figures}${held ? "; held while you point" : ""}`)
+      : ended
+        ? state("warning", ended)
+        : taken > 0 && figures,
+  );
+  if (held) return;
+  drawn = taken;
   show(list, seen.length ? rows : h("p", { class: "empty" }, hint));
 }
 
-/** @param {{message?: Sighting, skipped: number}[]} lines */
+/** @param {{message?: Sighting, skipped: number, expired?: boolean}[]} lines */
 function take(lines) {
   for (const line of lines) {
     const m = line.message;
     if (m) seen.unshift({ ...m, n: ++taken, start: m.decoded?.slice(0, 160) ?? preview(m.payload) });
-    skipped = line.skipped;
+    [skipped, expired] = [line.skipped, line.expired ?? false];
   }
   seen = seen.slice(0, mostShown);
   if (!redraw) redraw = setTimeout(draw, redrawEvery);
@@ -78,13 +105,24 @@ function stop() {
   draw();
 }
 
+/**
+ * Enter in a field clicks the button too, and is to start the tap anew.
+ * @param {Event} event
+ */
+function stopByClick(event) {
+  if (document.activeElement instanceof HTMLInputElement && !(/** @type {UIEvent} */ (event).detail)) return;
+  event.preventDefault();
+  stop();
+}
+
 async function start() {
   open?.abort();
   const mine = new AbortController();
-  [open, seen, taken, skipped, ended] = [mine, [], 0, 0, ""];
+  [open, seen, taken, drawn, skipped, ended] = [mine, [], 0, 0, 0, ""];
   draw();
-  const why = await stream(`tap?${new URLSearchParams({ filter: filter.value })}`, mine.signal, take).then(
-    () => "the tap has ended, as it does after 15 minutes",
+  const query = new URLSearchParams({ filter: filter.value, client: client.value.trim() });
+  const why = await stream(`tap?${query}`, mine.signal, take).then(
+    () => (expired ? "the tap has ended, as it does after 15 minutes" : "the gateway has stopped, and the tap with it"),
     explain,
   );
   if (open !== mine) return;
@@ -98,8 +136,20 @@ export const tap = {
   element: h(
     "div",
     { tabindex: -1, class: "tap" },
-    panel("Live messages", form("controls", start, field("Topic filter", filter), toggle, summary), list),
+    panel(
+      "Live messages",
+      form("controls", start, field("Topic filter", filter), field("Client", client), toggle),
+      summary,
+      list,
+    ),
   ),
-  refresh: draw,
+  refresh() {
+    const linked = new URLSearchParams(location.hash.split("?")[1]).get("client");
+    if (linked) {
+      client.value = linked;
+      history.replaceState(null, "", "#tap"); // so that the field can be changed
+    }
+    draw();
+  },
   leave: stop,
 };

@@ -1,10 +1,11 @@
 // The line at the top: whether data is flowing and, if not, why and what to do.
 
-/** @import { Child, Finding, Status, Tone } from "../types.js" */
-import { age, Refusal } from "./api.js";
+/** @import { Child, Egress, Finding, Status, Tone } from "../types.js" */
+import { age, Refusal, send } from "./api.js";
+import { attempt } from "./dialog.js";
 import { byId, h, show } from "./dom.js";
-import { capital, clock, count, duration, rate, total } from "./format.js";
-import { icon } from "./widgets.js";
+import { capital, clock, count, duration, rate } from "./format.js";
+import { button, icon } from "./widgets.js";
 
 /**
  * @typedef {object} Verdict
@@ -12,11 +13,14 @@ import { icon } from "./widgets.js";
  * @property {string} headline free of live figures where it can be, as screen readers announce each change
  * @property {string} [figures]
  * @property {Child} [detail]
- * @property {Finding} [finding] the one that it tells of
  */
 
 /** @type {Record<string, [page: string, text: string]>} */
-const links = { dead: ["dead", "Open dead letters"], sites: ["sites", "Open sites"] };
+const links = {
+  dead: ["dead", "Open dead letters"],
+  sites: ["sites", "Open sites"],
+  unrouted: ["devices", "Open devices"],
+};
 
 /**
  * @param {{cause?: string, advice: string, part?: string}} finding
@@ -28,60 +32,75 @@ export function causeAndAdvice({ cause = "", advice, part = "" }) {
   const link = links[part] && h("a", { href: `#${links[part][0]}` }, links[part][1]);
   // A config has a fault a line. In any other cause, a line's end may be a stranger's.
   const causes = (part === "reload" ? cause.split("\n") : [cause]).map((text) => h("div", {}, h("code", {}, text)));
-  return h("dl", { class: "facts" }, cause && [h("dt", {}, "Cause"), h("dd", {}, causes)], [
-    h("dt", {}, "What to do"),
-    h("dd", {}, words, ". ", link),
-  ]);
+  return h(
+    "dl",
+    { class: "facts" },
+    cause && [h("dt", {}, "Cause"), h("dd", {}, causes)],
+    advice && [
+      h("dt", {}, "What to do"),
+      h("dd", {}, words, ". ", link, part === "losses" && button("Clear all losses", clearLosses, undefined, "small")),
+    ],
+  );
 }
 
 /** @param {Finding} finding */
-export const lasted = ({ since }) => (since ? `for ${duration(age(since))}` : "");
+export function lasted({ since, last }) {
+  if (last) return `(${duration(age(last))} ago)`;
+  return since ? `for ${duration(age(since))}` : "";
+}
+
+function clearLosses() {
+  return attempt("Could not clear the losses", async () => {
+    await send("DELETE", "losses");
+    return "Cleared the losses.";
+  });
+}
 
 /**
+ * Calls a backlog safe only if no route will give it up.
+ * @param {Egress | undefined} egress
+ */
+function backlog(egress) {
+  if (!egress?.backlog) return "";
+  const { expire_seconds: limit } = egress;
+  return `${count(egress.backlog, "message")} ${limit ? `on disk, given up after ${duration(limit)}` : "safe on disk"}`;
+}
+
+/** @param {Status} status */
+function whereToSend(status) {
+  const listeners = Object.values(status.ingress).flatMap(({ type, listen }) =>
+    listen ? `\`${listen}\` (${type})` : [],
+  );
+  const reach = listeners.length
+    ? `, and can reach ${listeners.length > 3 ? "their listeners" : listeners.join(" or ")}`
+    : "";
+  return `if messages are due, check that their senders are running${reach}`;
+}
+
+/**
+ * Puts figures and advice beside the gateway's own verdict.
  * @param {Status} status
  * @returns {Verdict}
  */
 export function judge(status) {
-  const finding = status.attention?.find(({ level }) => level !== "notice");
-  const [taken, delivered] = [total(status.ingress, (i) => i.rate), total(status.egress, (e) => e.rate)];
-  if (finding?.level === "fault") {
-    const backlog = status.egress[finding.name ?? ""]?.backlog;
-    const { full_seconds } = status.buffer;
-    const figures = [
-      lasted(finding),
-      finding.part === "egress" && backlog && `${count(backlog, "message")} safe on disk`,
-      full_seconds && `room for ${duration(full_seconds)} more`,
-    ];
-    const detail = causeAndAdvice(finding);
-    return {
-      tone: "fault",
-      headline: capital(finding.what),
-      figures: figures.filter(Boolean).join(" · "),
-      detail,
-      finding,
-    };
-  }
-  const moving = taken + delivered > 0;
-  const figures = moving ? `${rate(taken)} in · ${rate(delivered)} out` : "";
-  if (finding) {
-    const headline = `${moving ? "Data is flowing, but" : "Nothing is coming in, and"} ${finding.what}`;
-    return { tone: "warning", headline, figures, detail: causeAndAdvice(finding), finding };
-  }
-  if (!moving) {
-    const listeners = Object.values(status.ingress).flatMap(({ type, listen }) =>
-      listen ? `\`${listen}\` (${type})` : [],
-    );
-    const advice = `if messages are due, check that their senders are running${listeners.length ? ", and can reach " : ""}`;
-    const detail = causeAndAdvice({ advice: advice + listeners.join(" or ") });
-    return { tone: "idle", headline: "Ready, and nothing is coming in", detail };
-  }
-  const unwanted = delivered + total(status.routes, (r) => r.rate) + status.subscribers.subscriptions === 0;
-  if (unwanted && total(status.ingress, (i) => i.unrouted) > 0) {
-    const detail = causeAndAdvice({ advice: "see their topics on the Tap page, and add a route that matches them" });
-    return { tone: "warning", headline: "Messages are coming in, but no route takes them", figures, detail };
-  }
-  const behind = Object.values(status.egress).some((e) => e.behind);
-  return { tone: "good", headline: behind ? "Data is flowing, and catching up" : "Data is flowing", figures };
+  const { verdict, attention = [], buffer } = status;
+  const finding = attention[verdict.finding ?? -1];
+  const others = attention.filter((other) => other !== finding && other.level !== "notice").length;
+  const stopped = verdict.state === "stopped";
+  const figures = [
+    finding && lasted(finding),
+    stopped && finding?.part === "egress" && backlog(status.egress[finding.name ?? ""]),
+    stopped && buffer.full_seconds && `room for ${duration(buffer.full_seconds)} more`,
+    !stopped && verdict.state !== "idle" && `${rate(verdict.in_rate)} in · ${rate(verdict.out_rate)} out`,
+    others > 0 && count(others, "more finding"),
+  ];
+  const idle = verdict.state === "idle" && causeAndAdvice({ advice: whereToSend(status) });
+  return {
+    tone: verdict.level === "good" && verdict.state !== "flowing" ? "idle" : verdict.level,
+    headline: verdict.headline,
+    figures: figures.filter(Boolean).join(" · "),
+    detail: finding ? causeAndAdvice(finding) : idle,
+  };
 }
 
 /**

@@ -1,7 +1,6 @@
 // The pieces that several pages are made of.
 
 /** @import { Child, Tone } from "../types.js" */
-import { shrug } from "./api.js";
 import { h, show, svg } from "./dom.js";
 
 const ring = "M12 3a9 9 0 1 0 0 18 9 9 0 0 0 0-18";
@@ -32,6 +31,25 @@ export const state = (tone, text) => h("span", { class: `state ${tone}` }, icon(
  * @param {string | undefined} text
  */
 export const code = (text) => (text ? h("code", {}, text) : h("span", { class: "muted blank" }, "–"));
+
+/** @param {string} client */
+export const storyAddress = (client) => `#devices?${new URLSearchParams({ client })}`;
+
+/** @param {string | undefined} client */
+export const storyLink = (client) => (client ? h("a", { href: storyAddress(client) }, code(client)) : code(client));
+
+/**
+ * Lists those that have a value.
+ * @param {(string | undefined)[][]} pairs of a label and a value
+ */
+export function facts(pairs) {
+  const rows = pairs.filter(([, value]) => value);
+  return h(
+    "dl",
+    { class: "facts" },
+    rows.map(([label, value]) => [h("dt", {}, label), h("dd", {}, code(value))]),
+  );
+}
 
 /** @param {Child[]} children */
 export const note = (...children) => h("p", { class: "note" }, children);
@@ -105,55 +123,4 @@ export function offer(select, options) {
     select,
     options.map(([value, label]) => h("option", { value, "data-key": value }, label)),
   );
-}
-
-/** The way through a list that the API gives a page at a time. */
-export class Pager {
-  /** @type {string[]} what each page so far came after */
-  #trail = [];
-  #load;
-
-  /** @param {() => Promise<void>} load asks for the page that follows `after`, and shows it */
-  constructor(load) {
-    this.#load = load;
-  }
-
-  get after() {
-    return this.#trail.at(-1) ?? "0";
-  }
-
-  rewind() {
-    this.#trail = [];
-  }
-
-  reload() {
-    this.#load().catch(shrug);
-  }
-
-  /** Shows the first page. It is bound, so that it can be a handler. */
-  restart = () => {
-    this.rewind();
-    this.reload();
-  };
-
-  /** @param {string | false} last the key of the page's last row, if more follow it */
-  buttons(last) {
-    const turn = (/** @type {string} */ text, /** @type {string[] | false} */ trail) => {
-      const onclick = () => {
-        this.#trail = trail || this.#trail;
-        this.reload();
-      };
-      // Not `disabled`, which would drop the focus on reaching the last page.
-      return h("button", { type: "button", "aria-disabled": String(!trail), onclick }, text);
-    };
-    const first = this.#trail.length === 0;
-    if (first && !last) return undefined;
-    return h(
-      "div",
-      { class: "pager", "data-key": "pager" },
-      turn("Previous", !first && this.#trail.slice(0, -1)),
-      `Page ${this.#trail.length + 1}`,
-      turn("Next", last !== false && [...this.#trail, last]),
-    );
-  }
 }
