@@ -112,6 +112,9 @@ func compileRoute(c Config, saved Saved, ingresses, egresses []string, f config.
 	if len(c.Rules) > 0 {
 		r.addRules(c.Rules, r.levels, f.At("rules"))
 	}
+	if r.decoding != nil && r.decoding.field == nil && strings.Contains(c.When, "payload.") {
+		f.At("when").Warnf("a condition sees the payload as it came, before decode; to filter on decoded fields, add a drop rule after that")
+	}
 	if len(c.To) == 0 {
 		f.At("to").Addf("the route has no destination; add one, as in to: [{egress: NAME}]")
 	}

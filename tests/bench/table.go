@@ -31,6 +31,10 @@ func atMostTimes(ratio float64) *target {
 	return &target{fmt.Sprintf("%v× or less", ratio), func(r row) bool { return r.ours <= ratio*r.theirs }}
 }
 
+func atLeast(limit int) *target {
+	return &target{fmt.Sprintf("%v or more", limit), func(r row) bool { return r.ours >= float64(limit) }}
+}
+
 func atMost(limit float64) *target {
 	return &target{fmt.Sprintf("%v or less", limit), func(r row) bool { return r.ours <= limit }}
 }

@@ -2,6 +2,7 @@ package harness
 
 import (
 	_ "embed" // the receiver's script
+	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -45,10 +46,12 @@ func (r *Receiver) Read(t T, topic string) []Arrival {
 	return slices.DeleteFunc(parseArrivals(t, strings.Join(whole, "")), func(a Arrival) bool { return a.Fields["topic"] != topic })
 }
 
-// Python returns an interpreter that has the modules. Debian's packages are only for its own.
+// Python returns an interpreter that has the modules. Debian's packages are only for its own, and
+// the set-up script puts those from PyPI in the cache.
 func Python(t T, modules ...string) string {
 	t.Helper()
-	for _, python := range []string{"/usr/bin/python3", "python3"} {
+	cache, _ := os.UserCacheDir()
+	for _, python := range []string{"/usr/bin/python3", "python3", cache + "/sluice/python/bin/python"} {
 		if _, _, err := run("", python, "-c", "import "+strings.Join(modules, ", ")); err == nil {
 			return python
 		}

@@ -17,6 +17,7 @@ routes:
     match: spBv1.0/#
     rules:
       - decode: {format: sparkplug}
+      - time: payload.time
       - lookup: {table: assets.csv, key: "{payload.source}", into: asset}
     to: [{egress: central}]
   # {"speed": 1200} on set/north/line-1/press becomes a DCMD, with the type that the birth declared.

@@ -1,4 +1,4 @@
-# The hub that makes Avro records of the plants' readings.
+# The hub that makes Avro records and table rows of the plants' readings.
 # Make its certificate with: sluice cert hub hub --host hub.example
 site: hub
 
@@ -10,11 +10,13 @@ ingress:
 
 egress:
   core: {type: kafka, brokers: ["${KAFKA}"]}
+  db:   {type: postgres, url: "${PG_URL}", create_tables: true}
 
 routes:
   - name: readings
     match: spBv1.0/#
     to:
+      - {egress: db, topic: readings, key: "{payload.source}/{payload.name}"}
       - egress: core
         topic: readings
         key: "{payload.source}/{payload.name}"
