@@ -130,6 +130,9 @@ func (d *Input) Site() string { return d.gate.opts.Site }
 // Now reads the buffer's steady clock.
 func (d *Input) Now() int64 { return d.gate.opts.Buffer.Now() }
 
+// Date returns the time that a message coming in now is given.
+func (d *Input) Date() time.Time { return d.gate.opts.Buffer.Date() }
+
 // Get reads state that a Publisher has put, once that is synced.
 func (d *Input) Get(key string) (value []byte, found bool, err error) {
 	return d.gate.opts.Buffer.Get(key)

@@ -35,11 +35,12 @@ var rooms = []struct {
 	{"ingress", []string{"internal/access", "routing", "buffer", "internal/wire/socket"}},
 	{"egress", []string{"routing", "routing/codec", "buffer"}},
 	{"ingress/ingresstest", []string{"routing", "internal/broker", "buffer", "buffer/simdisk"}},
-	{"ingress/kafka", []string{"routing", "ingress/source", "internal/wire/*"}},                       // its topic is a template
-	{"ingress/rabbitmq", []string{"routing", "ingress/source", "internal/wire/*"}},                    // its topic is a template
-	{"ingress/http", []string{"ingress/mqtt", "ingress/stomp", "internal/broker", "internal/wire/*"}}, // it tunnels those
-	{"ingress/mosquittodb", []string{"ingress/mqtt", "internal/broker", "internal/wire/*"}},           // it restores that one's QoS 2 state
-	{"ingress/snmp", []string{"internal/access", "internal/mib", "internal/wire/snmp"}},               // its auth has only some of the keys
+	{"ingress/kafka", []string{"routing", "ingress/source", "internal/wire/*"}},    // its topic is a template
+	{"ingress/rabbitmq", []string{"routing", "ingress/source", "internal/wire/*"}}, // its topic is a template
+	{"ingress/http/telemetry", []string{"routing/codec"}},
+	{"ingress/http", []string{"ingress/http/telemetry", "ingress/mqtt", "ingress/stomp", "internal/broker", "internal/wire/*"}}, // it tunnels those
+	{"ingress/mosquittodb", []string{"ingress/mqtt", "internal/broker", "internal/wire/*"}},                                     // it restores that one's QoS 2 state
+	{"ingress/snmp", []string{"internal/access", "internal/mib", "internal/wire/snmp"}},                                         // its auth has only some of the keys
 	{"ingress/snmppoll", []string{"ingress/source", "internal/mib", "internal/wire/snmp"}},
 	{"ingress/*", []string{"ingress/source", "internal/broker", "internal/wire/*"}},
 	{"egress/log", []string{"buffer"}},                            // it is a buffer of its own

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/snappy"
 	"github.com/klauspost/compress/zlib"
 	"github.com/klauspost/compress/zstd"
 
@@ -56,7 +57,7 @@ func (s *Server) readBody(w http.ResponseWriter, r *http.Request, b *body, limit
 		}
 	}
 	if err == nil && decoder != nil {
-		err = b.decompress(decoder, int(limit))
+		err = b.decompress(decoder, 0, int(limit))
 	}
 	switch {
 	case err == nil:
@@ -74,17 +75,24 @@ func (s *Server) readBody(w http.ResponseWriter, r *http.Request, b *body, limit
 // A decoder undoes one content coding, in about state bytes of its own.
 type decoder struct {
 	state int
-	open  func(io.Reader) (io.ReadCloser, error)
+	open  func(*bytes.Buffer) (io.ReadCloser, error)
 }
 
 var (
-	gzipDecoder = &decoder{flateState, func(r io.Reader) (io.ReadCloser, error) { return gzip.NewReader(r) }}
+	gzipDecoder = &decoder{flateState, func(r *bytes.Buffer) (io.ReadCloser, error) { return gzip.NewReader(r) }}
+
+	// Remote write uses snappy's block format, which cannot be streamed. Its state is all that it decodes.
+	snappyDecoder = &decoder{open: func(r *bytes.Buffer) (io.ReadCloser, error) {
+		plain, err := snappy.Decode(nil, r.Next(r.Len()))
+		return io.NopCloser(bytes.NewReader(plain)), err
+	}}
 
 	decoders = map[string]*decoder{
-		"": nil, "identity": nil, "gzip": gzipDecoder, "x-gzip": gzipDecoder,
-		"deflate": {flateState, zlib.NewReader},
-		"zstd": {zstdWindow, func(r io.Reader) (io.ReadCloser, error) {
-			d, err := zstd.NewReader(r, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(zstdWindow))
+		"": nil, "identity": nil, "gzip": gzipDecoder, "x-gzip": gzipDecoder, "snappy": snappyDecoder,
+		"deflate": {flateState, func(r *bytes.Buffer) (io.ReadCloser, error) { return zlib.NewReader(r) }},
+		"zstd": {zstdWindow, func(r *bytes.Buffer) (io.ReadCloser, error) {
+			// Given a Buffer itself, the library decodes all of it at once, past any limit.
+			d, err := zstd.NewReader(struct{ io.Reader }{r}, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(zstdWindow))
 			if err != nil {
 				return nil, err
 			}
@@ -93,15 +101,26 @@ var (
 	}
 )
 
-func (b *body) decompress(d *decoder, limit int) error {
+// decompress replaces the body with what its bytes from an offset on stand for.
+func (b *body) decompress(d *decoder, offset, limit int) error {
 	packed := b.bytes
 	b.bytes = budget.Bytes{}
 	defer packed.Free()
-	spent := b.memory.Size() + d.state
-	if err := b.memory.Grow(d.state); err != nil {
+	state := d.state
+	if d == snappyDecoder {
+		var err error
+		state, err = snappy.DecodedLen(packed.Data()[offset:])
+		if err != nil {
+			return err
+		} else if state > limit {
+			return budget.ErrTooLarge
+		}
+	}
+	spent := b.memory.Size() + state
+	if err := b.memory.Grow(state); err != nil {
 		return err
 	}
-	src := bytes.NewReader(packed.Data())
+	src := bytes.NewBuffer(packed.Data()[offset:])
 	plain, err := d.open(src)
 	if err != nil {
 		return err

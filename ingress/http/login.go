@@ -12,11 +12,13 @@ import (
 // query, since a browser's EventSource and WebSocket can set no header, nor can some webhooks.
 func credentials(r *http.Request) ingress.Credentials {
 	c := ingress.Credentials{Address: r.RemoteAddr, TLS: r.TLS}
-	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
+	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	switch {
+	case strings.EqualFold(scheme, "Bearer"), strings.EqualFold(scheme, "Token"): // the second is Influx's
 		c.Token = strings.TrimSpace(token)
-	} else if scheme != "" {
+	case scheme != "":
 		c.User, c.Password, _ = r.BasicAuth()
-	} else if r.URL.RawQuery != "" {
+	case r.URL.RawQuery != "":
 		c.Token = r.URL.Query().Get("access_token")
 	}
 	return c

@@ -53,13 +53,18 @@ func explain(err error) *problem {
 	return refuse(http.StatusServiceUnavailable, "%v; try again later", err)
 }
 
-func (p *problem) write(w http.ResponseWriter) {
+// setHeaders sets those that go with the status, whatever the body.
+func (p *problem) setHeaders(w http.ResponseWriter) {
 	switch p.Status {
 	case http.StatusServiceUnavailable, http.StatusTooManyRequests:
 		w.Header().Set("Retry-After", "1")
 	case http.StatusUnauthorized:
 		w.Header()["Www-Authenticate"] = []string{`Basic realm="Sluice", charset="UTF-8"`, `Bearer realm="Sluice"`}
 	}
+}
+
+func (p *problem) write(w http.ResponseWriter) {
+	p.setHeaders(w)
 	w.Header().Set("Content-Type", "application/problem+json")
 	w.WriteHeader(p.Status)
 	_ = json.NewEncoder(w).Encode(p) // the client has gone

@@ -74,20 +74,9 @@ func (s *Server) publish(w http.ResponseWriter, r *http.Request, principal *ingr
 	}
 	defer p.release()
 	publisher := principal.Publisher()
-	stage := func() (int, error) { return p.stage(publisher, s.limits) }
-
-	var done outcome
-	if key, ok := r.Header["Idempotency-Key"]; ok {
-		done, err = s.keys.once(r.Context(), principal, key[0], p.digest(), publisher, stage)
-	} else {
-		done, err = submit(r.Context(), publisher, stage)
-	}
-	p.release()
+	done, err := s.store(r, principal, p, publisher, func() (int, error) { return p.stage(publisher, s.limits) })
 	if err != nil {
 		return err
-	}
-	if err := await(r.Context(), done.receipt); err != nil {
-		return fmt.Errorf("the message may not have been stored: %w", err)
 	}
 	if done.replayed {
 		w.Header().Set("Idempotent-Replayed", "true")
@@ -96,6 +85,24 @@ func (s *Server) publish(w http.ResponseWriter, r *http.Request, principal *ingr
 	w.WriteHeader(http.StatusAccepted)
 	_, _ = fmt.Fprintf(w, "{\"accepted\":%d}\n", done.messages) // the client has gone
 	return nil
+}
+
+// store submits what stage adds to the publisher, releases the publication, and returns once the
+// messages may be acknowledged.
+func (s *Server) store(r *http.Request, principal *ingress.Principal, p *publication, publisher *ingress.Publisher, stage func() (int, error)) (done outcome, err error) {
+	if key, ok := r.Header["Idempotency-Key"]; ok {
+		done, err = s.keys.once(r.Context(), principal, key[0], p.digest(), publisher, stage)
+	} else {
+		done, err = submit(r.Context(), publisher, stage)
+	}
+	p.release()
+	if err != nil {
+		return done, err
+	}
+	if err := await(r.Context(), done.receipt); err != nil {
+		return done, fmt.Errorf("the message may not have been stored: %w", err)
+	}
+	return done, nil
 }
 
 // await outlasts the request's context a little. That ends when a client closes

@@ -3,7 +3,8 @@
 //
 // A 202 or a WebSocket ack is sent only once the messages are on disk, and a
 // request is stored whole or not at all. Every refusal is a problem document that
-// names its cause. openapi.json describes the routes.
+// names its cause, except where a collector pushes in a protocol of its own.
+// openapi.json describes the routes.
 package http
 
 import (
@@ -14,10 +15,12 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 
 	"sluice/ingress"
+	"sluice/ingress/http/telemetry"
 	"sluice/internal/broker"
 	"sluice/internal/budget"
 )
@@ -155,6 +158,7 @@ func (s *Server) untilStop(r *http.Request) (context.Context, context.CancelFunc
 type route struct {
 	method, path string
 	serve        func(s *Server, w http.ResponseWriter, r *http.Request, parameter string) error
+	protocol     *pushProtocol // if its answers are another protocol's
 }
 
 func (r route) match(path string) (parameter string, ok bool) {
@@ -166,15 +170,24 @@ func (r route) match(path string) (parameter string, ok bool) {
 const openAPIPath = "/v1/openapi.json"
 
 var routes = []route{
-	{http.MethodPost, "/v1/publish/{topic}", loggedIn((*Server).publishTopic)},
-	{http.MethodPost, "/v1/publish", loggedIn((*Server).publishEnvelopes)},
-	{http.MethodPost, "/v1/request/{topic}", loggedIn((*Server).request)},
-	{http.MethodGet, "/v1/subscribe/{filter}", loggedIn((*Server).subscribe)},
-	{http.MethodGet, "/v1/ws", loggedIn((*Server).plainSocket)},
-	{http.MethodGet, "/mqtt", (*Server).mqttSocket},
-	{http.MethodGet, "/stomp", (*Server).stompSocket},
-	{http.MethodGet, openAPIPath, (*Server).describe},
-	{http.MethodGet, "/openapi.json", (*Server).describe},
+	{method: http.MethodPost, path: "/v1/publish/{topic}", serve: loggedIn((*Server).publishTopic)},
+	{method: http.MethodPost, path: "/v1/publish", serve: loggedIn((*Server).publishEnvelopes)},
+	{method: http.MethodPost, path: "/v1/request/{topic}", serve: loggedIn((*Server).request)},
+	{method: http.MethodGet, path: "/v1/subscribe/{filter}", serve: loggedIn((*Server).subscribe)},
+	{method: http.MethodGet, path: "/v1/ws", serve: loggedIn((*Server).plainSocket)},
+	{method: http.MethodGet, path: "/mqtt", serve: (*Server).mqttSocket},
+	{method: http.MethodGet, path: "/stomp", serve: (*Server).stompSocket},
+	{method: http.MethodGet, path: openAPIPath, serve: (*Server).describe},
+	{method: http.MethodGet, path: "/openapi.json", serve: (*Server).describe},
+
+	pushRoute("/v1/metrics", otlpOverHTTP(telemetry.OTLPMetrics)),
+	pushRoute("/v1/logs", otlpOverHTTP(telemetry.OTLPLogs)),
+	pushRoute("/opentelemetry.proto.collector.metrics.v1.MetricsService/Export", otlpOverGRPC(telemetry.OTLPMetrics)),
+	pushRoute("/opentelemetry.proto.collector.logs.v1.LogsService/Export", otlpOverGRPC(telemetry.OTLPLogs)),
+	pushRoute("/api/v1/write", remoteWrite),
+	pushRoute("/api/v2/write", influx),
+	pushRoute("/eventListener/v7", ves),
+	pushRoute("/eventListener/v7/eventBatch", ves),
 }
 
 func (s *Server) handle(w http.ResponseWriter, original *http.Request) {
@@ -195,8 +208,22 @@ func (s *Server) handle(w http.ResponseWriter, original *http.Request) {
 		if p.Status < http.StatusInternalServerError || x.aborted() != nil {
 			s.input.Refused(p, "address", r.RemoteAddr, "status", p.Status)
 		}
-		p.write(w)
+		answerRefusal(w, r, *p)
 	}
+}
+
+// answerRefusal answers in the terms of the route's protocol.
+func answerRefusal(w http.ResponseWriter, r *http.Request, p problem) {
+	at := slices.IndexFunc(routes, func(route route) bool { return route.protocol != nil && route.path == r.URL.Path })
+	if at < 0 {
+		p.write(w)
+		return
+	}
+	if p.Status == http.StatusRequestTimeout { // for which a collector would drop what it sent
+		p.Status = http.StatusServiceUnavailable
+	}
+	p.setHeaders(w)
+	routes[at].protocol.refuse(w, r, &p)
 }
 
 func (s *Server) dispatch(w http.ResponseWriter, r *http.Request) error {
