@@ -50,6 +50,10 @@ type Terms struct {
 	// time that a message lay in a broker then counts towards its expiry.
 	Commands bool
 
+	// Answers says that the session replies to commands. One with a reply address is sent to it
+	// even after its expiry, with a TTL below zero, so that it can say so.
+	Answers bool
+
 	// SyncOnReceipt has sync routes wait only for a Relay's confirmation, not for its Progress.
 	SyncOnReceipt bool
 

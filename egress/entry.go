@@ -110,6 +110,9 @@ func (d *delivery) judge(ctx context.Context, e *entry, now int64) error {
 	m := e.Message
 	left, expires := m.Left(e.target.Expire, now, d.terms.Commands)
 	e.Age, e.TTL, e.expired = m.AgeAt(now, d.terms.Commands), left, expires && left <= 0
+	if e.expired && d.terms.Answers && m.ReplyTo != "" {
+		e.TTL, e.expired = min(left, -1), false
+	}
 	if e.expired {
 		return nil
 	}

@@ -19,6 +19,7 @@ type Publisher struct {
 	client    string
 	principal *Principal // nil for a source that is not a device
 	offered   bool       // subscribers have had its message already
+	answers   bool       // subscribers are offered its messages, whatever the input
 	level     string     // the first of all its topics, if that is known
 	mounted   []byte     // the topics of the message in hand, in its tenant's space
 
@@ -47,6 +48,10 @@ type staging struct {
 // the client gave none. It asks for no permission, and so takes no message at a
 // input that has auth: a device's publisher comes from its Principal.
 func (d *Input) Publisher(client string) *Publisher { return &Publisher{input: d, client: client} }
+
+// Responder returns a publisher for the answers to commands. Local subscribers are offered
+// those even by a source, since the one who asked may be among them.
+func (d *Input) Responder() *Publisher { return &Publisher{input: d, answers: true} }
 
 func (p *Publisher) begin() {
 	if !p.begun {
@@ -129,11 +134,15 @@ func (p *Publisher) stage(m *message.Message, lane message.Lane) (err error) {
 	}
 	taken := p.offered
 	m.Offer = message.NotOffered
-	if d.subscribers != nil {
+	subscribers := d.subscribers
+	if p.answers {
+		subscribers = d.gate.opts.Subscribers
+	}
+	if subscribers != nil {
 		m.Offer = message.Offered
 	}
-	if d.subscribers != nil && !p.offered {
-		if taken, err = d.subscribers.Offer(&p.batch, m); err != nil {
+	if subscribers != nil && !p.offered {
+		if taken, err = subscribers.Offer(&p.batch, m); err != nil {
 			return err
 		}
 	}

@@ -42,7 +42,8 @@ var rooms = []struct {
 	{"ingress/mosquittodb", []string{"ingress/mqtt", "internal/broker", "internal/wire/*"}},                                     // it restores that one's QoS 2 state
 	{"ingress/snmp", []string{"internal/access", "internal/mib", "internal/wire/snmp"}},                                         // its auth has only some of the keys
 	{"ingress/snmppoll", []string{"ingress/source", "internal/mib", "internal/wire/snmp"}},
-	{"ingress/*", []string{"ingress/source", "internal/broker", "internal/wire/*"}},
+	{"ingress/source/writes", []string{"ingress", "egress", "gateway/adapter"}}, // a source's commands and their results
+	{"ingress/*", []string{"ingress/source", "ingress/source/writes", "internal/broker", "internal/wire/*"}},
 	{"egress/log", []string{"buffer"}},                            // it is a buffer of its own
 	{"egress/subscribers", []string{"internal/broker", "buffer"}}, // its cursor is in the commit that queues
 	{"egress/txlog/txlogtest", []string{"egress"}},

@@ -11,9 +11,10 @@ import (
 	"sluice/egress/s3"
 	"sluice/gateway/adapter"
 	fromgrpc "sluice/ingress/grpc"
+	"sluice/ingress/modbus"
 )
 
-func heavyIngress() []*adapter.Type { return []*adapter.Type{fromgrpc.Type} }
+func heavyIngress() []*adapter.Type { return []*adapter.Type{fromgrpc.Type, modbus.Type} }
 
 func heavyEgress() []*adapter.Type {
 	return []*adapter.Type{amqp.Type, postgres.Type, pulsar.Type, rocketmq.Type, s3.Type, togrpc.Type}
