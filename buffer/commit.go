@@ -296,7 +296,7 @@ func (c *committer) publish(this *commit, frames [logCount][]byte, next [logCoun
 	c.mu.Unlock()
 
 	copy(this.ends[:], next[:])
-	this.settle(nil)
+	this.finish(nil)
 }
 
 // fail stops the buffer until it is opened again. After a failed sync the kernel may have
@@ -312,7 +312,7 @@ func (c *committer) fail(this *commit, cause error) error {
 	c.reconsider.fire()
 	for _, lost := range []*commit{this, c.open} {
 		if lost != nil {
-			lost.settle(err)
+			lost.finish(err)
 		}
 	}
 	c.room.fire()

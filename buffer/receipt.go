@@ -28,8 +28,8 @@ func newCommit() *commit { return &commit{done: make(chan struct{})} }
 // beside them, and few enough that many still spread over the cores.
 const waitersEach = 32
 
-// settle tells everyone how the commit went.
-func (c *commit) settle(err error) {
+// finish tells everyone how the commit went.
+func (c *commit) finish(err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.err = err

@@ -74,7 +74,7 @@ func (b *Buffer) Share(name string, limit int64) (*Share, error) {
 func (s *Share) Used() int64 {
 	s.buffer.mu.Lock()
 	defer s.buffer.mu.Unlock()
-	s.settle()
+	s.forgetPassed()
 	return s.used
 }
 
@@ -82,7 +82,7 @@ func (s *Share) full() bool {
 	if s == nil || s.used < s.limit {
 		return false
 	}
-	s.settle()
+	s.forgetPassed()
 	return s.used >= s.limit
 }
 
@@ -105,8 +105,8 @@ func (s *Share) take(batch *Batch) {
 	}
 }
 
-// settle forgets the spans that every consumer has passed.
-func (s *Share) settle() {
+// forgetPassed forgets the spans that every consumer has passed.
+func (s *Share) forgetPassed() {
 	for lane := range message.Lanes {
 		spans, freed := s.spans[lane], 0
 		for i := range spans {
@@ -153,7 +153,7 @@ func (b *Buffer) saveShares(frames []byte) []byte {
 		if !s.dirty {
 			continue
 		}
-		s.settle()
+		s.forgetPassed()
 		s.dirty = false
 		var value []byte
 		for lane, spans := range s.spans {

@@ -59,9 +59,9 @@ type tableFile struct {
 	read bool        // since it last changed
 }
 
-// settled reports, once, that a file has changed and then stayed the same for an interval. One that is
+// changedAndStill reports, once, that a file has changed and then stayed the same for an interval. One that is
 // still being written would be a table with rows missing.
-func (f *tableFile) settled(path string) bool {
+func (f *tableFile) changedAndStill(path string) bool {
 	now, _ := os.Stat(path) // reading it says what is wrong
 	same := now == nil && f.last == nil ||
 		now != nil && f.last != nil && os.SameFile(now, f.last) && now.Size() == f.last.Size() && now.ModTime().Equal(f.last.ModTime())
@@ -83,7 +83,7 @@ func (g *Gateway) watchTables(ctx context.Context) {
 			if files[path] == nil {
 				files[path] = new(tableFile)
 			}
-			if !files[path].settled(path) {
+			if !files[path].changedAndStill(path) {
 				continue
 			}
 			if err := g.readTable(path); err != nil && ctx.Err() == nil {

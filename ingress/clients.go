@@ -74,7 +74,7 @@ func (l *watchlist) add(p *Principal, end func(error)) {
 	if expires := p.identity.Expires; !expires.IsZero() {
 		w.expiry = time.AfterFunc(expires.Sub(tls.Now()), func() { l.end(id, ErrExpired) })
 	}
-	if !p.holds() { // something changed while it logged in
+	if !p.stillValid() { // something changed while it logged in
 		go l.end(id, ErrRevoked)
 	}
 	l.keepLooking(p.input)
@@ -109,7 +109,7 @@ func (l *watchlist) end(id uint64, cause error) bool {
 // review ends the logins that no longer hold.
 func (l *watchlist) review() {
 	for _, w := range l.all() {
-		if !w.principal.holds() {
+		if !w.principal.stillValid() {
 			l.end(w.principal.id.Load(), ErrRevoked)
 		}
 	}

@@ -161,11 +161,11 @@ func (p *Principal) place(g *guard) (t *tenant, outsider bool, err error) {
 	return t, t == nil && tenants != nil, err
 }
 
-// holds reports whether the client would be given the same pass now.
-func (p *Principal) holds() bool {
+// stillValid reports whether the client would be given the same principal now.
+func (p *Principal) stillValid() bool {
 	g := p.input.guard.Load()
 	t, outsider, err := p.place(g)
-	return err == nil && t == p.tenant && g.realm.Holds(p.identity, &p.rights, outsider)
+	return err == nil && t == p.tenant && g.realm.StillGrants(p.identity, &p.rights, outsider)
 }
 
 // auditRate keeps a flood of one kind of event from filling the disk, or from

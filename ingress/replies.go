@@ -132,7 +132,7 @@ func (r *Replies) send() {
 	r.mu.Unlock()
 	err := first.Wait(r.ctx)
 	if r.waiting.Store(false); err != nil {
-		r.settle(0, 0, err)
+		r.afterWrite(0, 0, err)
 		return
 	}
 	r.writing.Lock()
@@ -188,11 +188,11 @@ func (r *Replies) finish(parts, size int) {
 	}
 	r.unsent = nil
 	r.writing.Unlock()
-	r.settle(parts, size, err)
+	r.afterWrite(parts, size, err)
 }
 
-// settle forgets what has been written, and sees to the rest.
-func (r *Replies) settle(parts, size int, err error) {
+// afterWrite forgets what has been written, and sees to the rest.
+func (r *Replies) afterWrite(parts, size int, err error) {
 	if err != nil {
 		r.fail(err)
 	}

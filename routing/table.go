@@ -118,7 +118,7 @@ func (t *Table) Match(m *message.Message, out []*Route) []*Route {
 	out = t.index.Match(m.Topic, out)
 	end := start
 	for _, r := range out[start:] {
-		if r.listensTo(m) && (r.when == nil || r.holds(m)) {
+		if r.listensTo(m) && (r.when == nil || r.accepts(m)) {
 			out[end] = r
 			end++
 		}
@@ -161,7 +161,7 @@ func (r *Route) listensTo(m *message.Message) bool {
 	return len(r.settings.From) == 0 || slices.Contains(r.settings.From, m.Ingress)
 }
 
-func (r *Route) holds(m *message.Message) bool {
+func (r *Route) accepts(m *message.Message) bool {
 	ok, err := r.when.eval(m)
 	switch {
 	case err == nil:

@@ -227,7 +227,7 @@ func TestKafkaCursorIsFoundAfterItsTopicHasGrown(t *testing.T) {
 	s.expect(counted(1, 10))
 	s.Stop()
 
-	// Other sites bury the cursor, and then the operator makes room for them.
+	// Other sites write over the cursor, and then the operator makes room for them.
 	others := strings.Join(slices.Repeat([]string{"sluice.other:cursor"}, 20_000), "\n")
 	harness.Output(t, others, "kcat", "-P", "-b", k.Brokers(), "-t", "sluice.cursors", "-K:")
 	if grown, err := k.Admin.UpdatePartitions(t.Context(), 40, "sluice.cursors"); err != nil || grown.Error() != nil {

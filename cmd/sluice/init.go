@@ -68,8 +68,8 @@ from the CA there; a hub, or an edge whose hub is on this machine, makes the CA 
 	return cmd
 }
 
-// settle fills in the role's defaults, and refuses flags that it has no use for.
-func (s *starter) settle(cmd *cobra.Command, role string) error {
+// complete fills in the role's defaults, and refuses flags that it has no use for.
+func (s *starter) complete(cmd *cobra.Command, role string) error {
 	s.Site = cmp.Or(s.Site, map[string]string{"edge": "edge-1", "hub": "hub"}[role])
 	if role == "kafka" && len(s.Brokers) == 0 {
 		s.Brokers = []string{"localhost:9092"}
@@ -105,7 +105,7 @@ func completeAddresses(flag string, addresses []string, port string) error {
 }
 
 func (s *starter) write(cmd *cobra.Command, role, file string) error {
-	if err := s.settle(cmd, role); err != nil {
+	if err := s.complete(cmd, role); err != nil {
 		return err
 	}
 	if _, err := os.Lstat(file); err == nil {

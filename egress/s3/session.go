@@ -61,7 +61,7 @@ type object struct {
 	Last  uint64 `json:"last"`
 }
 
-func (o object) holds(mark message.Mark) bool {
+func (o object) covers(mark message.Mark) bool {
 	return o.Run == mark.Run && o.First <= mark.Place && mark.Place <= o.Last
 }
 
@@ -207,7 +207,7 @@ func (s *session) file(items []egress.Item) map[string][]*egress.Item {
 			folder = s.siteFolder(at.site) + hour.Format(hourLayout)
 			names[at] = folder
 		}
-		if !slices.ContainsFunc(landed[folder], func(o object) bool { return o.holds(item.Mark) }) {
+		if !slices.ContainsFunc(landed[folder], func(o object) bool { return o.covers(item.Mark) }) {
 			folders[folder] = append(folders[folder], item)
 		}
 	}

@@ -145,7 +145,7 @@ func (s *Story) answer(now time.Time) Finding {
 	// A client that is busy always has its very last message on the way, so trouble with any counts.
 	worst, topic := Fate{Level: Good}, ""
 	for _, m := range s.Messages {
-		if slices.ContainsFunc(s.Messages, func(later Message) bool { return later.Topic == m.Topic && later.Time.After(m.Time) && later.settled() }) {
+		if slices.ContainsFunc(s.Messages, func(later Message) bool { return later.Topic == m.Topic && later.Time.After(m.Time) && later.final() }) {
 			continue
 		}
 		for _, f := range m.Fates {
@@ -160,7 +160,7 @@ func (s *Story) answer(now time.Time) Finding {
 	return Finding{Level: worst.Level, What: fmt.Sprintf("its last message on %q: %s", topic, worst.What), Advice: worst.advice, Last: published}
 }
 
-func (m Message) settled() bool {
+func (m Message) final() bool {
 	return !slices.ContainsFunc(m.Fates, func(f Fate) bool { return f.Outcome == waiting && f.Level == Good })
 }
 

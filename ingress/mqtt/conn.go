@@ -209,7 +209,7 @@ func (c *conn) handle(b *batch, f mqtt.Frame) error {
 		return c.acknowledged(b, f)
 	case mqtt.SUBSCRIBE, mqtt.UNSUBSCRIBE:
 		c.endTurn() // a subscription waits for more than the next commit
-		if err := c.submit(b); err != nil || c.hold(f, nil) {
+		if err := c.submit(b); err != nil || c.queueBehindStall(f, nil) {
 			return err
 		}
 		return c.changeSubscriptions(f)

@@ -78,7 +78,7 @@ func (c *conn) publish(b *batch, f mqtt.Frame) (err error) {
 		}
 	}
 	switch {
-	case c.hold(f, p):
+	case c.queueBehindStall(f, p):
 		return nil
 	case p == nil:
 		err = c.release(b, f)

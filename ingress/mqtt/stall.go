@@ -181,9 +181,9 @@ func (c *conn) overtake(s *stall) error {
 	return nil
 }
 
-// hold leaves a packet to the stall, if there is one and the packet must wait for it.
+// queueBehindStall leaves a packet to the stall, if there is one and the packet must wait for it.
 // p is the packet decoded, if it is a PUBLISH.
-func (c *conn) hold(f mqtt.Frame, p *mqtt.Publish) bool {
+func (c *conn) queueBehindStall(f mqtt.Frame, p *mqtt.Publish) bool {
 	s := c.stall
 	if s == nil {
 		return false

@@ -38,7 +38,7 @@ func (c *conn) acknowledge(f *wire.Frame) error {
 	defer c.mu.Unlock()
 	v := verdict{c.serials[serial], number, f.Command == wire.Nack && requeue}
 	if name, ok := f.Lookup("transaction"); ok {
-		return c.hold(name, func(t *transaction) { t.verdicts = append(t.verdicts, v) })
+		return c.addToTransaction(name, func(t *transaction) { t.verdicts = append(t.verdicts, v) })
 	}
 	v.apply(v.claim())
 	if v.sub != nil {

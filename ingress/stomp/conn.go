@@ -261,7 +261,7 @@ func (c *conn) send(ctx context.Context, f *wire.Frame) error {
 		return err
 	}
 	if name, ok := f.Lookup("transaction"); ok {
-		return c.hold(name, func(t *transaction) { t.add(&c.message) })
+		return c.addToTransaction(name, func(t *transaction) { t.add(&c.message) })
 	}
 	if err := c.publisher.Add(&c.message); err != nil {
 		return err

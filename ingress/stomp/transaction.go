@@ -51,8 +51,8 @@ func (c *conn) find(name string) (*transaction, error) {
 	return nil, fmt.Errorf("no transaction %.60q is open; send BEGIN with that transaction header first", name)
 }
 
-// hold adds to an open transaction.
-func (c *conn) hold(name string, add func(*transaction)) error {
+// addToTransaction adds to an open transaction.
+func (c *conn) addToTransaction(name string, add func(*transaction)) error {
 	t, err := c.find(name)
 	if err != nil {
 		return err

@@ -221,9 +221,9 @@ func (r *Realm) identify(ctx context.Context, c Credentials) (Identity, error) {
 	return Identity{}, fmt.Errorf("%w: no such token", ErrCredentials)
 }
 
-// Holds reports whether this realm gives a client the identity and the rights that
+// StillGrants reports whether this realm gives a client the identity and the rights that
 // it logged in with, here or in a realm that this one replaces.
-func (r *Realm) Holds(id Identity, rights *Rights, outsider bool) bool {
+func (r *Realm) StillGrants(id Identity, rights *Rights, outsider bool) bool {
 	now := r.Rights(rights.names, outsider)
 	return r.vouches(id) && r.revoked.Load().Check(id.chains) == nil && now.same(rights)
 }
