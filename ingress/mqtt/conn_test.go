@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"net"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -150,19 +151,64 @@ func FuzzConnection(f *testing.F) {
 	}
 	f.Add(seed, true)
 	s := newSite(f, Config{}, buffer.Config{})
-	f.Fuzz(func(_ *testing.T, stream []byte, five bool) {
+	f.Fuzz(func(t *testing.T, stream []byte, five bool) {
 		connect := mqtt.Connect{Version: mqtt.V311, CleanStart: true}
 		if five {
 			connect.Version = mqtt.V5
 		}
 		near, far := net.Pipe()
-		go func() { _, _ = io.Copy(io.Discard, near) }()
+		answers := make(chan []byte, 1)
+		go func() {
+			all, _ := io.ReadAll(near)
+			answers <- all
+		}()
 		go func() {
 			_, _ = near.Write(append(connect.Append(nil), stream...))
+			_, _ = near.Write(publish(1, 1, "up/a", "last").Append(nil, connect.Version))
+			_, _ = near.Write((&mqtt.Disconnect{}).Append(nil, connect.Version))
 			_ = near.Close()
 		}()
 		New(s.cfg, s.Input, s.Broker).ServeConn(context.Background(), far)
+		wantOnlyAnswers(t, <-answers, stream, connect.Version)
+
+		near, far = net.Pipe()
+		s.Go(func(ctx context.Context) { New(s.cfg, s.Input, s.Broker).ServeConn(ctx, far) })
+		next := newClient(t, near, mqtt.V5).connect(mqtt.Connect{Version: mqtt.V5, CleanStart: true})
+		defer next.Close()
+		next.send(publish(7, 1, "up/a", "next"))
+		next.wantAck(mqtt.PUBACK, 7)
+		if stored := s.DrainPayloads(); !slices.Contains(stored, "next") {
+			t.Fatalf("the next client's message was acknowledged, but the lane has %q", stored)
+		}
 	})
+}
+
+// wantOnlyAnswers checks that a server wrote a CONNACK, and then well-formed packets of the types
+// that a server sends, with no more acks than the client can have asked for.
+func wantOnlyAnswers(t *testing.T, answers, asked []byte, v mqtt.Version) {
+	t.Helper()
+	acks := 0
+	for first := true; ; first = false {
+		f, size, ok, err := mqtt.Cut(answers, len(answers))
+		if err != nil || !ok { // the client's close can cut the last
+			break
+		}
+		answers = answers[size:]
+		want(t, "whether a packet is the CONNACK", f.Type == mqtt.CONNACK, first)
+		switch f.Type {
+		case mqtt.PUBACK, mqtt.PUBREC:
+			acks++
+			must(t, new(mqtt.Ack).Decode(f, v))
+		case mqtt.PUBLISH:
+			must(t, new(mqtt.Publish).Decode(f, v))
+		case mqtt.CONNECT, mqtt.SUBSCRIBE, mqtt.UNSUBSCRIBE, mqtt.PINGREQ:
+			t.Fatalf("the server sent a %v", f.Type)
+		}
+	}
+	const shortestPublish = 6
+	if acks > len(asked)/shortestPublish+1 {
+		t.Fatalf("%d acks answer %d bytes", acks, len(asked))
+	}
 }
 
 func TestHarmlessSlipsAreTaken(t *testing.T) {
