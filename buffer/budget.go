@@ -22,7 +22,8 @@ type budget struct {
 func newBudget(opts Options, available int64) budget {
 	total := int64(opts.Config.MaxSize)
 	if total == 0 {
-		if total = available / 2; opts.Archive {
+		total = available / 2
+		if opts.Archive {
 			total /= 2 // the gateway's own buffer may take its half of the same disk
 		}
 		total = max(total, int64(MinSize))

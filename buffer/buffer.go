@@ -130,7 +130,8 @@ func Open(opts Options) (*Buffer, error) {
 	}
 	b.damage = &damageLog{folder: b.folder, log: opts.Log}
 	b.store = b.newStore()
-	if b.lock, err = b.folder.lock(); err != nil {
+	b.lock, err = b.folder.lock()
+	if err != nil {
 		return nil, err
 	}
 	if err := b.start(); err != nil {
@@ -182,7 +183,8 @@ func (b *Buffer) Hurry() { b.hurry.Do(func() { close(b.hurried) }) }
 func (b *Buffer) Close() error {
 	b.mu.Lock()
 	again := b.closing
-	if b.closing = true; !again {
+	b.closing = true
+	if !again {
 		close(b.quit)
 	}
 	b.room.fire()

@@ -28,7 +28,8 @@ func newClock(wall func() time.Time, last clockReading, known bool) clock {
 	c.toDate.Store(last.date - last.steady)
 	if known {
 		downtime := time.Duration(c.base - last.wall)
-		if c.base = last.steady; downtime > 0 && downtime < maxDowntime {
+		c.base = last.steady
+		if downtime > 0 && downtime < maxDowntime {
 			c.base += int64(downtime)
 		}
 	}
@@ -42,7 +43,10 @@ func (c clock) read() clockReading {
 	if r.wall >= earliestDate {
 		c.toDate.Store(r.wall - r.steady)
 		r.date = r.wall
-	} else if r.date = r.steady + c.toDate.Load(); r.date < earliestDate {
+		return r
+	}
+	r.date = r.steady + c.toDate.Load()
+	if r.date < earliestDate {
 		r.date = r.wall
 	}
 	return r

@@ -180,7 +180,8 @@ func (c *committer) write(frames [logCount][]byte, addresses int) (next [logCoun
 	var touched byte
 	for i, l := range c.logs {
 		size := c.folder.keys.sizeOnDisk(i, frames[i])
-		if c.sizes[i] = size; size > 0 {
+		c.sizes[i] = size
+		if size > 0 {
 			touched |= 1 << i
 		}
 		fits := l.active != nil && l.active.size+size <= l.limit && (i == storeLog || addresses <= len(l.header.Addresses))
@@ -199,7 +200,8 @@ func (c *committer) write(frames [logCount][]byte, addresses int) (next [logCoun
 		if s := l.active; len(frames[i]) > 0 {
 			data := frames[i]
 			if s.cipher != nil {
-				if data = s.cipher.encrypt(c.encrypted, data, s.size); int64(cap(data)) <= 2*c.budget.commit {
+				data = s.cipher.encrypt(c.encrypted, data, s.size)
+				if int64(cap(data)) <= 2*c.budget.commit {
 					c.encrypted = data
 				}
 			}

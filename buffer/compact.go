@@ -230,7 +230,8 @@ func (p *compaction) sweep(s *store, limit int64, copies *[]byte) (done bool, er
 		}
 		*copies = salvage([]byte(f.key), item, sound).append(*copies)
 	}
-	if p.swept = reached; reached == nil {
+	p.swept = reached
+	if reached == nil {
 		p.close()
 	}
 	return reached == nil, nil

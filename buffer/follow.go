@@ -57,7 +57,8 @@ func (f *Follower) Read(ctx context.Context, visit func(*message.Message) error)
 		}
 		if following != nil {
 			t.close()
-			if t.source, err = t.folder.read(following, math.MaxInt64); err == nil {
+			t.source, err = t.folder.read(following, math.MaxInt64)
+			if err == nil {
 				t.after, t.next, t.sound = following.commit, following.first, t.source.offset
 			} else if !errors.Is(err, os.ErrNotExist) {
 				return fmt.Errorf("buffer: %w", err)

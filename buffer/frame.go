@@ -126,7 +126,8 @@ func (s *scanner) next() (frame, bool, error) {
 		if size > int64(len(s.window)) {
 			size = int64(len(s.window))
 		} else if body := s.window[frameHead:size:size]; checksum(body) == le.Uint32(s.window[4:]) {
-			if f.body = body; s.cipher != nil {
+			f.body = body
+			if s.cipher != nil {
 				f.body = s.cipher.decrypt(body, s.offset+frameHead)
 			}
 		}

@@ -66,7 +66,8 @@ func parseKey(key config.Secret) (secret []byte, id string, err error) {
 	if len(text) == hex.EncodedLen(keySize) {
 		decode = hex.DecodeString
 	}
-	if secret, err = decode(text); err != nil || len(secret) != keySize {
+	secret, err = decode(text)
+	if err != nil || len(secret) != keySize {
 		return nil, "", errors.New("a key is 32 random bytes in base64 or hex; make one with `sluice key buffer FILE`, and write {file: FILE}")
 	}
 	digest, err := hkdf.Expand(sha256.New, secret, "sluice key id", 8)
@@ -92,7 +93,8 @@ func newKeyring(e *Encryption) (k keyring, err error) {
 		if err != nil {
 			return k, fmt.Errorf("buffer.encryption: %w", err)
 		}
-		if k.byID[id] = secret; i == 0 {
+		k.byID[id] = secret
+		if i == 0 {
 			k.current = id
 		}
 	}

@@ -43,7 +43,8 @@ const (
 // prime follows the writing of size bytes to the active segment.
 func (l *log) prime(size int64) error {
 	end := (l.active.size + size + blockSize - 1) / blockSize * blockSize
-	if l.lull = max(l.lull-1, 0); size > smallCommit {
+	l.lull = max(l.lull-1, 0)
+	if size > smallCommit {
 		l.lull = primeLull
 	}
 	if l.lull > 0 || end <= l.primed || end >= l.limit {

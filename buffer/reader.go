@@ -69,7 +69,8 @@ func (r *Reader) Next(m *message.Message) (Record, bool, error) {
 		var ok bool
 		var err error
 		if r.source != nil {
-			if f, ok, err = r.source.next(); err != nil {
+			f, ok, err = r.source.next()
+			if err != nil {
 				return Record{}, false, err
 			}
 		}
@@ -139,7 +140,8 @@ func (r *Reader) extend() (more bool, err error) {
 	kept := false // the source has been neither dropped nor released
 	if r.source != nil {
 		i = sort.Search(len(l.segments), func(i int) bool { return l.segments[i].commit >= r.source.segment.commit })
-		if kept = l.segments[i] == r.source.segment; kept && l.segments[i].size <= r.scanned {
+		kept = l.segments[i] == r.source.segment
+		if kept && l.segments[i].size <= r.scanned {
 			i++
 		}
 	}

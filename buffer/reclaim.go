@@ -148,7 +148,8 @@ func (c *committer) expire() {
 		var err error
 		if l.oldest.segment != l.segments[0] {
 			var h *header
-			if h, err = c.folder.header(l.segments[1], l.segments[1].size); err == nil {
+			h, err = c.folder.header(l.segments[1], l.segments[1].size)
+			if err == nil {
 				l.oldest.segment, l.oldest.ended = l.segments[0], h.Created
 			}
 		}

@@ -35,7 +35,8 @@ func (f folder) readTail(s *segment) (t tail, err error) {
 		}
 		if frame.commit != t.commit {
 			t.commit, t.logs, t.start = frame.commit, frame.flags&flagLogs, t.end
-			if unbroken = frame.flags&flagFirst != 0; unbroken {
+			unbroken = frame.flags&flagFirst != 0
+			if unbroken {
 				t.start = frame.offset
 			}
 		} else if frame.offset != t.end {
@@ -56,7 +57,8 @@ func (f folder) judgeTails(logs [logCount][]*segment) (tails [logCount]tail, las
 	for i, segments := range logs {
 		if len(segments) > 0 {
 			s := segments[len(segments)-1]
-			if tails[i], err = f.readTail(s); err != nil {
+			tails[i], err = f.readTail(s)
+			if err != nil {
 				return tails, 0, err
 			}
 			last = max(last, s.commit, tails[i].commit)
@@ -175,7 +177,8 @@ func (f folder) walk(log int, segments []*segment, from place, end uint64,
 		for err = enter(r); err == nil; {
 			var frame frame
 			var ok bool
-			if frame, ok, err = r.next(); !ok {
+			frame, ok, err = r.next()
+			if !ok {
 				break
 			}
 			seen = frame.seq + 1

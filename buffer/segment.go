@@ -168,7 +168,8 @@ func (f folder) writeFile(path string, data []byte, size int64) error {
 	if err != nil {
 		return err
 	}
-	if err = file.Allocate(size); err == nil {
+	err = file.Allocate(size)
+	if err == nil {
 		_, err = file.WriteAt(data, 0)
 	}
 	if err == nil {

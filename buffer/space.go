@@ -25,7 +25,8 @@ func (b *Buffer) laneLimit(lane message.Lane) int64 {
 func (b *Buffer) laneBytes() int64 {
 	total := b.writing + b.pendingBytes(storeLog)
 	for i, l := range b.logs[:storeLog] {
-		if total += l.bytes; b.budget.drops[i] && len(l.segments) > 0 {
+		total += l.bytes
+		if b.budget.drops[i] && len(l.segments) > 0 {
 			total -= max(0, l.segments[len(l.segments)-1].size-b.budget.segment[i])
 		}
 	}

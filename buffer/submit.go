@@ -32,7 +32,8 @@ func (b *Buffer) Write(ctx context.Context, batch *Batch) error {
 func (b *Buffer) submit(ctx context.Context, batch *Batch, patient bool) (r Receipt, err error) {
 	for batch.staged != nil {
 		var retry <-chan struct{}
-		if r, retry, err = b.join(batch, patient); err != nil {
+		r, retry, err = b.join(batch, patient)
+		if err != nil {
 			return r, err
 		}
 		if retry == nil {

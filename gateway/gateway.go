@@ -116,7 +116,8 @@ func open(opts Options, freeAdmin func()) (*Gateway, error) {
 	}
 	freeAdmin()
 	var err error
-	if g.admin, err = admin.Listen(opts.Config.Admin, g.adminToken(), g, listen, g.log, g.audit); err != nil {
+	g.admin, err = admin.Listen(opts.Config.Admin, g.adminToken(), g, listen, g.log, g.audit)
+	if err != nil {
 		g.abandon()
 		return nil, fmt.Errorf("admin: %w", adapter.ExplainBind(err))
 	}
@@ -146,7 +147,8 @@ func (g *Gateway) openParts() (err error) {
 	if err := egress.ForgetPauses(g.life, g.buffer, cfg.HasEgress); err != nil {
 		return err
 	}
-	if g.site, err = cfg.SiteName(g.buffer); err != nil {
+	g.site, err = cfg.SiteName(g.buffer)
+	if err != nil {
 		return err
 	}
 	g.broker, err = broker.Open(broker.Options{Buffer: g.buffer, Config: cfg.Subscribers, Version: g.opts.Version, Log: g.log})
@@ -161,7 +163,8 @@ func (g *Gateway) openParts() (err error) {
 	if err := g.openStages(w); err != nil {
 		return err
 	}
-	if w.tenants, err = ingress.OpenTenants(cfg.Tenants, g.buffer); err != nil {
+	w.tenants, err = ingress.OpenTenants(cfg.Tenants, g.buffer)
+	if err != nil {
 		return err
 	}
 	g.audit = cfg.AuditLog(g.log)

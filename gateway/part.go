@@ -34,7 +34,8 @@ func (g *Gateway) openPart(cfg *conf.Config, s conf.Section) (_ *part, err error
 	if s.Type.Devices {
 		p.input = g.gate.Input(s.Name)
 	}
-	if p.offload, err = cfg.Offload(s.Name); err != nil {
+	p.offload, err = cfg.Offload(s.Name)
+	if err != nil {
 		return nil, fmt.Errorf("%v: %w", s, err)
 	}
 	p.opened, err = s.Settings.Open(adapter.Env{

@@ -59,7 +59,8 @@ func (s *swap) prepare() (err error) {
 			s.opened = append(s.opened, p)
 		}
 	}
-	if s.next.tenants, err = s.last.tenants.Reopen(cfg.Tenants, s.g.buffer); err != nil {
+	s.next.tenants, err = s.last.tenants.Reopen(cfg.Tenants, s.g.buffer)
+	if err != nil {
 		return err
 	}
 	cfg.Table().CountOn(s.last.config.Table())
@@ -215,7 +216,8 @@ func (s *swap) restore() error {
 	}
 	w := &wiring{config: s.last.config, parts: slices.Concat(s.kept, s.retiring)}
 	var err error
-	if w.tenants, err = s.last.tenants.Reopen(w.config.Tenants, s.g.buffer); err != nil { // for their old quotas
+	w.tenants, err = s.last.tenants.Reopen(w.config.Tenants, s.g.buffer)
+	if err != nil { // for their old quotas
 		return err
 	}
 	s.g.applyTenants(w)

@@ -138,7 +138,8 @@ func (l *watchlist) look(d *Input) {
 	// A change must stand for a second, or a file seen half written would end everyone.
 	due := changes == l.seen && changes != l.applied
 	if d.guard.Load() == g {
-		if l.seen = changes; due {
+		l.seen = changes
+		if due {
 			l.applied = changes
 		}
 	}

@@ -54,7 +54,8 @@ func (c Credentials) Over(conn net.Conn) Credentials {
 		c.TLS = new(conn.ConnectionState())
 	case interface{ Credentials() Credentials }:
 		outer := conn.Credentials()
-		if c.TLS = outer.TLS; c.Password == "" && (outer.Password != "" || outer.Token != "") {
+		c.TLS = outer.TLS
+		if c.Password == "" && (outer.Password != "" || outer.Token != "") {
 			c.User, c.Password, c.Token = outer.User, outer.Password, outer.Token
 		}
 	}
@@ -102,7 +103,8 @@ func (d *Input) Login(ctx context.Context, c Credentials) (*Principal, error) {
 		offered.Chains = c.TLS.VerifiedChains
 	}
 	var err error
-	if p.identity, err = g.realm.Identify(ctx, offered); err != nil {
+	p.identity, err = g.realm.Identify(ctx, offered)
+	if err != nil {
 		if p.client == c.User { // as some protocols have it; one that is not known may be a password
 			p.client = p.identity.User
 		}
@@ -116,7 +118,8 @@ func (d *Input) Login(ctx context.Context, c Credentials) (*Principal, error) {
 	}
 	p.anyReply = c.AnyReplyAddress
 	var outsider bool
-	if p.tenant, outsider, err = p.place(g); err == nil {
+	p.tenant, outsider, err = p.place(g)
+	if err == nil {
 		err = p.tenant.connect()
 	}
 	if err != nil {

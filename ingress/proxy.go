@@ -20,7 +20,8 @@ func (n *Network) UnmarshalText(text []byte) (err error) {
 		n.prefix = netip.PrefixFrom(addr.Unmap(), addr.Unmap().BitLen())
 		return nil
 	}
-	if n.prefix, err = netip.ParsePrefix(word); err != nil {
+	n.prefix, err = netip.ParsePrefix(word)
+	if err != nil {
 		return fmt.Errorf("%q is not an IP address or a range; write it like 10.0.0.7 or 10.0.0.0/24", text)
 	}
 	return nil

@@ -75,10 +75,12 @@ func (p *Publisher) Add(m *message.Message) error {
 		return p.add(m)
 	}
 	topic, replyTo := m.Topic, m.ReplyTo
-	if p.mounted, err = p.principal.admit(m, p.mounted); err == nil {
+	p.mounted, err = p.principal.admit(m, p.mounted)
+	if err == nil {
 		err = p.add(m)
 	}
-	if m.Topic, m.ReplyTo = topic, replyTo; err == nil && p.principal.tenant != nil {
+	m.Topic, m.ReplyTo = topic, replyTo
+	if err == nil && p.principal.tenant != nil {
 		p.weight += weigh(m)
 	}
 	return err
@@ -142,7 +144,8 @@ func (p *Publisher) stage(m *message.Message, lane message.Lane) (err error) {
 		m.Offer = message.Offered
 	}
 	if subscribers != nil && !p.offered {
-		if taken, err = subscribers.Offer(&p.batch, m); err != nil {
+		taken, err = subscribers.Offer(&p.batch, m)
+		if err != nil {
 			return err
 		}
 	}

@@ -53,7 +53,8 @@ var spareOwed = sync.Pool{New: func() any { return new(owed) }}
 // When ctx ends, it may do so rather than wait for a receipt.
 func NewReplies(ctx context.Context, w io.Writer, fail func(error)) *Replies {
 	r := &Replies{ctx: ctx, w: w, raw: socket.Raw(w), fail: fail}
-	if r.run = r.send; r.raw != nil {
+	r.run = r.send
+	if r.raw != nil {
 		r.try, r.write = r.sendNow, r.writeNow
 	}
 	return r
@@ -131,7 +132,8 @@ func (r *Replies) send() {
 	first := r.owed.parts[0].receipt
 	r.mu.Unlock()
 	err := first.Wait(r.ctx)
-	if r.waiting.Store(false); err != nil {
+	r.waiting.Store(false)
+	if err != nil {
 		r.afterWrite(0, 0, err)
 		return
 	}
@@ -153,7 +155,8 @@ func (r *Replies) sendNow() {
 		return
 	}
 	r.waiting.Store(false)
-	if _ = r.raw.Write(r.write); len(r.unsent) > 0 {
+	_ = r.raw.Write(r.write)
+	if len(r.unsent) > 0 {
 		go r.finish(parts, size)
 		return
 	}

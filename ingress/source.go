@@ -24,7 +24,8 @@ func (p *Publisher) Admit(m *message.Message, template *routing.Template, source
 	var err error
 	if template != nil {
 		var topic string
-		if topic, err = template.Render(m); err == nil {
+		topic, err = template.Render(m)
+		if err == nil {
 			m.Topic = topic
 		}
 	}
@@ -39,7 +40,8 @@ func (p *Publisher) Admit(m *message.Message, template *routing.Template, source
 		m.Clock, m.Queued = message.BrokerClock, p.timeSince(m.Time)
 	}
 	fate := p.Relay(m, message.Lanes)
-	if err = errors.Join(err, fate); err != nil && !errors.Is(fate, ErrLoop) {
+	err = errors.Join(err, fate)
+	if err != nil && !errors.Is(fate, ErrLoop) {
 		p.input.Refused(err, slices.Concat(args, []any{"topic", strings.Clone(m.Topic)})...)
 	}
 }

@@ -89,7 +89,8 @@ func (t *taps) change(edit func([]*Tap) []*Tap) {
 	if old := t.open.Load(); old != nil {
 		open = slices.Clone(*old)
 	}
-	if open = edit(open); len(open) == 0 {
+	open = edit(open)
+	if len(open) == 0 {
 		t.open.Store(nil)
 	} else {
 		t.open.Store(&open)
@@ -157,7 +158,8 @@ func (p *Publisher) sight(m *message.Message) Sighting {
 	room := tapPayload
 	for name, value := range m.AllHeaders() {
 		const overhead = 32 // so that empty headers are bounded too
-		if room -= len(name) + len(value) + overhead; room < 0 {
+		room -= len(name) + len(value) + overhead
+		if room < 0 {
 			s.Cut = append(s.Cut, "headers")
 			break
 		}

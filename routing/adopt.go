@@ -76,7 +76,8 @@ func (r *Route) readFile(rule int, path string, watched bool) ([]byte, error) {
 	}
 	data, stored := r.saved.Files[path]
 	if !stored {
-		if data, err = os.ReadFile(path); err != nil {
+		data, err = os.ReadFile(path)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -147,7 +147,8 @@ func (f *field) value(m *message.Message, budget *int) (any, error) {
 	case fromHeaders:
 		headers := map[string]any{}
 		for name, value := range m.AllHeaders() {
-			if name = strings.ToLower(name); headers[name] == nil {
+			name = strings.ToLower(name)
+			if headers[name] == nil {
 				headers[name] = value
 			}
 		}
@@ -175,7 +176,8 @@ func present(s string, ok bool) (string, error) {
 func (f *field) topicLevel(topic string) (string, error) {
 	for range f.level {
 		var more bool
-		if _, topic, more = strings.Cut(topic, "/"); !more {
+		_, topic, more = strings.Cut(topic, "/")
+		if !more {
 			return present("", f.source == fromLevels)
 		}
 	}

@@ -130,7 +130,8 @@ func smallCount(raw string) (n int, ok bool) {
 // of the first member with this name onward, or nothing.
 func seekMember(text, name string) string {
 	for {
-		if text = skipSpace(text[1:]); !strings.HasPrefix(text, `"`) {
+		text = skipSpace(text[1:])
+		if !strings.HasPrefix(text, `"`) {
 			return ""
 		}
 		quoted, rest := cutValue(text)
@@ -141,10 +142,12 @@ func seekMember(text, name string) string {
 		if strings.IndexByte(found, '\\') >= 0 {
 			found = gjson.Parse(quoted).Str
 		}
-		if text = skipSpace(rest[1:]); found == name {
+		text = skipSpace(rest[1:])
+		if found == name {
 			return text
 		}
-		if _, text = cutValue(text); !strings.HasPrefix(text, ",") {
+		_, text = cutValue(text)
+		if !strings.HasPrefix(text, ",") {
 			return ""
 		}
 	}
@@ -157,7 +160,8 @@ func seekItem(text, index string) string {
 		return ""
 	}
 	for text = skipSpace(text[1:]); n > 0; n-- {
-		if _, text = cutValue(text); !strings.HasPrefix(text, ",") {
+		_, text = cutValue(text)
+		if !strings.HasPrefix(text, ",") {
 			return ""
 		}
 		text = skipSpace(text[1:])
@@ -206,7 +210,8 @@ func nestedLength(text string) (length, deepest int) {
 			depth++
 			deepest = max(deepest, depth)
 		case '}', ']':
-			if depth--; depth == 0 {
+			depth--
+			if depth == 0 {
 				return i + 1, deepest
 			}
 		}

@@ -32,7 +32,8 @@ func parseWhole(m *message.Message) (string, error) {
 	}
 	for rest := text; strings.HasPrefix(rest, "{") || strings.HasPrefix(rest, ","); {
 		var name, raw string
-		if name, rest = cutValue(skipSpace(rest[1:])); !gjson.Valid(name) || !strings.HasPrefix(rest, ":") {
+		name, rest = cutValue(skipSpace(rest[1:]))
+		if !gjson.Valid(name) || !strings.HasPrefix(rest, ":") {
 			break
 		}
 		raw, rest = cutValue(skipSpace(rest[1:]))

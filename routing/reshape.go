@@ -139,7 +139,8 @@ func setting(fields map[string]string, keepRest bool, c *compilation) edit {
 	return func(m *message.Message) (err error) {
 		object, size := new(value), 0
 		if keepRest {
-			if object, err = parseObject(m); err != nil {
+			object, err = parseObject(m)
+			if err != nil {
 				return err
 			}
 		}
@@ -148,14 +149,16 @@ func setting(fields map[string]string, keepRest bool, c *compilation) edit {
 			if err != nil {
 				return fmt.Errorf("%s: %w", names[i], err)
 			}
-			if size += len(raw); size > maxResult {
+			size += len(raw)
+			if size > maxResult {
 				return fmt.Errorf("the values come to more than %v", config.Size(maxResult))
 			}
 			if err := object.assign(paths[i], &value{raw: raw}); err != nil {
 				return err
 			}
 		}
-		if m.Payload, m.Tombstone = object.append(nil), false; !keepRest && m.ContentType != "" {
+		m.Payload, m.Tombstone = object.append(nil), false
+		if !keepRest && m.ContentType != "" {
 			m.ContentType = "application/json"
 		}
 		return nil

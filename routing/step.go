@@ -75,8 +75,11 @@ func (c *compilation) keyed(k Keyed, meaning ...any) (*Step, keyer) {
 func (k keyer) of(m *message.Message) (key, id string, err error) {
 	if k.template == nil {
 		key = m.Site + "/" + m.Topic
-	} else if key, err = k.template.Render(m); err != nil {
-		return "", "", fmt.Errorf("key %q: %w", k.template.text, err)
+	} else {
+		key, err = k.template.Render(m)
+		if err != nil {
+			return "", "", fmt.Errorf("key %q: %w", k.template.text, err)
+		}
 	}
 	return key, digest(message.Tenant(m.Topic), key), nil
 }

@@ -80,7 +80,8 @@ func parseField(text string, levels []field) (field, error) {
 		if step == nil {
 			return f, fmt.Errorf(`cannot read %q; a template takes only fields, like {payload.a.b}, {payload.a[0]} or {headers["a.b"]}`, steps)
 		}
-		if f, ok = f.member(strings.Join(step[1:], "")); !ok {
+		f, ok = f.member(strings.Join(step[1:], ""))
+		if !ok {
 			return f, fmt.Errorf("%s has no parts; write {%[1]s}", f.name)
 		}
 		steps = steps[len(step[0]):]
@@ -103,7 +104,8 @@ func (t *Template) Render(m *message.Message) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		if b = append(b, s...); len(b) > maxRendered {
+		b = append(b, s...)
+		if len(b) > maxRendered {
 			return "", errTooLong
 		}
 	}
@@ -130,7 +132,8 @@ func (t *Template) constant() bool { return len(t.parts) == 1 && t.parts[0].fiel
 func (t *Template) sample() string {
 	var b strings.Builder
 	for _, p := range t.parts {
-		if b.WriteString(p.literal); p.field != nil {
+		b.WriteString(p.literal)
+		if p.field != nil {
 			b.WriteByte('x')
 		}
 	}

@@ -259,7 +259,8 @@ func (m mount) Open(path string, flag int) (buffer.File, error) {
 		op = "create"
 	}
 	err := m.do(op, path, func(bool) error {
-		switch f.inode = m.names[path]; {
+		f.inode = m.names[path]
+		switch {
 		case f.inode == nil && op == "":
 			return fs.ErrNotExist
 		case f.inode == nil:

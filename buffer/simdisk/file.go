@@ -110,7 +110,8 @@ func (f *file) change(op string, e edit) error {
 
 func (f *file) ReadAt(b []byte, offset int64) (n int, err error) {
 	err = f.do("", func(bool) error {
-		if n = copy(b, f.inode.cache[min(offset, int64(len(f.inode.cache))):]); n < len(b) {
+		n = copy(b, f.inode.cache[min(offset, int64(len(f.inode.cache))):])
+		if n < len(b) {
 			return io.EOF
 		}
 		return nil

@@ -75,7 +75,8 @@ func benchCommand() *cobra.Command {
 			var results []benchResult
 			for _, name := range names {
 				var r benchResult
-				if r, err = b.run(cmd, cfg, name); err != nil {
+				r, err = b.run(cmd, cfg, name)
+				if err != nil {
 					break
 				}
 				results = append(results, r)
@@ -216,7 +217,8 @@ func (b *bench) drive(ctx context.Context, sender *replay.Sender, add func(int))
 				add(sent)
 			}
 			var err error
-			if c.passed, err = sender.Submit(ctx); err != nil {
+			c.passed, err = sender.Submit(ctx)
+			if err != nil {
 				return err
 			}
 			select {

@@ -38,7 +38,8 @@ It exits with 1 if any is damaged. The gateway must be stopped.`,
 				total.Store(all)
 				return cmd.Context().Err()
 			})
-			if stop(); errors.Is(err, context.Canceled) {
+			stop()
+			if errors.Is(err, context.Canceled) {
 				return errors.New("interrupted; nothing was changed")
 			} else if err != nil {
 				return err

@@ -69,17 +69,20 @@ func decryptLines(keys seal.Keys, in io.Reader, out io.Writer) error {
 			opened++
 			return payload
 		}
-		if failed++; first == nil {
+		failed++
+		if first == nil {
 			first = fmt.Errorf("on line %d, %w", number, err)
 		}
 		return sealed
 	}
 	for lines.Scan() {
 		line := lines.Bytes()
-		if number++; number == 1 {
+		number++
+		if number == 1 {
 			line = bytes.TrimPrefix(line, []byte("\ufeff"))
 		}
-		if line = decryptLine(line, open); terminal {
+		line = decryptLine(line, open)
+		if terminal {
 			line = []byte(printable(string(line)))
 		}
 		if _, err := fmt.Fprintf(out, "%s\n", line); err != nil {

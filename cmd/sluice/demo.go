@@ -99,7 +99,8 @@ func (s *demoScreen) show(p demo.Progress) {
 	}
 	bar := strings.Repeat("█", min(int(24*float64(p.Waiting)/s.peak), 32))
 	row := fmt.Sprintf("%7.1fs %13s %11s %10s %s", p.Elapsed.Seconds(), comma(p.Acked), comma(p.Delivered), comma(p.Waiting), bar)
-	if s.row = strings.TrimRight(row, " "); s.live {
+	s.row = strings.TrimRight(row, " ")
+	if s.live {
 		fmt.Fprintf(s.w, "\r%-78s", s.row)
 	}
 }

@@ -94,7 +94,8 @@ func (f *brokerFlags) dial(cmd *cobra.Command, receive func(*mqtt.Client, *mqtt.
 	if f.secure || f.ca != "" || f.cert != "" {
 		files := tls.Config{CA: config.Path(f.ca), Cert: config.Path(f.cert), Key: config.Path(f.key)}
 		var err error
-		if d.TLS, err = files.Client(); err != nil {
+		d.TLS, err = files.Client()
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -39,7 +39,8 @@ user, and with the gateway's environment.`,
 				return fmt.Sprintf("waiting for answers: %s of at most %s", span(time.Since(began)), span(patience))
 			})
 			findings := doctor.Diagnose(cmd.Context(), cfg, patience)
-			if stop(); cmd.Context().Err() != nil {
+			stop()
+			if cmd.Context().Err() != nil {
 				return errInterrupted
 			}
 			grades := map[diagnosis.Grade]int{}

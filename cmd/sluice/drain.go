@@ -34,7 +34,8 @@ Embedded logs and retained messages stay in the data folder.`,
 			var latest atomic.Pointer[status.Drain]
 			stop := showProgress(cmd.ErrOrStderr(), func() string { return describeDrain(latest.Load()) })
 			err = client.Drain(cmd.Context(), timeout, ignoreSubscribers, func(d status.Drain) { latest.Store(&d) })
-			switch stop(); {
+			stop()
+			switch {
 			case err != nil && cmd.Context().Err() != nil:
 				return errors.New("interrupted; the gateway takes messages again")
 			case err != nil:

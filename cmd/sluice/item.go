@@ -23,7 +23,8 @@ type itemPrinter struct {
 }
 
 func newItemPrinter(w io.Writer, format string) (*itemPrinter, error) {
-	if format = strings.ToLower(format); format != "payload" && format != "json" {
+	format = strings.ToLower(format)
+	if format != "payload" && format != "json" {
 		return nil, fmt.Errorf("there is no format %q; use payload or json", format)
 	}
 	return &itemPrinter{Writer: bufio.NewWriterSize(w, 64<<10), json: format == "json", terminal: isTerminal(w)}, nil
@@ -35,7 +36,8 @@ func (p *itemPrinter) print(item *egress.Item) (err error) {
 		line = append([]byte(item.Topic+" "), line...)
 	}
 	if p.json {
-		if line, err = json.Marshal(item.Record()); err != nil {
+		line, err = json.Marshal(item.Record())
+		if err != nil {
 			return err
 		}
 	}

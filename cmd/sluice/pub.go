@@ -91,7 +91,8 @@ func payloadSource(ctx context.Context, stdin io.Reader, args []string, file str
 			stdin = f
 		}
 		var err error
-		if one, err = io.ReadAll(io.LimitReader(interruptible(ctx, stdin), mqtt.MaxPacket)); err != nil { // so much is refused as too large
+		one, err = io.ReadAll(io.LimitReader(interruptible(ctx, stdin), mqtt.MaxPacket))
+		if err != nil { // so much is refused as too large
 			return nil, err
 		}
 	}
@@ -139,9 +140,12 @@ func publishAll(ctx context.Context, c *mqtt.Client, m message.Message, source p
 		var err error
 		select {
 		case t, more := <-tickets:
-			if more {
+			switch {
+			case more:
 				err = t.Wait(ctx)
-			} else if err = sendErr; err == nil {
+			case sendErr != nil:
+				err = sendErr
+			default:
 				return sayGoodbye(c)
 			}
 		case <-ctx.Done():

@@ -118,7 +118,8 @@ func (r *replayFlags) run(cmd *cobra.Command, cfg *conf.Config) (err error) {
 	})
 	err = r.read(cmd.Context(), cfg, func(m *message.Message) (err error) {
 		read.Add(1)
-		if latest.Store(m.Time); sender.Add(m) {
+		latest.Store(m.Time)
+		if sender.Add(m) {
 			routed.Add(1)
 		}
 		if sender.Staged() >= replayCommit {
@@ -173,7 +174,8 @@ func (r *replayFlags) read(ctx context.Context, cfg *conf.Config, visit func(*me
 	}
 	var skipped uint64
 	reader := log.Reader{Dir: dir, Since: r.since, Encryption: cfg.Buffer.Encryption, Skipped: func(d buffer.Damage) { skipped += d.Records }}
-	if err = reader.Read(ctx, choose); err == nil && skipped > 0 {
+	err = reader.Read(ctx, choose)
+	if err == nil && skipped > 0 {
 		err = fmt.Errorf("skipped %s, damaged or dropped by retention ahead of the replay", count(skipped, "message"))
 	}
 	return err

@@ -47,7 +47,8 @@ would get. With --cases, check a file of messages and expected results, and exit
 			in.Topic, in.Payload, in.Headers = args[0], strings.Join(args[1:], ""), map[string]string{}
 			if in.Payload == "-" {
 				payload, err := io.ReadAll(interruptible(cmd.Context(), cmd.InOrStdin()))
-				if in.Payload = string(payload); err != nil {
+				in.Payload = string(payload)
+				if err != nil {
 					return err
 				}
 			}
@@ -56,7 +57,8 @@ would get. With --cases, check a file of messages and expected results, and exit
 			}
 			for _, header := range headers {
 				name, value, ok := strings.Cut(header, "=")
-				if in.Headers[name] = value; !ok {
+				in.Headers[name] = value
+				if !ok {
 					return fmt.Errorf("%q is not a header; write NAME=VALUE", header)
 				}
 			}

@@ -63,7 +63,8 @@ func watchStatus(ctx context.Context, w io.Writer, client *admin.Client, asJSON 
 		var frame strings.Builder
 		asking, cancel := context.WithTimeout(ctx, 5*time.Second)
 		status, err := client.Status(asking)
-		switch cancel(); {
+		cancel()
+		switch {
 		case ctx.Err() != nil:
 			return
 		case err != nil && asJSON:

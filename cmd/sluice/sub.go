@@ -87,7 +87,8 @@ func printUpTo(ctx context.Context, finish context.CancelCauseFunc, out *itemPri
 			return
 		}
 		c.Ack(m.QoS, p.ID)
-		if printed++; printed == count {
+		printed++
+		if printed == count {
 			finish(nil)
 		}
 	}

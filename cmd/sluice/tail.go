@@ -48,7 +48,8 @@ func tailCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if reader.Dir, err = findLog(cfg, name); err != nil {
+			reader.Dir, err = findLog(cfg, name)
+			if err != nil {
 				return err
 			}
 			reader.Encryption = cfg.Buffer.Encryption
@@ -64,7 +65,8 @@ func tailCommand() *cobra.Command {
 			if !raw {
 				show = decoding(cmd.Context(), cfg.Table(), out.print)
 			}
-			if err = reader.Read(cmd.Context(), show); follow && errors.Is(err, context.Canceled) {
+			err = reader.Read(cmd.Context(), show)
+			if follow && errors.Is(err, context.Canceled) {
 				err = nil
 			}
 			if flushErr := out.Flush(); err == nil {
@@ -118,7 +120,8 @@ func isBinary(payload []byte) bool {
 }
 
 func parseFrom(from string, now time.Time) (log.Reader, error) {
-	switch from = strings.TrimSpace(from); strings.ToLower(from) {
+	from = strings.TrimSpace(from)
+	switch strings.ToLower(from) {
 	case "start":
 		return log.Reader{}, nil
 	case "end":

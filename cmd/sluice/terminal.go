@@ -53,7 +53,8 @@ func (s *screen) draw(text string) {
 		erase = fmt.Sprintf("\r\x1b[%dA\x1b[J", s.rows)
 	}
 	s.rows = len(rows)
-	if text = strings.Join(rows, ""); text != "" {
+	text = strings.Join(rows, "")
+	if text != "" {
 		text = wrapOff + text + wrapOn
 	}
 	fmt.Fprint(s.w, erase+text)

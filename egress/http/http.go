@@ -180,8 +180,11 @@ func (d *Destination) request(ctx context.Context, items []egress.Item) (req *ht
 	var body []byte
 	if d.cfg.Batch == 0 {
 		body = single(&items[0], h)
-	} else if body, err = batched(items, h); err != nil {
-		return nil, err
+	} else {
+		body, err = batched(items, h)
+		if err != nil {
+			return nil, err
+		}
 	}
 	if len(d.key) > 0 {
 		sign(d.key, body, h, time.Now())

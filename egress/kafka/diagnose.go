@@ -22,7 +22,8 @@ func (c *Config) Diagnose(ctx context.Context, r *diagnosis.Report) {
 	d := New(*c, Options{Name: r.Name, Site: r.Site, Buffer: "doctor"})
 	s := &session{Destination: d, lane: &d.lanes[message.Normal]}
 	var err error
-	if s.client, err = c.Connect(ctx, kgo.TransactionalID(s.lane.id), kgo.TransactionTimeout(c.timeout())); !r.OK(err) {
+	s.client, err = c.Connect(ctx, kgo.TransactionalID(s.lane.id), kgo.TransactionTimeout(c.timeout()))
+	if !r.OK(err) {
 		return
 	}
 	defer s.client.Close()

@@ -79,7 +79,8 @@ func (s *session) translate(item *egress.Item) amqp.Publishing {
 
 // short leaves what a property cannot hold to the header of the same name.
 func short(value string) string {
-	if value = egress.Text(value); len(value) > wire.MaxName {
+	value = egress.Text(value)
+	if len(value) > wire.MaxName {
 		return ""
 	}
 	return value

@@ -34,10 +34,12 @@ func (s *Server) listClients(w http.ResponseWriter, r *http.Request) {
 	sought, by := strings.ToLower(r.URL.Query().Get("search")), r.URL.Query().Get("ingress")
 	page := connections{Clients: []status.Connection{}}
 	for c := range s.gateway.Connections {
-		if page.Total++; by != "" && c.Ingress != by || !mentions(sought, c.Name, c.User, c.Tenant, c.Address) {
+		page.Total++
+		if by != "" && c.Ingress != by || !mentions(sought, c.Name, c.User, c.Tenant, c.Address) {
 			continue
 		}
-		if page.Matching++; c.ID > after {
+		page.Matching++
+		if c.ID > after {
 			page.Clients = append(page.Clients, c)
 		}
 	}

@@ -83,7 +83,8 @@ func (s *Server) drain(w http.ResponseWriter, r *http.Request) {
 		_ = control.Flush()
 	}
 	if err := s.gateway.Drain(ctx, ignoreSubscribers, tell); err != nil {
-		if last.Failure = err.Error(); errors.Is(err, context.DeadlineExceeded) {
+		last.Failure = err.Error()
+		if errors.Is(err, context.DeadlineExceeded) {
 			last.Failure = fmt.Sprintf("not drained in %v, with %d left; the gateway takes messages again", timeout, last.Left)
 		}
 		tell(last)
@@ -98,7 +99,8 @@ func (c *Client) Drain(ctx context.Context, timeout time.Duration, ignoreSubscri
 	var last status.Drain
 	err := patient.stream(ctx, http.MethodPost, "/drain?"+query.Encode(), func(body *json.Decoder) error {
 		for !last.Done && last.Failure == "" {
-			if last = (status.Drain{}); body.Decode(&last) != nil {
+			last = (status.Drain{})
+			if body.Decode(&last) != nil {
 				last.Failure = "the gateway stopped answering before it was drained; see its log"
 			}
 			tell(last)

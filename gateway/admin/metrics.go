@@ -128,7 +128,8 @@ func (m series) syncTimes(t buffer.SyncTimes) {
 	var count uint64
 	buckets := map[float64]uint64{}
 	for i, n := range t.Counts {
-		if count += n; i < len(buffer.SyncBounds) {
+		count += n
+		if i < len(buffer.SyncBounds) {
 			buckets[buffer.SyncBounds[i].Seconds()] = count
 		}
 	}

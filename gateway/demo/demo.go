@@ -123,7 +123,8 @@ func (s *stage) set() (err error) {
 	if err := s.certify("core", "plant-7"); err != nil {
 		return err
 	}
-	if s.core, err = s.start(coreConfig, "127.0.0.1:0"); err != nil {
+	s.core, err = s.start(coreConfig, "127.0.0.1:0")
+	if err != nil {
 		return err
 	}
 	s.coreAddr = s.core.Addr("sites")
@@ -183,7 +184,8 @@ func (s *stage) play(ctx context.Context, outage time.Duration) (*load.Ledger, e
 	}
 	s.watch(ctx, Outage, lasting(outage))
 	var err error
-	if s.core, err = s.start(coreConfig, s.coreAddr); err != nil {
+	s.core, err = s.start(coreConfig, s.coreAddr)
+	if err != nil {
 		return nil, err
 	}
 	queued := s.fleet.Acked()
@@ -213,7 +215,8 @@ func (s *stage) watch(ctx context.Context, phase Phase, over func(Progress) bool
 		}
 		core := s.edge.Status().Egress["core"]
 		p := Progress{phase, time.Since(s.began), s.fleet.Acked(), int(core.Backlog), int(core.Delivered), s.edge.ConsoleURL()}
-		if s.show(p); over(p) {
+		s.show(p)
+		if over(p) {
 			return
 		}
 	}

@@ -106,7 +106,8 @@ func (c *source) read(file string, included bool) error {
 		return fmt.Errorf("%s is not UTF-8 text; save it as that", file)
 	}
 	for i, line := range strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), "\n") {
-		if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
+		line = strings.TrimSpace(line)
+		if line == "" || line[0] == '#' {
 			continue
 		}
 		end := strings.IndexFunc(line+" ", unicode.IsSpace)

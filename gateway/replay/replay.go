@@ -67,7 +67,8 @@ func Start(cfg *conf.Config, name string, routes []routing.Config, version strin
 			return nil, fmt.Errorf("the route %q has a rule that only the gateway can apply; use --no-routes, or a copy of the config without that rule", route.Name)
 		}
 	}
-	if s.dir, err = os.MkdirTemp("", "sluice-replay-"); err != nil {
+	s.dir, err = os.MkdirTemp("", "sluice-replay-")
+	if err != nil {
 		return nil, fmt.Errorf("%w; set TMPDIR to a folder with room", err)
 	}
 	defer func() {
@@ -76,10 +77,12 @@ func Start(cfg *conf.Config, name string, routes []routing.Config, version strin
 		}
 	}()
 	space := buffer.Config{MaxSize: bufferSize, Encryption: cfg.Buffer.Encryption}
-	if s.buffer, err = buffer.Open(buffer.Options{Dir: s.dir, Config: space}); err != nil {
+	s.buffer, err = buffer.Open(buffer.Options{Dir: s.dir, Config: space})
+	if err != nil {
 		return nil, err
 	}
-	if s.site, err = cfg.SiteName(s.buffer); err != nil {
+	s.site, err = cfg.SiteName(s.buffer)
+	if err != nil {
 		return nil, err
 	}
 	opened, err := settings.Open(adapter.Env{

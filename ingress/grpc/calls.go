@@ -26,7 +26,8 @@ func (s *Server) stage(ctx context.Context, p *ingress.Publisher, req *request) 
 	trace := traceOf(ctx)
 	for published := range req.messages {
 		i := req.response.Stored
-		if req.response.Stored++; i == maxMessages {
+		req.response.Stored++
+		if i == maxMessages {
 			return nil, status.Errorf(codes.InvalidArgument, "a request has at most %d messages; send several", maxMessages)
 		}
 		err := wire.ReadPublished(published, &m)
@@ -113,7 +114,8 @@ func only(ctx context.Context, requests <-chan *request) (*request, error) {
 func (s *Server) submit(ctx context.Context, p *ingress.Publisher, req *request, store func(context.Context) (ingress.Receipt, error)) (ack owed, err error) {
 	defer req.release()
 	defer p.Discard()
-	if ack.response, err = s.stage(ctx, p, req); err == nil {
+	ack.response, err = s.stage(ctx, p, req)
+	if err == nil {
 		ack.receipt, err = store(ctx)
 	}
 	return ack, err
@@ -136,7 +138,8 @@ func (s *Server) PublishStream(stream wire.Gateway_PublishStreamServer) error {
 			if err != nil {
 				continue
 			}
-			if err = ack.receipt.Wait(stream.Context()); err == nil {
+			err = ack.receipt.Wait(stream.Context())
+			if err == nil {
 				err = stream.Send(ack.response)
 			}
 			if err != nil {

@@ -175,7 +175,8 @@ func (s *Server) login(call context.Context, unary bool) (principal *ingress.Pri
 	if p, ok := peer.FromContext(call); ok {
 		c.Address, c.TLS = p.Addr.String(), p.AuthInfo.(connInfo).tls
 	}
-	if principal, err = s.input.Login(call, c); err != nil {
+	principal, err = s.input.Login(call, c)
+	if err != nil {
 		return nil, nil, nil, explain(call, err, codes.Unavailable)
 	}
 	ctx, end := context.WithCancelCause(call)

@@ -149,7 +149,8 @@ func readField(name string, value gjson.Result, m *message.Message) (err error) 
 		}
 	case "payload_base64":
 		if value.Type == gjson.String {
-			if m.Payload, err = base64.StdEncoding.DecodeString(value.Str); err != nil {
+			m.Payload, err = base64.StdEncoding.DecodeString(value.Str)
+			if err != nil {
 				return fmt.Errorf("must be base64: %w", err)
 			}
 		}

@@ -33,7 +33,8 @@ func loggedIn(serve handler) func(*Server, http.ResponseWriter, *http.Request, s
 		c := credentials(r)
 		c.Request = r.Method == http.MethodPost
 		if r.URL.RawQuery != "" {
-			if c.Client, err = clientName(r.URL.Query()); err != nil {
+			c.Client, err = clientName(r.URL.Query())
+			if err != nil {
 				return err
 			}
 		}

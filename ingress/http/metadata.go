@@ -106,10 +106,12 @@ func (p *publication) readMetadata(r *http.Request, options []string) (err error
 	}
 	if r.URL.RawQuery != "" {
 		known := [][]string{loginOptions, messageOptions, options}
-		if p.query, err = parseQuery(r, known...); err != nil {
+		p.query, err = parseQuery(r, known...)
+		if err != nil {
 			return err
 		}
-		if p.client, err = clientName(p.query); err != nil {
+		p.client, err = clientName(p.query)
+		if err != nil {
 			return err
 		}
 		if err := readQuery(p.query, known, m); err != nil {
@@ -146,12 +148,14 @@ func readQuery(query url.Values, options [][]string, m *message.Message) (err er
 		m.Key = []byte(query.Get("key"))
 	}
 	if text := query.Get("retain"); query.Has("retain") {
-		if m.Retain, err = strconv.ParseBool(text); err != nil {
+		m.Retain, err = strconv.ParseBool(text)
+		if err != nil {
 			return fmt.Errorf("retain must be true or false, not %.40q", text)
 		}
 	}
 	if query.Has("expire") {
-		if m.TTL, err = parseDuration(query.Get("expire")); err != nil {
+		m.TTL, err = parseDuration(query.Get("expire"))
+		if err != nil {
 			return fmt.Errorf("expire %w", err)
 		}
 	}

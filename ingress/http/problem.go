@@ -79,7 +79,8 @@ type problemWriter struct {
 func (w *problemWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 func (w *problemWriter) WriteHeader(status int) {
-	if w.status = status; status < http.StatusBadRequest {
+	w.status = status
+	if status < http.StatusBadRequest {
 		w.ResponseWriter.WriteHeader(status)
 	}
 }

@@ -129,18 +129,22 @@ func (p *publication) stage(publisher *ingress.Publisher, limits limits) (n int,
 	for line := range bytes.Lines(p.body.bytes.Data()) {
 		number++
 		// Any line may have a byte order mark, as files are joined end to end.
-		if line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\uFEFF"))); len(line) == 0 {
+		line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\uFEFF")))
+		if len(line) == 0 {
 			continue
 		}
-		if n++; n > maxBatchMessages {
+		n++
+		if n > maxBatchMessages {
 			return 0, refuse(http.StatusRequestEntityTooLarge, "the batch has more than %d messages; split it", maxBatchMessages)
 		}
 		// Every message repeats what the request's head gives, however short its line.
-		if size += int64(len(line) + shared); size > 2*limits.maxBatch {
+		size += int64(len(line) + shared)
+		if size > 2*limits.maxBatch {
 			return 0, refuse(http.StatusRequestEntityTooLarge,
 				"with its topic and headers on every message, the batch is larger than twice max_batch; split it")
 		}
-		if err = p.readLine(line, &m, limits.maxMessage); err == nil {
+		err = p.readLine(line, &m, limits.maxMessage)
+		if err == nil {
 			err = add(publisher, &m)
 		}
 		if err != nil {

@@ -29,7 +29,8 @@ func (s *Server) request(w http.ResponseWriter, r *http.Request, principal *ingr
 	defer p.release()
 	timeout := defaultReply
 	if p.query.Has("timeout") {
-		if timeout, err = parseDuration(p.query.Get("timeout")); err != nil {
+		timeout, err = parseDuration(p.query.Get("timeout"))
+		if err != nil {
 			return invalid(fmt.Errorf("timeout %w", err))
 		}
 	}

@@ -56,7 +56,8 @@ func Listen(cfg Config, input *ingress.Input, b *broker.Broker, tunnels Tunnels)
 	if err != nil {
 		return nil, err
 	}
-	if s.listener, err = cfg.BindMetered(input, "h2", "http/1.1"); err != nil {
+	s.listener, err = cfg.BindMetered(input, "h2", "http/1.1")
+	if err != nil {
 		return nil, err
 	}
 	return s, nil
@@ -113,7 +114,8 @@ func (s *Server) Serve(ctx context.Context) error {
 	served.Go(func() { s.keys.forget(ctx) })
 	served.Go(func() {
 		defer cancel()
-		if err = server.Serve(s.listener); errors.Is(err, http.ErrServerClosed) {
+		err = server.Serve(s.listener)
+		if errors.Is(err, http.ErrServerClosed) {
 			err = nil
 		}
 	})

@@ -119,11 +119,13 @@ func (c *socket) Credentials() ingress.Credentials { return c.opener }
 func (c *socket) Read(p []byte) (n int, err error) {
 	for n == 0 && err == nil && len(p) > 0 {
 		if c.message == nil {
-			if _, c.message, err = c.ws.Reader(context.Background()); err != nil {
+			_, c.message, err = c.ws.Reader(context.Background())
+			if err != nil {
 				break
 			}
 		}
-		if n, err = c.message.Read(p); errors.Is(err, io.EOF) {
+		n, err = c.message.Read(p)
+		if errors.Is(err, io.EOF) {
 			c.message, err = nil, nil
 		}
 	}

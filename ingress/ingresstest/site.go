@@ -109,7 +109,8 @@ func (s *Site) CutPower() {
 // is one. Call CutPower to go on.
 func (s *Site) CutPowerAt(n int) {
 	s.Disk.Inject(func(string, string) simdisk.Fault {
-		if n--; n == 0 {
+		n--
+		if n == 0 {
 			return simdisk.PowerCut
 		}
 		return simdisk.None
@@ -146,7 +147,8 @@ func (s *Site) Drain() (messages []*message.Message) {
 	for {
 		m := new(message.Message)
 		_, ok, err := r.Next(m)
-		if s.must(err); !ok {
+		s.must(err)
+		if !ok {
 			cursor.Advance(r.Position())
 			return messages
 		}

@@ -131,7 +131,8 @@ func (c *conn) pack(p *round, d *broker.Delivery) {
 	if m.TTL > 0 {
 		m.TTL = max(m.Remaining(c.server.input.Now()), time.Second)
 	}
-	if out.Alias = c.out.aliases[topic]; out.Alias != 0 {
+	out.Alias = c.out.aliases[topic]
+	if out.Alias != 0 {
 		m.Topic = ""
 	} else if len(c.out.aliases) < c.out.maxAliases {
 		out.Alias = uint16(len(c.out.aliases) + 1)

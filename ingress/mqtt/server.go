@@ -43,11 +43,13 @@ func New(cfg Config, input *ingress.Input, b *broker.Broker) *Server {
 func Listen(cfg Config, input *ingress.Input, b *broker.Broker) (*Server, error) {
 	s := New(cfg, input, b)
 	var err error
-	if s.tcp, err = cfg.Bind(input); err != nil {
+	s.tcp, err = cfg.Bind(input)
+	if err != nil {
 		return nil, err
 	}
 	if cfg.QUIC {
-		if s.udp, err = listenQUIC(s.Addr().String(), cfg.TLS, input); err != nil {
+		s.udp, err = listenQUIC(s.Addr().String(), cfg.TLS, input)
+		if err != nil {
 			_ = s.tcp.Close()
 			return nil, err
 		}

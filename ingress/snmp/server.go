@@ -81,7 +81,8 @@ func (s *Server) Serve(ctx context.Context) error {
 		var receipt ingress.Receipt
 		if e != nil {
 			var taken bool
-			if receipt, taken = s.port.Offer(ctx, from, e.sender, e.topic(), e, byte(min(len(answer), 1))); !taken {
+			receipt, taken = s.port.Offer(ctx, from, e.sender, e.topic(), e, byte(min(len(answer), 1)))
+			if !taken {
 				return
 			}
 		}

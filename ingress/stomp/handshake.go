@@ -40,7 +40,8 @@ func (c *conn) connect(ctx context.Context, f *wire.Frame) error {
 		return fmt.Errorf("the client's name is longer than %d bytes", maxName)
 	}
 	offered := ingress.Credentials{User: f.Get("login"), Password: f.Get("passcode"), Client: client}
-	if c.principal, err = c.input.Login(ctx, offered.Over(c.socket)); err != nil {
+	c.principal, err = c.input.Login(ctx, offered.Over(c.socket))
+	if err != nil {
 		return err
 	}
 	c.clientID = strings.Clone(cmp.Or(endpoint, f.Get("client-id")))

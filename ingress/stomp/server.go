@@ -88,7 +88,8 @@ func New(cfg Config, input *ingress.Input, b *broker.Broker) *Server {
 // Listen binds the configured address.
 func Listen(cfg Config, input *ingress.Input, b *broker.Broker) (s *Server, err error) {
 	s = New(cfg, input, b)
-	if s.listener, err = cfg.Bind(input); err != nil {
+	s.listener, err = cfg.Bind(input)
+	if err != nil {
 		return nil, err
 	}
 	return s, nil

@@ -183,7 +183,8 @@ func (c *conn) deliver(ctx context.Context, sub *subscription) error {
 		}
 		var b []byte
 		for i, d := range deliveries {
-			if b = sub.appendMessage(b, c.reader.Version, d); len(b) >= writeSize || i == len(deliveries)-1 {
+			b = sub.appendMessage(b, c.reader.Version, d)
+			if len(b) >= writeSize || i == len(deliveries)-1 {
 				if _, err := c.replies.Write(b); err != nil {
 					return err
 				}

@@ -59,7 +59,8 @@ func (c *conn) addToTransaction(name string, add func(*transaction)) error {
 	}
 	c.uncommitted -= t.size()
 	add(t)
-	if c.uncommitted += t.size(); c.uncommitted > maxUncommitted {
+	c.uncommitted += t.size()
+	if c.uncommitted > maxUncommitted {
 		return fmt.Errorf("the open transactions hold more than %d bytes; commit more often", maxUncommitted)
 	}
 	return nil
@@ -100,20 +101,23 @@ func (c *conn) commit(ctx context.Context, f *wire.Frame) error {
 	}
 	start := 0
 	for _, end := range t.ends {
-		if err = c.message.Decode(t.messages[start:end]); err == nil {
+		err = c.message.Decode(t.messages[start:end])
+		if err == nil {
 			err = c.publisher.Add(&c.message)
 		}
 		if err == nil {
 			err = c.publisher.CheckSize()
 		}
-		if start = end; err != nil {
+		start = end
+		if err != nil {
 			c.publisher.Discard()
 			return fmt.Errorf("the transaction is aborted: %w", err)
 		}
 	}
 	settled := make([][]uint16, len(t.verdicts))
 	for i, v := range t.verdicts {
-		if settled[i] = v.claim(); !v.refused && len(settled[i]) > 0 {
+		settled[i] = v.claim()
+		if !v.refused && len(settled[i]) > 0 {
 			c.publisher.Stage(v.sub.feed.Removal(settled[i]))
 		}
 	}

@@ -59,14 +59,17 @@ type Server struct {
 // Listen binds the port.
 func Listen(cfg Config, input *ingress.Input) (s *Server, err error) {
 	s = &Server{input: input, parser: parser{keep: cfg.KeepOriginal}}
-	if s.parser.zone, err = cfg.zone(); err != nil {
+	s.parser.zone, err = cfg.zone()
+	if err != nil {
 		return nil, err
 	}
-	if s.streams, err = cfg.Bind(input); err != nil {
+	s.streams, err = cfg.Bind(input)
+	if err != nil {
 		return nil, err
 	}
 	if cfg.TLS == nil {
-		if s.datagrams, err = input.BindDatagrams(s.Addr().String()); err != nil {
+		s.datagrams, err = input.BindDatagrams(s.Addr().String())
+		if err != nil {
 			_ = s.streams.Close()
 			return nil, err
 		}
@@ -107,7 +110,8 @@ func (s *Server) serveStream(ctx context.Context, conn net.Conn) {
 	if secure, ok := conn.(*tls.Conn); ok {
 		limited, cancel := context.WithTimeout(ctx, handshakeTimeout)
 		err := secure.HandshakeContext(limited)
-		if cancel(); err != nil {
+		cancel()
+		if err != nil {
 			if !errors.Is(err, io.EOF) && ctx.Err() == nil { // a health check just hangs up
 				s.input.Refused(err, "address", conn.RemoteAddr().String())
 			}

@@ -67,7 +67,8 @@ func parseACL(text string) (*acl, error) {
 	for n, line := range statements(text) {
 		keyword, rest := cutWord(line)
 		into := &a.patterns
-		switch keyword = strings.ToLower(keyword); {
+		keyword = strings.ToLower(keyword)
+		switch {
 		case keyword != "user" && keyword != "topic" && keyword != "pattern":
 			return nil, faultAt(n, "a line must begin with user, topic or pattern")
 		case rest == "":
@@ -84,7 +85,8 @@ func parseACL(text string) (*acl, error) {
 		r := &rule{allows: Read | Write, filter: rest}
 		if word, filter := cutWord(rest); filter != "" {
 			var known bool
-			if r.allows, known = actions[strings.ToLower(word)]; !known {
+			r.allows, known = actions[strings.ToLower(word)]
+			if !known {
 				return nil, faultAt(n, "%.40q is not read, write, readwrite or deny; a topic with a space needs one of those before it", word)
 			}
 			r.filter = filter
@@ -96,7 +98,8 @@ func parseACL(text string) (*acl, error) {
 		levels := strings.Split(r.filter, "/")
 		for i, level := range levels {
 			if r.placeholder && placeholder.MatchString(level) {
-				if levels[i] = "+"; i == 0 && level[0] == '$' {
+				levels[i] = "+"
+				if i == 0 && level[0] == '$' {
 					return nil, faultAt(n, "a first level that begins with $ cannot have a placeholder")
 				}
 			}

@@ -53,13 +53,15 @@ func (f *file) refresh() (changed bool, err error) {
 		text, err = readText(string(f.path))
 	}
 	if err != nil && !errors.Is(err, errNotText) { // which can pass with no change to the file
-		if f.seen = nil; f.told == err.Error() {
+		f.seen = nil
+		if f.told == err.Error() {
 			return false, nil
 		}
 		f.told = err.Error()
 		return false, err
 	}
-	if f.seen, f.told = info, ""; err != nil && !f.binary {
+	f.seen, f.told = info, ""
+	if err != nil && !f.binary {
 		return false, err
 	}
 	err = f.load(text)

@@ -192,7 +192,8 @@ func (v *verifier) parse(ctx context.Context, token string, keys *keySet) (Ident
 		return id, fmt.Errorf("the claim %s: %w", userClaim, err)
 	}
 	if name := v.cfg.TenantClaim; name != "" {
-		if id.Tenant, _ = claims[name].(string); id.Tenant == "" {
+		id.Tenant, _ = claims[name].(string)
+		if id.Tenant == "" {
 			return id, fmt.Errorf("the token has no claim %s to name its tenant", name)
 		}
 	}

@@ -72,7 +72,8 @@ func (s *keySet) add(id, only string, public any) {
 	case ed25519.PublicKey:
 		algorithms = []string{"EdDSA"}
 	}
-	if algorithms = slices.DeleteFunc(algorithms, func(a string) bool { return only != "" && a != only }); len(algorithms) > 0 {
+	algorithms = slices.DeleteFunc(algorithms, func(a string) bool { return only != "" && a != only })
+	if len(algorithms) > 0 {
 		*s = append(*s, newKey(id, public, algorithms))
 	}
 }

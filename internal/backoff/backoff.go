@@ -23,7 +23,8 @@ type Timer struct {
 // Wait pauses after a failure, for twice as long as the last time less up to a half
 // at random, or until ctx ends. An attempt that outlasted the longest pause ends the run.
 func (t *Timer) Wait(ctx context.Context) {
-	if t.pause = min(2*t.pause, longest); time.Since(t.woke) > longest {
+	t.pause = min(2*t.pause, longest)
+	if time.Since(t.woke) > longest {
 		t.pause = first
 	}
 	select {

@@ -178,7 +178,8 @@ func (s *session) suspend() (dealt []outgoing) {
 func (c *Conn) Fetch(ctx context.Context, out []Delivery) ([]Delivery, error) {
 	for had := len(out); ; out = out[:had] {
 		var err error
-		if out, err = c.fetch(ctx, out); err != nil || len(out) == had {
+		out, err = c.fetch(ctx, out)
+		if err != nil || len(out) == had {
 			return out, err
 		}
 		if shown := c.show(out[had:]); shown > 0 {
@@ -292,7 +293,8 @@ func (c *Conn) fetchAgain(out []Delivery) ([]Delivery, error) {
 		d.Release = f.received
 		if d.Message == nil && !d.Release {
 			var err error
-			if d.Message, err = s.reread(f.number); err != nil {
+			d.Message, err = s.reread(f.number)
+			if err != nil {
 				return out, err
 			}
 			if d.Message == nil {

@@ -115,7 +115,8 @@ func (l *loader) read(key string, value []byte) error {
 		return nil
 	}
 	r := storedSession{key: key, serial: l.parseSerial(serial), name: f.Text(), expiry: time.Duration(f.Varint()), left: f.Varint()}
-	if r.tenant = string(f.Rest); f.Short || r.name == "" {
+	r.tenant = string(f.Rest)
+	if f.Short || r.name == "" {
 		return errFormat
 	}
 	l.records = append(l.records, r)
@@ -186,13 +187,15 @@ func (l *loader) readPart(s *session, p storedPart) error {
 		s.quietSince, s.quietSaved = min(quietSince, s.quietSince), true
 	} else if id, ok := strings.CutPrefix(p.part, flightPart); ok {
 		out := flight{id: uint16(l.parseSerial(id)), order: l.seen(f.Uvarint()), received: len(f.Rest) == 0}
-		if out.qos = 2; f.Short || out.order == 0 {
+		out.qos = 2
+		if f.Short || out.order == 0 {
 			return errFormat
 		}
 		if !out.received {
 			var err error
 			out.m, out.dup = new(message.Message), true
-			if out.terms, err = decodeOutgoing(f.Rest, out.m); err != nil {
+			out.terms, err = decodeOutgoing(f.Rest, out.m)
+			if err != nil {
 				return err
 			}
 			if out.qos != 2 {

@@ -171,7 +171,8 @@ func (x *mailbox) next(ahead amount) (p outgoing, ok bool, err error) {
 		}
 	}
 	p, x.ready[0] = x.ready[0], outgoing{}
-	if x.ready = x.ready[1:]; len(x.ready) == 0 {
+	x.ready = x.ready[1:]
+	if len(x.ready) == 0 {
 		x.ready = nil
 	}
 	return p, true, nil
@@ -215,7 +216,8 @@ func (x *mailbox) readQueue(first *slot, ahead amount) error {
 		x.after = item.Number
 		x.disk -= int64(len(item.Data))
 		p := outgoing{m: &messages[i], queue: x.queue, number: item.Number}
-		if p.terms, err = decodeOutgoing(item.Data, p.m); err != nil {
+		p.terms, err = decodeOutgoing(item.Data, p.m)
+		if err != nil {
 			x.b.drop(dropUnreadable, x.name)
 			x.b.discard(p)
 			continue
@@ -224,7 +226,8 @@ func (x *mailbox) readQueue(first *slot, ahead amount) error {
 	}
 	x.waiting -= len(items)
 	// A damaged disk can leave a queue with fewer items than were counted.
-	if first.stored -= len(items); first.stored == 0 || len(items) == 0 {
+	first.stored -= len(items)
+	if first.stored == 0 || len(items) == 0 {
 		x.forget(first)
 		x.slots.pop()
 	}
@@ -292,8 +295,10 @@ func (f *fifo) last() *slot {
 
 func (f *fifo) pop() {
 	f.items[f.head] = nil
-	if f.head++; f.head == len(f.items) {
-		if f.items, f.head = f.items[:0], 0; cap(f.items) > 16 {
+	f.head++
+	if f.head == len(f.items) {
+		f.items, f.head = f.items[:0], 0
+		if cap(f.items) > 16 {
 			f.items = nil // a burst grew it
 		}
 	}

@@ -245,7 +245,8 @@ func (w *scratch) add(o *offer, key fanOutKey, box *mailbox) *fanOut {
 		if w.last != nil {
 			w.fanOuts[w.lastKey] = w.last
 		}
-		if w.last, w.lastKey = w.fanOuts[key], key; w.last == nil {
+		w.last, w.lastKey = w.fanOuts[key], key
+		if w.last == nil {
 			w.last = &fanOut{terms: key.terms, size: o.size}
 			if len(o.fanOuts) == 0 {
 				w.last.boxes = make([]*mailbox, 0, len(w.matches))

@@ -141,7 +141,8 @@ func (s *session) unsubscribe(batch *buffer.Batch, filter string) (existed bool)
 // joinTwin adds a subscription's twin, if it has one that the client may have.
 func (c *Conn) joinTwin(batch *buffer.Batch, wanted Subscription) {
 	var ok bool
-	if wanted.Filter, ok = twin(wanted.Filter); !ok || !c.s.b.hasTenants() {
+	wanted.Filter, ok = twin(wanted.Filter)
+	if !ok || !c.s.b.hasTenants() {
 		return
 	}
 	if inner, err := matching(wanted.Filter); err == nil && (c.view == nil || c.view.SeesAll(inner)) {

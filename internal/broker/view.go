@@ -65,7 +65,8 @@ func (c *Conn) show(deliveries []Delivery) (shown int) {
 		if d.Release {
 			continue
 		}
-		if d.Message = c.view.Show(d.Message); d.Message == nil && d.ID != 0 {
+		d.Message = c.view.Show(d.Message)
+		if d.Message == nil && d.ID != 0 {
 			hidden = append(hidden, d.ID)
 		}
 	}

@@ -65,7 +65,8 @@ func (d *decoder) spend(n *node) bool {
 	if d.budget < 0 {
 		return false
 	}
-	if d.budget -= 1 + len(n.entries) + len(n.text)/64; d.budget < 0 {
+	d.budget -= 1 + len(n.entries) + len(n.text)/64
+	if d.budget < 0 {
 		d.report(n.position, nil, "with its aliases expanded, the file has more than %d values", maxValues)
 	}
 	return d.budget >= 0
@@ -201,7 +202,8 @@ func keyHint(key string, known []string) (hint, meant string) {
 	if before, _, joined := strings.Cut(key, ":"); joined && slices.Contains(known, before) {
 		return "; a space must follow the colon", before
 	}
-	if meant = nearest(key, known); meant != "" {
+	meant = nearest(key, known)
+	if meant != "" {
 		return Suggest(key, known), meant
 	}
 	return "; the keys here are " + strings.Join(known, ", "), ""

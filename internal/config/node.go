@@ -117,7 +117,8 @@ func (n *node) locate(path []any, offset int) position {
 	if n.kind != scalar {
 		return at
 	}
-	if at = n.position; offset > 0 && n.quoted {
+	at = n.position
+	if offset > 0 && n.quoted {
 		offset++
 	}
 	at.column += offset

@@ -137,7 +137,8 @@ func checkShape(tokens token.Tokens) *syntaxFault {
 			brackets = max(0, brackets-1)
 		case token.MappingValueType, token.SequenceEntryType, token.MappingKeyType:
 			if t.Type == token.MappingValueType && t.Prev != nil {
-				if t = t.Prev; len(t.Value) > maxKeySize {
+				t = t.Prev
+				if len(t.Value) > maxKeySize {
 					return faultAt(positionOf(t), "this key is longer than %d bytes", maxKeySize)
 				}
 			}
@@ -151,7 +152,8 @@ func checkShape(tokens token.Tokens) *syntaxFault {
 				blocks = append(blocks, block{column: t.Position.Column})
 			}
 			open := &blocks[len(blocks)-1]
-			if open.entries++; open.entries > maxEntries {
+			open.entries++
+			if open.entries > maxEntries {
 				return faultAt(positionOf(t), "this section or list has more than %d entries", maxEntries)
 			}
 		default:

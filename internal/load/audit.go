@@ -104,7 +104,8 @@ func (a *Audit) Report() Report {
 }
 
 func (r *Report) note(count *int, format string, args ...any) {
-	if *count++; *count <= 3 {
+	*count++
+	if *count <= 3 {
 		r.Examples = append(r.Examples, fmt.Sprintf(format, args...))
 	}
 }

@@ -86,7 +86,8 @@ func (c *Client) Receive(got func(*message.Message)) error {
 			if err := p.Decode(f, version); err != nil {
 				return err
 			}
-			if got(&p.Message); p.Message.QoS > 0 {
+			got(&p.Message)
+			if p.Message.QoS > 0 {
 				acks = mqtt.Ack{Type: mqtt.PUBACK, ID: p.ID}.Append(acks, version)
 			}
 			return nil
@@ -94,7 +95,8 @@ func (c *Client) Receive(got func(*message.Message)) error {
 		if err == nil {
 			err = c.write(acks)
 		}
-		if acks = acks[:0]; err != nil {
+		acks = acks[:0]
+		if err != nil {
 			return err
 		}
 	}
@@ -122,7 +124,8 @@ func (c *Client) write(b []byte) (err error) {
 func (c *Client) read(deadline time.Time, visit func(mqtt.Frame) error) error {
 	f, err := c.await(deadline)
 	for more := true; more && err == nil; {
-		if err = visit(f); err == nil {
+		err = visit(f)
+		if err == nil {
 			f, more, err = c.reader.Next()
 		}
 	}

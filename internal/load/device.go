@@ -96,7 +96,8 @@ func (d *device) converse(ctx context.Context, c *Client) error {
 		if err := c.write(d.out); err != nil {
 			return err
 		}
-		if d.out = d.out[:0]; d.completed < d.next {
+		d.out = d.out[:0]
+		if d.completed < d.next {
 			if err := c.read(due, d.answered); err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
 				return err
 			}

@@ -104,11 +104,13 @@ func (t *Tree) load(n *node) error {
 		return ErrDamaged
 	}
 	if c := t.opts.Cipher; c != nil {
-		if data, err = c.Open(data[:0], nil, data, nil); err != nil {
+		data, err = c.Open(data[:0], nil, data, nil)
+		if err != nil {
 			return ErrDamaged
 		}
 	}
-	if n.body = decode(data, n.leaf); n.body == nil {
+	n.body = decode(data, n.leaf)
+	if n.body == nil {
 		return ErrDamaged
 	}
 	t.admit(n)

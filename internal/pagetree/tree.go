@@ -125,7 +125,8 @@ func (t *Tree) change(n *node, key, value []byte) (old []byte, added Totals, err
 		old, added = t.changeLeaf(n, key, value)
 	} else {
 		i := n.childFor(key)
-		if old, added, err = t.change(n.children[i], key, value); err == nil {
+		old, added, err = t.change(n.children[i], key, value)
+		if err == nil {
 			err = t.fit(n, i)
 		}
 	}
@@ -207,7 +208,8 @@ func (t *Tree) sum(n *node, from, to []byte) (sum Totals, err error) {
 	for i := first; i <= last; i++ {
 		part := n.children[i].totals
 		if i == first || i == last {
-			if part, err = t.sum(n.children[i], from, to); err != nil {
+			part, err = t.sum(n.children[i], from, to)
+			if err != nil {
 				return sum, err
 			}
 		}
@@ -243,8 +245,11 @@ func (t *Tree) deleteRange(n *node, from, to []byte) (gone Totals, err error) {
 		end, _ := n.search(to)
 		gone = t.sumLeaf(n.body, first, end)
 		n.remove(first, end)
-	} else if gone, err = t.deleteChildren(n, from, to); err != nil {
-		return gone, err
+	} else {
+		gone, err = t.deleteChildren(n, from, to)
+		if err != nil {
+			return gone, err
+		}
 	}
 	if gone.Count > 0 {
 		n.totals = n.totals.Minus(gone)

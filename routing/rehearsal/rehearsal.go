@@ -183,7 +183,8 @@ func (r *run) deliver(route *routing.Route, m *message.Message, lane message.Lan
 		}
 		if err != nil {
 			o.Dead, o.Message = err.Error(), m
-			if r.outcomes = append(r.outcomes, o); m.Fault != "" {
+			r.outcomes = append(r.outcomes, o)
+			if m.Fault != "" {
 				return
 			}
 		}

@@ -101,7 +101,8 @@ func (e *Engine) load(b *buffer.Buffer) (found bool, err error) {
 	held := 0
 	for _, m := range e.memories {
 		if value, ok := e.journal.get(countKey(lineage, m.step.Memory)); ok {
-			if m.counts, err = parseCounts(value); err != nil {
+			m.counts, err = parseCounts(value)
+			if err != nil {
 				return true, err
 			}
 		}

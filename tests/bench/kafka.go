@@ -119,7 +119,8 @@ func (b *bench) toConsumer(kafka *harness.Kafka, topic string, send func(period 
 		var waits []time.Duration
 		for len(waits) < len(timing.Sent) {
 			a, more := <-arrivals
-			if b.must(a.fetches.Err()); !more {
+			b.must(a.fetches.Err())
+			if !more {
 				b.Fatalf("only %d of %d messages reached the consumer", len(waits), len(timing.Sent))
 			}
 			a.fetches.EachRecord(func(r *kgo.Record) {
@@ -141,7 +142,8 @@ func (b *bench) produce(kafka *harness.Kafka, topic string, total int) float64 {
 	ctx, fail := context.WithCancelCause(b.context())
 	var confirmed atomic.Int64
 	confirm := func(_ *kgo.Record, err error) {
-		if confirmed.Add(1); err != nil {
+		confirmed.Add(1)
+		if err != nil {
 			fail(err)
 		}
 	}

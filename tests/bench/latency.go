@@ -72,7 +72,8 @@ func (b *bench) roundTrip() figures {
 		if conn, err := l.Accept(); err == nil {
 			defer conn.Close()
 			for message := make([]byte, payloadSize); err == nil; {
-				if _, err = io.ReadFull(conn, message); err == nil {
+				_, err = io.ReadFull(conn, message)
+				if err == nil {
 					_, err = conn.Write(message[:4])
 				}
 			}

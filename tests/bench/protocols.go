@@ -95,7 +95,8 @@ func sendHTTP(ctx context.Context, addr, device string, acked *atomic.Int64) err
 			return err
 		}
 		answer, _ := io.ReadAll(resp.Body)
-		if _ = resp.Body.Close(); resp.StatusCode != http.StatusAccepted {
+		_ = resp.Body.Close()
+		if resp.StatusCode != http.StatusAccepted {
 			return fmt.Errorf("the server answered %s: %s", resp.Status, answer)
 		}
 		acked.Add(httpBatch)

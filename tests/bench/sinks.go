@@ -36,7 +36,8 @@ func (b *bench) batching(size, perSecond int, send func([]*egress.Item) error) f
 	var batch []*egress.Item
 	turn := make(chan struct{}, 1)
 	return func(item *egress.Item) func() error {
-		if batch = append(batch, item); len(batch) < size && item.Message.ID.Seq+1 < total {
+		batch = append(batch, item)
+		if len(batch) < size && item.Message.ID.Seq+1 < total {
 			return func() error { return nil }
 		}
 		full, done := batch, make(chan error, 1)
@@ -160,7 +161,8 @@ func runZeroMQ(b *bench) []row {
 				conn, err := zmtp.Accept(context.WithoutCancel(ctx), raw, "pull", 1<<20, func(_, _ string) error { return nil })
 				for err == nil {
 					var m zmtp.Message
-					if m, err = conn.Receive(); m.Command == zmtp.Ping {
+					m, err = conn.Receive()
+					if m.Command == zmtp.Ping {
 						err = conn.Answer(m.Frames[0])
 					}
 				}

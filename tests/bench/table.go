@@ -58,7 +58,8 @@ func formatRows(rows []row) string {
 			ratio = round(r.ours/r.theirs) + "×"
 		}
 		if r.target != nil {
-			if goal, outcome = r.target.text, missed; r.target.met(r) {
+			goal, outcome = r.target.text, missed
+			if r.target.met(r) {
 				outcome = met
 			}
 		}

@@ -95,7 +95,8 @@ func (s *SeaweedFS) Keys(t T, prefix string) (keys []string) {
 		if code != http.StatusOK || xml.Unmarshal([]byte(text), &page) != nil {
 			t.Fatalf("listing %s: %d %s", prefix, code, text)
 		}
-		if keys = append(keys, page.Keys...); !page.IsTruncated {
+		keys = append(keys, page.Keys...)
+		if !page.IsTruncated {
 			return keys
 		}
 	}

@@ -137,13 +137,15 @@ func (a *audit) checkRepeats() {
 		counts, ids, limit := map[scope]int{}, map[string]bool{}, m.copies
 		for _, got := range a.got[m.name] {
 			s := scope{disk: got.disk}
-			if ids[got.id] = true; a.atCore() {
+			ids[got.id] = true
+			if a.atCore() {
 				s, limit = scope{id: got.id}, 1
 			}
 			if got.twice || a.atCore() && a.dependsOnHub(m) {
 				s.via = got.via
 			}
-			if counts[s]++; counts[s] == limit+1 {
+			counts[s]++
+			if counts[s] == limit+1 {
 				a.failf("%v was repeated, by %s", m.name, got.via)
 			}
 		}

@@ -81,7 +81,8 @@ func (c *client) converse(conn *conn, r role) error {
 			if time.Since(pinged) >= pingAfter {
 				c.out, pinged = mqtt.AppendPing(c.out, mqtt.PINGREQ), time.Now()
 			}
-			if due = pinged.Add(pingAfter); !next.IsZero() && next.Before(due) {
+			due = pinged.Add(pingAfter)
+			if !next.IsZero() && next.Before(due) {
 				due = next
 			}
 		}
@@ -96,7 +97,8 @@ func (c *client) converse(conn *conn, r role) error {
 		} else if err != nil {
 			return err
 		}
-		switch heard = time.Now(); f.Type() {
+		heard = time.Now()
+		switch f.Type() {
 		case mqtt.PINGRESP:
 		case mqtt.DISCONNECT:
 			return errors.New("the server said goodbye")

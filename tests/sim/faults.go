@@ -104,7 +104,8 @@ func (p *process) spring(op, path string) (fault simdisk.Fault) {
 		if len(s.traps) == 0 || s.traps[0].op != "" && s.traps[0].op != op {
 			return
 		}
-		if s.traps[0].calls--; s.traps[0].calls < 0 {
+		s.traps[0].calls--
+		if s.traps[0].calls < 0 {
 			fault, s.traps = s.traps[0].fault, s.traps[1:]
 		}
 	})
@@ -316,7 +317,8 @@ func (w *world) flipBit(s *site) {
 	if !strings.HasPrefix(segment, "store") {
 		// The last messages are the likeliest to be waiting still.
 		for end, skip := len(data), w.rng.IntN(4); end > 0 && skip >= 0; {
-			if end = bytes.LastIndex(data[:end], []byte("<")); end >= 0 && w.lookUp(data[end:]) != nil {
+			end = bytes.LastIndex(data[:end], []byte("<"))
+			if end >= 0 && w.lookUp(data[end:]) != nil {
 				victim, at, skip = w.lookUp(data[end:]), end+8-w.rng.IntN(60), skip-1 // a frame has 60 bytes before its payload
 			}
 		}
@@ -329,7 +331,8 @@ func (w *world) flipBit(s *site) {
 	defer cancel()
 	err = p.buffer.Load().Write(ctx, &later)
 	synctest.Wait()
-	if sizes, _ = fs.List(bufferDir); err != nil || sizes[segment] <= int64(at) {
+	sizes, _ = fs.List(bufferDir)
+	if err != nil || sizes[segment] <= int64(at) {
 		return
 	}
 	w.struck("flipped bit", fmt.Sprint(s.name, ", byte ", at, " of ", segment))

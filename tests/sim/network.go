@@ -162,7 +162,8 @@ func (c *conn) reset() {
 
 func (c *conn) send(data []byte) {
 	fault, delay := c.network.faults[c.route], c.delay
-	if c.mute = c.mute || c.owner.dead() || fault == lineSilent || fault == lineOneWay && c.accepted; c.mute {
+	c.mute = c.mute || c.owner.dead() || fault == lineSilent || fault == lineOneWay && c.accepted
+	if c.mute {
 		return
 	}
 	if fault == lineSlow {
@@ -207,7 +208,8 @@ func (c *conn) take(b []byte) (n int, until time.Time, err error) {
 	if c.err != nil {
 		return 0, until, c.err
 	}
-	if until = c.deadline; !until.IsZero() && !now.Before(until) {
+	until = c.deadline
+	if !until.IsZero() && !now.Before(until) {
 		return 0, until, os.ErrDeadlineExceeded
 	}
 	for len(c.incoming) > 0 && n < len(b) {
@@ -225,7 +227,8 @@ func (c *conn) take(b []byte) (n int, until time.Time, err error) {
 			break
 		}
 		copied := copy(b[n:], p.data)
-		if n, p.data = n+copied, p.data[copied:]; len(p.data) == 0 {
+		n, p.data = n+copied, p.data[copied:]
+		if len(p.data) == 0 {
 			c.incoming = c.incoming[1:]
 		}
 	}

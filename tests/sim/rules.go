@@ -76,7 +76,8 @@ func (s ledgerSession) Send(_ context.Context, batch *egress.Batch) (func(contex
 		case "sums":
 			s.sums = append(s.sums, m.Payload)
 		default:
-			if s.delayed = append(s.delayed, string(m.Payload)); s.edge.buffer.Load().Now() < m.Received+int64(meterDelay) {
+			s.delayed = append(s.delayed, string(m.Payload))
+			if s.edge.buffer.Load().Now() < m.Received+int64(meterDelay) {
 				s.early = append(s.early, string(m.Payload))
 			}
 		}
@@ -124,7 +125,8 @@ func (l *ledger) check(stepped bool) (found []string) {
 	type total struct{ Count, Sum int }
 	want, got := map[int64]total{}, map[int64]total{}
 	add := func(to map[int64]total, at int64, t total) {
-		if at /= int64(meterWindow); stepped || l.blurred {
+		at /= int64(meterWindow)
+		if stepped || l.blurred {
 			at = 0
 		}
 		to[at] = total{to[at].Count + t.Count, to[at].Sum + t.Sum}

@@ -104,7 +104,8 @@ func (s *site) waiting() (what []string) {
 	segments := map[string]int{}
 	for file := range files {
 		log, _, _ := strings.Cut(file, "-")
-		if segments[log]++; segments[log] == 2 && log != "store" {
+		segments[log]++
+		if segments[log] == 2 && log != "store" {
 			what = append(what, fmt.Sprintf("%s has not freed its %s lane: %v", s.name, log, files))
 		}
 	}

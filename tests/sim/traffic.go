@@ -59,7 +59,8 @@ func (w *world) pause(rng *rand.Rand) time.Duration {
 func (w *world) compose(rng *rand.Rand, edge *site, n name, topics string) *sent {
 	m := &sent{name: n, edge: edge.name, topic: topics + n.source, size: rng.IntN(40), poison: rng.IntN(25) == 0}
 	if topics == bulkTopics {
-		if m.size = rng.IntN(4 << 10); w.heavy {
+		m.size = rng.IntN(4 << 10)
+		if w.heavy {
 			m.size, m.poison = rng.IntN(80<<10), false // dead letters that large would fill their share
 		}
 	}

@@ -81,7 +81,8 @@ func (g *generator) value(t reflect.Type) object {
 	typed, isTyped := v.Interface().(config.Typed)
 	cataloged, isCataloged := v.Interface().(config.Cataloged)
 	_, isText := v.Interface().(encoding.TextUnmarshaler)
-	switch v = v.Elem(); {
+	v = v.Elem()
+	switch {
 	case isTyped:
 		return g.choice(typed)
 	case isCataloged:

@@ -99,7 +99,8 @@ func repeated(data []byte, field protowire.Number) iter.Seq[[]byte] {
 func ReadPublished(data []byte, m *message.Message) error {
 	headers := 0
 	for range repeated(data, headersField) { // counted first, as each takes memory to decode
-		if headers++; headers > maxHeaders {
+		headers++
+		if headers > maxHeaders {
 			return fmt.Errorf("it has more than %d headers", maxHeaders)
 		}
 	}

@@ -48,7 +48,8 @@ func (e *echoes) take(m *message.Message) bool {
 	e.age()
 	for _, counts := range e.counts {
 		if counts[key] > 0 {
-			if counts[key]--; counts[key] == 0 {
+			counts[key]--
+			if counts[key] == 0 {
 				delete(counts, key)
 			}
 			return true

@@ -91,7 +91,8 @@ func (s *scanner) properties(v Version, in Type, use func(property)) {
 	for s.rest = list; len(s.rest) > 0; {
 		p := s.property(in)
 		if p.id == packets.PropUser || p.id == packets.PropSubscriptionIdentifier && in == PUBLISH {
-			if repeats++; repeats > maxUserProperties {
+			repeats++
+			if repeats > maxUserProperties {
 				s.fail(QuotaExceeded, "has more than %d user properties", maxUserProperties)
 			}
 		} else if seen&(1<<p.id) != 0 {

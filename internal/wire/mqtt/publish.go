@@ -45,7 +45,8 @@ func (p *Publish) Decode(f Frame, v Version) error {
 	s.properties(v, PUBLISH, func(prop property) {
 		switch prop.id {
 		case packets.PropTopicAlias:
-			if p.Alias = uint16(prop.number); p.Alias == 0 {
+			p.Alias = uint16(prop.number)
+			if p.Alias == 0 {
 				s.fail(TopicAliasInvalid, "has the topic alias 0")
 			}
 		case packets.PropSubscriptionIdentifier:
@@ -71,7 +72,8 @@ func (s *scanner) messageProperty(m *message.Message, p property) {
 	case packets.PropContentType:
 		m.ContentType = p.text
 	case packets.PropResponseTopic:
-		if m.ReplyTo = p.text; p.text != "" && message.CheckTopic(p.text) != nil {
+		m.ReplyTo = p.text
+		if p.text != "" && message.CheckTopic(p.text) != nil {
 			s.fail(ProtocolError, "has a response topic that cannot be published to: %v", message.CheckTopic(p.text))
 		}
 	case packets.PropCorrelationData:

@@ -28,7 +28,8 @@ func NewReader(src io.Reader, limit int) *Reader { return &Reader{src: src, limi
 func Cut(b []byte, limit int) (f Frame, size int, ok bool, err error) {
 	for i, length := 1, 0; i < len(b); i++ {
 		length |= int(b[i]&0x7F) << (7 * (i - 1))
-		switch size = i + 1 + length; {
+		size = i + 1 + length
+		switch {
 		case b[i] >= 0x80 && i == 4:
 			return f, 0, false, Errorf(MalformedPacket, "a packet's length has more than four bytes")
 		case b[i] >= 0x80:

@@ -69,7 +69,8 @@ func (s *scanner) number(size int) (n uint32) {
 func (s *scanner) varint() (n uint32) {
 	for shift := 0; shift < 28; shift += 7 {
 		b := s.number(1)
-		if n |= b & 0x7F << shift; b < 0x80 {
+		n |= b & 0x7F << shift
+		if b < 0x80 {
 			return n
 		}
 	}

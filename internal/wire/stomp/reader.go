@@ -142,7 +142,8 @@ func (p *progress) scanBody(data []byte, limit int) (whole bool, err error) {
 		whole = len(data)-p.body > p.length
 	} else {
 		n := bytes.IndexByte(data[p.scanned:], 0)
-		if whole = n >= 0; !whole {
+		whole = n >= 0
+		if !whole {
 			n = len(data) - p.scanned
 		}
 		p.scanned += n

@@ -131,7 +131,8 @@ func (c *Conn) readFrame(room int) (flags byte, body []byte, err error) {
 		}
 		return flags, nil, ErrTooLarge
 	}
-	if body, err = c.take(int(size)); err != nil {
+	body, err = c.take(int(size))
+	if err != nil {
 		return 0, nil, err
 	}
 	if c.curve != nil {
@@ -147,7 +148,8 @@ func (c *Conn) Receive() (m Message, err error) {
 	var refused error
 	for room := c.limit; ; {
 		flags, body, err := c.readFrame(max(room, 0))
-		switch room -= len(body); {
+		room -= len(body)
+		switch {
 		case err != nil && !errors.Is(err, ErrTooLarge):
 			return m, err
 		case flags&flagCommand != 0:
@@ -159,7 +161,8 @@ func (c *Conn) Receive() (m Message, err error) {
 				return Message{string(name), [][]byte{rest}}, nil
 			}
 			// libzmq's heartbeat can fall between the frames of a message.
-			if room += len(body); string(name) == Ping {
+			room += len(body)
+			if string(name) == Ping {
 				if err := c.Answer(rest); err != nil {
 					return m, err
 				}

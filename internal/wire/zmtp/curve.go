@@ -41,7 +41,8 @@ func parseKey(text string) *[32]byte {
 		var n uint64
 		for _, c := range group {
 			digit := strings.IndexByte(z85, c)
-			if n = n*85 + uint64(digit); digit < 0 || n > math.MaxUint32 {
+			n = n*85 + uint64(digit)
+			if digit < 0 || n > math.MaxUint32 {
 				return nil
 			}
 		}
@@ -127,10 +128,12 @@ func (t *tunnel) unbox(prefix string, b []byte) ([]byte, error) {
 
 func (t *tunnel) open(frame []byte) (flags byte, body []byte, err error) {
 	boxed, ok := bytes.CutPrefix(frame, []byte(sealedPrefix))
-	if body, err = t.unbox("CurveZMQMESSAGES", boxed); !ok || err != nil || len(body) == 0 {
+	body, err = t.unbox("CurveZMQMESSAGES", boxed)
+	if !ok || err != nil || len(body) == 0 {
 		return 0, nil, errForged
 	}
-	if flags = body[0] & flagMore; body[0]&sealedCommand != 0 {
+	flags = body[0] & flagMore
+	if body[0]&sealedCommand != 0 {
 		flags |= flagCommand
 	}
 	return flags, body[1:], nil

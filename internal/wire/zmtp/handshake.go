@@ -87,7 +87,8 @@ func Accept(ctx context.Context, raw net.Conn, socket string, limit int, login f
 		} else if name == "HELLO" {
 			var ok bool
 			user, body, _ = cutShort(body)
-			if password, _, ok = cutShort(body); !ok {
+			password, _, ok = cutShort(body)
+			if !ok {
 				return nil, errMalformed
 			}
 		} else if name != "READY" {
@@ -98,7 +99,8 @@ func Accept(ctx context.Context, raw net.Conn, socket string, limit int, login f
 			return nil, err
 		}
 		if name == "HELLO" {
-			if body, err = c.exchange("WELCOME", nil, "INITIATE"); err != nil {
+			body, err = c.exchange("WELCOME", nil, "INITIATE")
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -168,7 +170,8 @@ func (c *Conn) greet(mechanism string, server bool) error {
 	c.Heartbeats = theirs[10] > 3 || theirs[11] > 0
 	asked := string(bytes.TrimRight(theirs[mechanismAt:serverAt], "\x00"))
 	if server {
-		if mechanism = "NULL"; asked == "PLAIN" {
+		mechanism = "NULL"
+		if asked == "PLAIN" {
 			mechanism, own[serverAt] = asked, 1
 		}
 		copy(own[mechanismAt:], mechanism)
