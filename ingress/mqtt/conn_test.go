@@ -150,8 +150,8 @@ func FuzzConnection(f *testing.F) {
 		seed = p.Append(seed, mqtt.V5)
 	}
 	f.Add(seed, true)
-	s := newSite(f, Config{}, buffer.Config{})
 	f.Fuzz(func(t *testing.T, stream []byte, five bool) {
+		s := newSite(t, Config{}, buffer.Config{MaxSize: smallBuffer})
 		connect := mqtt.Connect{Version: mqtt.V311, CleanStart: true}
 		if five {
 			connect.Version = mqtt.V5
@@ -194,15 +194,15 @@ func wantOnlyAnswers(t *testing.T, answers, asked []byte, v mqtt.Version) {
 			break
 		}
 		answers = answers[size:]
-		want(t, "whether a packet is the CONNACK", f.Type == mqtt.CONNACK, first)
-		switch f.Type {
+		want(t, "whether a packet is the CONNACK", f.Type() == mqtt.CONNACK, first)
+		switch f.Type() {
 		case mqtt.PUBACK, mqtt.PUBREC:
 			acks++
 			must(t, new(mqtt.Ack).Decode(f, v))
 		case mqtt.PUBLISH:
 			must(t, new(mqtt.Publish).Decode(f, v))
 		case mqtt.CONNECT, mqtt.SUBSCRIBE, mqtt.UNSUBSCRIBE, mqtt.PINGREQ:
-			t.Fatalf("the server sent a %v", f.Type)
+			t.Fatalf("the server sent a %v", f.Type())
 		}
 	}
 	const shortestPublish = 6
