@@ -25,6 +25,7 @@ const backdate = 48 * time.Hour
 type Authority struct {
 	cert *x509.Certificate
 	key  crypto.PrivateKey
+	chain [][]byte // cert, and what else its file holds
 }
 
 // NewCA makes the self-signed pair of an authority that is good until expires.
@@ -44,7 +45,7 @@ func LoadAuthority(cert, key config.Path) (*Authority, error) {
 	if !parsed.Leaf.IsCA {
 		return nil, fmt.Errorf("%s is not a CA's certificate; make one with `sluice cert ca`", cert)
 	}
-	return &Authority{parsed.Leaf, parsed.PrivateKey}, nil
+	return &Authority{parsed.Leaf, parsed.PrivateKey, parsed.Certificate}, nil
 }
 
 // Issue makes a client's pair with name as its common name. Given hosts, which
@@ -77,7 +78,7 @@ func sign(template *x509.Certificate, by *Authority) (Pair, error) {
 		return Pair{}, err
 	}
 	if by == nil {
-		by = &Authority{template, key}
+		by = &Authority{cert: template, key: key}
 	}
 	template.NotBefore, template.BasicConstraintsValid = time.Now().Add(-backdate), true
 	cert, err := x509.CreateCertificate(rand.Reader, template, by.cert, key.Public(), by.key)

@@ -23,7 +23,7 @@ import (
 
 // reserved are the topics that no message may be written to, whatever its publisher
 // or its route calls it.
-var reserved = []string{cursorTopic, "__consumer_offsets", "__transaction_state", "__share_group_state", "__cluster_metadata"}
+var reserved = []string{cursorTopic, wire.FleetTopic, "__consumer_offsets", "__transaction_state", "__share_group_state", "__cluster_metadata"}
 
 const (
 	maxNames = 4096 // topic names that a session remembers

@@ -36,6 +36,9 @@ type Env struct {
 	// ServesDevices reports whether the config has an ingress for devices by this name.
 	ServesDevices func(ingress string) bool
 
+	// Fleet is what the site's part in a fleet needs of this section's links, or nil.
+	Fleet *link.Management
+
 	// Transport, if set, carries its streams in place of the machine's network.
 	Transport Transport
 }

@@ -54,6 +54,8 @@ func (s *Status) Assess() []Finding {
 	each(s.Routes, all.ofRoute)
 	each(s.Ingress, all.ofIngress)
 	all.ofSubscribers(s.Subscribers)
+	all.ofManaged(s.Managed)
+	all.ofFleet(s)
 	if last := s.Reload; last != nil && !last.OK {
 		all.add(true, Finding{
 			Level: Warning, Part: "reload", What: "the last reload failed", Cause: last.Cause, Since: last.Time,
@@ -160,10 +162,7 @@ func (all *findings) ofIngress(name string, in Ingress) {
 		Advice: "check the source and the way to it; reading goes on by itself once it is back",
 	})
 	each(in.Sites, func(site string, s link.Site) {
-		all.add(s.Offline, Finding{
-			Level: Warning, Part: "sites", Name: site, What: fmt.Sprintf("site %s is offline", site), Since: s.LastSeen,
-			Advice: "check its power and its uplink; what it has taken waits on its disk",
-		})
+		all.add(s.Offline, offline(site, s.LastSeen))
 	})
 	all.add(in.MissedPolls > 0, Finding{
 		Level: Warning, Part: "ingress", Name: name, What: fmt.Sprintf("ingress %s missed %s", name, count(in.MissedPolls, "poll")),

@@ -47,6 +47,9 @@ type Status struct {
 
 	SubscribersRate float64 `json:"subscribers_rate"` // of deliveries to them
 
+	Fleet   *Fleet   `json:"fleet,omitempty"`   // at a hub that lets sites join
+	Managed *Managed `json:"managed,omitempty"` // at a site that a hub manages
+
 	Stranded []Stranded `json:"stranded,omitempty"`
 
 	Tenants      map[string]ingress.TenantStats `json:"tenants,omitempty"`

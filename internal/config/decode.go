@@ -30,9 +30,11 @@ type Defaulted interface {
 // A decoder fills Go values from nodes, and goes on past every fault.
 type decoder struct {
 	file, dir string
+	scope     *Scope // nil for this machine's own file
 	budget    int // how many more values may be read
 	problems  Problems
 	unread    map[string]bool // the keys that have no value because of a fault
+	undecided bool // some value depends on a variable that only its site knows
 }
 
 func (d *decoder) report(at position, path []any, format string, args ...any) {
@@ -98,7 +100,7 @@ func (d *decoder) decode(n *node, v reflect.Value, path []any) {
 	case v.Kind() == reflect.Struct && !isText:
 		d.decodeStruct(d.entries(n, path), v, path)
 		if keeper, ok := v.Addr().Interface().(SourceKeeper); ok {
-			keeper.KeepSource(Source{d.dir, n})
+			keeper.KeepSource(Source{d.dir, n, d.scope})
 		}
 	case isCataloged:
 		d.decodeCataloged(d.entries(n, path), cataloged.Keys(), v, path)
@@ -278,8 +280,12 @@ func (d *decoder) text(n *node, path []any) (string, bool) {
 	case n.kind == list:
 		d.reject(n.position, path, "must be a single value, not a list")
 	default:
-		text, errs := expand(n.text)
+		text, errs := expand(n.text, d.scope)
 		for _, err := range errs {
+			if errors.Is(err, errUndecided) {
+				d.unread[keyName(path)], d.undecided = true, true
+				continue
+			}
 			d.reject(n.position, path, "%v", err)
 		}
 		return text, len(errs) == 0
@@ -294,7 +300,9 @@ func (d *decoder) set(v reflect.Value, text string) error {
 	case encoding.TextUnmarshaler:
 		return into.UnmarshalText([]byte(text))
 	case *Path:
-		*into = d.path(text)
+		path, err := d.path(text)
+		*into = path
+		return err
 	case *time.Duration:
 		length, err := ParseDuration(word)
 		if err != nil {
@@ -322,11 +330,14 @@ func (d *decoder) set(v reflect.Value, text string) error {
 	return nil
 }
 
-func (d *decoder) path(name string) Path {
+func (d *decoder) path(name string) (Path, error) {
+	if err := d.scope.admit(name); err != nil {
+		return "", err
+	}
 	if name != "" && !filepath.IsAbs(name) {
 		name = filepath.Join(d.dir, name)
 	}
-	return Path(name)
+	return Path(name), nil
 }
 
 func setNumber(v reflect.Value, word string) error {

@@ -2,8 +2,6 @@ package config
 
 import (
 	"errors"
-	"fmt"
-	"os"
 	"regexp"
 )
 
@@ -12,21 +10,21 @@ var variable = regexp.MustCompile(`\$\$\{|\$\{(?:([A-Za-z_]\w*)(:-[^}]*)?\})?`)
 
 // expand replaces the environment variables in one value. It runs after YAML is
 // parsed and never looks at what it put in, so a variable can hold any text.
-func expand(text string) (expanded string, errs []error) {
+func expand(text string, scope *Scope) (expanded string, errs []error) {
 	expanded = variable.ReplaceAllStringFunc(text, func(match string) string {
 		if match == "$${" {
 			return "${"
 		}
 		parts := variable.FindStringSubmatch(match)
 		name, fallback := parts[1], parts[2]
-		value, set := os.LookupEnv(name)
+		value, set := scope.lookup(name)
 		switch {
 		case name == "":
 			errs = append(errs, errors.New("write a variable as ${NAME} or ${NAME:-default}, and a plain ${ as $${"))
 		case value == "" && fallback != "":
 			return fallback[len(":-"):]
 		case !set:
-			errs = append(errs, fmt.Errorf("the environment variable %s is not set; set it, or give a default: ${%[1]s:-value}", name))
+			errs = append(errs, scope.unset(name))
 		}
 		return value
 	})

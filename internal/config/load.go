@@ -64,13 +64,17 @@ func Load(name string, into Settings) (warnings Problems, err error) {
 // Keys that the text leaves out keep the values they had. If anything is wrong
 // the error is a Problems with every fault and warning, in the file's order.
 func Parse(name string, data []byte, into Settings) (warnings Problems, err error) {
+	return parse(name, filepath.Dir(name), data, nil, into)
+}
+
+func parse(name, dir string, data []byte, scope *Scope, into Settings) (warnings Problems, err error) {
 	root, bad := parseYAML(data)
 	if bad != nil {
 		return nil, Problems{{File: name, Line: bad.line, Column: bad.column, Text: bad.text}}
 	}
-	d := decoder{file: name, dir: filepath.Dir(name), budget: maxValues, unread: map[string]bool{}}
+	d := decoder{file: name, dir: dir, scope: scope, budget: maxValues, unread: map[string]bool{}}
 	d.decode(root, reflect.ValueOf(into).Elem(), nil)
-	if d.budget >= 0 && !d.unread[""] {
+	if d.budget >= 0 && !d.unread[""] && !d.undecided {
 		faults := NewFaults()
 		into.Check(faults)
 		for _, f := range faults.All() {

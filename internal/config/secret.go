@@ -59,7 +59,11 @@ func (d *decoder) decodeSecretFile(n *node, v reflect.Value, path []any) {
 	if !ok {
 		return
 	}
-	secret, err := ReadSecret(d.path(name))
+	file, err := d.path(name)
+	var secret Secret
+	if err == nil {
+		secret, err = ReadSecret(file)
+	}
 	if err != nil {
 		d.reject(n.entries[0].value.position, path, "%v", err)
 	}

@@ -15,6 +15,7 @@ import (
 type Source struct {
 	dir  string // where its relative paths start
 	root *node
+	scope *Scope
 }
 
 // A SourceKeeper is a section that is given its Source when it is read.
@@ -30,7 +31,7 @@ func (s Source) Decode(into any) error {
 	if err != nil {
 		return err
 	}
-	d := decoder{dir: dir, budget: maxValues, unread: map[string]bool{}}
+	d := decoder{dir: dir, scope: s.scope, budget: maxValues, unread: map[string]bool{}}
 	d.decode(s.root, reflect.ValueOf(into).Elem(), nil)
 	if len(d.problems) > 0 {
 		return fmt.Errorf("%s: %s", d.problems[0].Key, d.problems[0].Text)
@@ -42,6 +43,7 @@ func (s Source) Decode(into any) error {
 type storedSource struct {
 	Dir      string `json:"dir"`
 	Settings any    `json:"settings"`
+	Scope *Scope `json:"scope,omitempty"`
 }
 
 // MarshalJSON writes the section with its aliases and merges resolved.
@@ -51,7 +53,7 @@ func (s Source) MarshalJSON() ([]byte, error) {
 		return nil, err
 	}
 	d := decoder{budget: maxValues, unread: map[string]bool{}}
-	return json.Marshal(storedSource{dir, d.plain(s.root)})
+	return json.Marshal(storedSource{dir, d.plain(s.root), s.scope})
 }
 
 // UnmarshalJSON reads what MarshalJSON wrote.
@@ -60,7 +62,7 @@ func (s *Source) UnmarshalJSON(data []byte) error {
 	if err := json.Unmarshal(data, &stored); err != nil {
 		return err
 	}
-	s.dir, s.root = stored.Dir, nodeOf(stored.Settings)
+	s.dir, s.root, s.scope = stored.Dir, nodeOf(stored.Settings), stored.Scope
 	return nil
 }
 

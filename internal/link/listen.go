@@ -40,6 +40,8 @@ type Listener struct {
 
 	// Handlers answer the edges' requests. They must be set before the first link.
 	Handlers Handlers
+	// Enroller, if it is set before the first connection, answers sites that have no certificate yet.
+	Enroller Enroller
 	// Stopping, if set, is called for each link when serving ends, and the link lasts until it returns.
 	Stopping func(*Conn)
 
@@ -168,10 +170,14 @@ func (l *Listener) ServeQUIC(ctx context.Context) {
 // ServeStream serves a connection that carries one lane of a link over TCP. It
 // returns when the link has ended, which ctx's end brings about.
 func (l *Listener) ServeStream(ctx context.Context, raw net.Conn) {
-	wire := &servedWire{tcpWire: tcpWire{tls.Server(raw, l.tls)}, closed: make(chan struct{})}
+	wire := &servedWire{tcpWire: tcpWire{tls.Server(raw, l.streamTLS())}, closed: make(chan struct{})}
 	limited, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	err := wire.HandshakeContext(limited)
 	cancel()
+	if err == nil && wire.ConnectionState().NegotiatedProtocol == enrolALPN {
+		l.serveEnrolment(ctx, wire, raw.RemoteAddr().String())
+		return
+	}
 	if err == nil {
 		l.serve(ctx, wire, TCP, raw.RemoteAddr(), wire.ConnectionState())
 		<-wire.closed

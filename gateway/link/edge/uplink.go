@@ -35,7 +35,9 @@ type Options struct {
 	Backlog             func() uint64  // this egress's, to tell the hub
 	Buffer              *buffer.Buffer // remembers which commands it has had
 	Input               *ingress.Input // takes what comes down the link
-	Handlers            link.Handlers  // answer the hub's requests
+	Handlers link.Handlers // answer the hub's requests
+	Fleet *link.Management // nil unless the site is managed by this link's hubs
+	Paused func() bool // whether this egress is; needed only with Fleet
 	Log                 *slog.Logger
 
 	// Stream, if set, replaces the network.
@@ -82,6 +84,9 @@ func New(cfg Config, opts Options) (*Uplink, error) {
 	u.life, u.end = context.WithCancel(context.Background())
 	handlers := link.Handlers{shared.RequestLeave: link.Answer(u.answerLeave)}
 	maps.Copy(handlers, opts.Handlers)
+	if opts.Fleet != nil {
+		maps.Copy(handlers, opts.Fleet.Handlers)
+	}
 	u.dialer = link.Dialer{
 		Hello: link.Hello{
 			Site: opts.Site, Egress: opts.Name, Run: opts.Run, Release: opts.Release,
@@ -91,7 +96,19 @@ func New(cfg Config, opts Options) (*Uplink, error) {
 		TLS: secure, Renew: cfg.TLS.Renew, Transport: cfg.Transport, Stream: opts.Stream, Receiver: counter{u}, Report: u.report,
 		Handlers: handlers,
 	}
+	if opts.Fleet != nil {
+		u.tending.Go(u.linkWhilePaused)
+	}
 	return u, nil
+}
+
+// linkWhilePaused dials in place of the lanes, or a hub that paused this egress could not resume it.
+func (u *Uplink) linkWhilePaused() {
+	for shared.Sleep(u.life, firstRetry) {
+		if u.live() == nil && u.opts.Paused() {
+			_, _ = u.connect(u.life) // It is tried again.
+		}
+	}
 }
 
 // Onward marks the Uplink as an egress.Onward.
@@ -215,6 +232,9 @@ func (u *Uplink) adopt(conn *link.Conn) *line {
 		defer context.AfterFunc(u.life, func() { conn.Close(errors.New("the edge is stopping")) })()
 		<-conn.Ended()
 	})
+	if u.opts.Fleet != nil {
+		_ = u.opts.Fleet.Linked(conn) // Only a hub refuses a link.
+	}
 	if len(u.cfg.Address) > 1 {
 		for _, tend := range []func(*line){u.leaveIfSilent, u.leaveIfStalled, u.goBack, u.visitStandbys} {
 			u.tending.Go(func() { tend(l) })

@@ -33,6 +33,7 @@ type Server struct {
 	prefix   string
 	links    *link.Listener
 	streams  net.Listener
+	fleet link.Management
 
 	leaving sync.WaitGroup // one for each link admitted and not yet cleared away
 
@@ -48,8 +49,8 @@ type Options struct {
 	Buffer *buffer.Buffer
 	// Egresses returns the loops of this site's egresses, by name.
 	Egresses func() map[string]*egress.Loop
-	// Handlers answer the edges' requests.
-	Handlers link.Handlers
+	// Fleet is nil unless this hub lets sites join.
+	Fleet *link.Management
 
 	// Streams, if set, replaces the network.
 	Streams net.Listener
@@ -70,7 +71,10 @@ func Open(cfg Config, opts Options) (*Server, error) {
 		ingress.PaceHandshakes(secure)
 	}
 	s.links = link.NewListener(input.Site(), secure, hub{s})
-	s.links.Handlers, s.links.Stopping = s.handlers(opts.Handlers), s.handOver
+	if opts.Fleet != nil {
+		s.fleet = *opts.Fleet
+	}
+	s.links.Handlers, s.links.Enroller, s.links.Stopping = s.handlers(s.fleet.Handlers), s.fleet.Enroller, s.handOver
 	if err := s.loadSites(); err != nil {
 		return nil, fmt.Errorf("reading the list of sites: %w", err)
 	}

@@ -141,6 +141,11 @@ func (h hub) Admit(c *link.Conn) (_ link.Receiver, stored [message.Lanes]message
 	if c.Site == h.input.Site() {
 		return nil, stored, fmt.Errorf("the edge and the hub are both site %q; give each a name of its own", c.Site)
 	}
+	if h.fleet.Linked != nil {
+		if err := h.fleet.Linked(c); err != nil {
+			return nil, stored, err
+		}
+	}
 	principal, err := h.input.Login(c.Context(), ingress.Credentials{Site: true, Client: c.Site, Address: c.Address, TLS: c.TLS, Request: c.Visit})
 	if err != nil {
 		return nil, stored, err

@@ -14,7 +14,7 @@ var Type = adapter.Define(adapter.Spec[Config]{
 		return adapter.Network{Listen: c.Listen, TCP: true, UDP: c.Transport != link.TCP, TLS: c.TLS}
 	},
 	Open: func(c *Config, env adapter.Env) (_ adapter.Parts, err error) {
-		opts := Options{Input: env.Input, Buffer: env.Buffer, Egresses: env.Egresses}
+		opts := Options{Input: env.Input, Buffer: env.Buffer, Egresses: env.Egresses, Fleet: env.Fleet}
 		if env.Transport != nil {
 			opts.Streams, err = env.Transport.Listen(c.Listen)
 			if err != nil {

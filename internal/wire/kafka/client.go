@@ -23,6 +23,9 @@ import (
 // Timeout is how long a cluster may take over a small request before it counts as gone.
 const Timeout = 10 * time.Second
 
+// FleetTopic is where hubs share their fleet.
+const FleetTopic = "sluice.fleet"
+
 // Cluster says how to reach a cluster. Inline it in a Config.
 type Cluster struct {
 	// Brokers are the HOST:PORT addresses to start from. An entry may hold several,
