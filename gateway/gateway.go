@@ -47,6 +47,8 @@ type Options struct {
 	FS        buffer.FS
 	Transport adapter.Transport
 	Wall      func() time.Time
+
+	unusable error // why a managed site starts without the config from its hub
 }
 
 // A Gateway is a running config. Its methods are safe for concurrent use.
@@ -63,6 +65,7 @@ type Gateway struct {
 	trends   status.Trends
 	losses   *status.Losses
 	stories  *story.Book
+	fleet    fleetRole
 	reopened *status.Reopening // if it took the place of a gateway whose disk failed
 
 	gate *ingress.Gate
@@ -107,9 +110,16 @@ func open(opts Options, freeAdmin func()) (*Gateway, error) {
 		g.log.Warn(w.String())
 	}
 	if err := g.openParts(); err != nil {
+		bare := g.mayStartBare()
 		g.abandon()
-		return nil, err
+		if !bare {
+			return nil, err
+		}
+		g.log.Error("the config from the hub cannot be started; starting on the site's own file", "cause", err)
+		opts.unusable = err
+		return open(opts, freeAdmin)
 	}
+	g.opts.unusable = nil
 	listen := func(address string) (net.Listener, error) { return net.Listen("tcp", address) }
 	if opts.Transport != nil {
 		listen = opts.Transport.Listen
@@ -135,6 +145,14 @@ func (g *Gateway) openParts() (err error) {
 	if g.opts.Wall == nil { // the whole process checks certificates by this date, which a stand-in must not set
 		tls.UseClock(g.buffer.Date)
 	}
+	if g.site, err = cfg.SiteName(g.buffer); err != nil {
+		return err
+	}
+	g.audit = cfg.AuditLog(g.log)
+	cfg, err = g.openFleet(cfg)
+	if err != nil {
+		return err
+	}
 	cfg, adoption, err := g.adopt(cfg)
 	if err != nil {
 		return err
@@ -145,10 +163,6 @@ func (g *Gateway) openParts() (err error) {
 	}
 	g.markAbsent(cfg)
 	if err := egress.ForgetPauses(g.life, g.buffer, cfg.HasEgress); err != nil {
-		return err
-	}
-	g.site, err = cfg.SiteName(g.buffer)
-	if err != nil {
 		return err
 	}
 	g.broker, err = broker.Open(broker.Options{Buffer: g.buffer, Config: cfg.Subscribers, Version: g.opts.Version, Log: g.log})
@@ -167,7 +181,6 @@ func (g *Gateway) openParts() (err error) {
 	if err != nil {
 		return err
 	}
-	g.audit = cfg.AuditLog(g.log)
 	var listen func(string) (net.Listener, error)
 	if g.opts.Transport != nil {
 		listen = g.opts.Transport.Listen
@@ -222,6 +235,7 @@ func (g *Gateway) serve() {
 	for _, stranded := range g.stranded(w) {
 		g.log.Warn(stranded.String())
 	}
+	g.serveFleet()
 	g.run(&g.observers, "admin", g.admin.Serve)
 	g.noteAdminAddress()
 	cfg := g.opts.Config

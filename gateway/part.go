@@ -41,7 +41,7 @@ func (g *Gateway) openPart(cfg *conf.Config, s conf.Section) (_ *part, err error
 	p.opened, err = s.Settings.Open(adapter.Env{
 		Name: s.Name, Site: g.site, Version: g.opts.Version, Log: p.log,
 		Data: string(cfg.Data), Buffer: g.buffer, BufferConfig: cfg.Buffer,
-		Input: p.input, Broker: g.broker, Answers: g.answers(s.Name), Transport: g.opts.Transport,
+		Input: p.input, Broker: g.broker, Answers: g.answers(s.Name), Fleet: g.management(s), Transport: g.opts.Transport,
 		ServesDevices: cfg.ServesDevices,
 		Backlog:       func() uint64 { return p.loop.Status().Backlog }, Egresses: g.loops,
 	})

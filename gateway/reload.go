@@ -25,7 +25,7 @@ func (g *Gateway) Reload() (status.Reload, error) {
 	defer done()
 
 	var outcome status.Reload
-	if err = g.reload(&outcome, g.opts.Load); err != nil {
+	if err = g.reload(&outcome, g.loadOwn); err != nil {
 		outcome = status.Reload{Cause: err.Error()}
 		g.log.Error("the config was not reloaded, and the last one stays in force", "cause", err)
 	} else {

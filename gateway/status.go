@@ -30,6 +30,7 @@ func (g *Gateway) Status() *status.Status {
 	for _, p := range w.parts {
 		p.describe(s)
 	}
+	g.describeFleet(s)
 	g.trends.Complete(s)
 	return s
 }

@@ -37,6 +37,7 @@ func (g *Gateway) stopParts() {
 		if !stopWithin(ackGrace, servers(w.parts)...) {
 			g.log.Warn("some clients were not sent all their acks; they will send those messages again")
 		}
+		stopWithin(2*time.Second, &g.fleet.tasks)
 		g.catchUp()
 		if !stopWithin(loopGrace, append(loops(w.parts), w.staging)...) {
 			g.log.Warn("some deliveries were not confirmed; they resume at the next start")

@@ -23,8 +23,8 @@ const backdate = 48 * time.Hour
 
 // An Authority issues certificates.
 type Authority struct {
-	cert *x509.Certificate
-	key  crypto.PrivateKey
+	cert  *x509.Certificate
+	key   crypto.PrivateKey
 	chain [][]byte // cert, and what else its file holds
 }
 

@@ -145,22 +145,30 @@ func (f *certFlags) write(cmd *cobra.Command, name string, pair tls.Pair, expire
 }
 
 func (f *certFlags) revoke(cmd *cobra.Command, files []string) error {
+	path, err := f.extendList(files)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(cmd.OutOrStdout(), "Wrote %s. Copy it over the tls.crl of each gateway that should refuse what it lists.\n", printable(path))
+	return nil
+}
+
+const crlFile = "crl.pem"
+
+// extendList adds certificates to the CA's revocation list, and returns where that is.
+func (f *certFlags) extendList(files []string) (path string, err error) {
 	authority, err := tls.LoadAuthority(tls.Files(f.dir, "ca"))
 	if err != nil {
-		return fmt.Errorf("%w; name the CA's folder with --dir", err)
+		return "", fmt.Errorf("%w; name the CA's folder with --dir", err)
 	}
 	var certs []config.Path
 	for _, file := range files {
 		certs = append(certs, config.Path(file))
 	}
-	path := filepath.Join(f.dir, "crl.pem")
+	path = filepath.Join(f.dir, crlFile)
 	list, err := authority.Revoke(config.Path(path), certs...)
 	if err != nil {
-		return err
+		return "", err
 	}
-	if err := os.WriteFile(path, list, 0o644); err != nil { //nolint:gosec // a revocation list is public
-		return err
-	}
-	fmt.Fprintf(cmd.OutOrStdout(), "Wrote %s. Copy it over the tls.crl of each gateway that should refuse what it lists.\n", printable(path))
-	return nil
+	return path, os.WriteFile(path, list, 0o644) //nolint:gosec // a revocation list is public
 }

@@ -22,7 +22,7 @@ running gateway.`,
 		Example: "  sluice check -c plant-7.yaml",
 		Args:    arguments(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			cfg, err := conf.Load(configFlag(cmd))
+			cfg, err := loadInForce(cmd)
 			if err != nil {
 				return err
 			}

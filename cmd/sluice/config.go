@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"os"
 	"strings"
 
@@ -14,6 +15,15 @@ import (
 
 func configFlag(cmd *cobra.Command) string { return cmd.Flag("config").Value.String() }
 
+// loadInForce loads the whole config, with what a hub has added to it at a managed site.
+func loadInForce(cmd *cobra.Command) (*conf.Config, error) {
+	cfg, err := conf.Load(configFlag(cmd))
+	if err != nil {
+		return nil, err
+	}
+	return cfg.InForce()
+}
+
 // peekConfig loads the config for a command that needs only these top-level keys.
 func peekConfig(cmd *cobra.Command, keys ...string) (*conf.Config, error) {
 	return conf.Peek(configFlag(cmd), keys...)
@@ -21,11 +31,32 @@ func peekConfig(cmd *cobra.Command, keys ...string) (*conf.Config, error) {
 
 // addAdminFlag is for commands that call adminClient.
 func addAdminFlag(cmd *cobra.Command) {
+	addGatewayFlags(cmd)
+	cmd.PersistentFlags().String("site", "", "at a hub, act on the managed site of this `NAME`")
+}
+
+// adminClient returns a client of the gateway or, through it, of the site that --site names.
+func adminClient(cmd *cobra.Command) (*admin.Client, error) {
+	site := cmd.Flag("site")
+	if site.Changed { // An empty variable must not turn a command on the hub itself.
+		if err := conf.CheckName(site.Value.String()); err != nil {
+			return nil, fmt.Errorf("--site: %w", err)
+		}
+	}
+	client, err := gatewayClient(cmd)
+	if err != nil {
+		return nil, err
+	}
+	return client.At(site.Value.String()), nil
+}
+
+// addGatewayFlags is for commands that call gatewayClient.
+func addGatewayFlags(cmd *cobra.Command) {
 	cmd.PersistentFlags().String("admin", "", "ask the gateway at this `[https://]HOST:PORT`, not the one that the config names; its token is $SLUICE_ADMIN_TOKEN")
 	cmd.PersistentFlags().String("admin-ca", "", "trust the authorities in this `FILE` for --admin, not the system's")
 }
 
-func adminClient(cmd *cobra.Command) (*admin.Client, error) {
+func gatewayClient(cmd *cobra.Command) (*admin.Client, error) {
 	token := config.Secret(strings.TrimSpace(os.Getenv("SLUICE_ADMIN_TOKEN")))
 	address := cmd.Flag("admin").Value.String()
 	cfg, err := peekConfig(cmd, "admin", "data")

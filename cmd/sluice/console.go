@@ -19,7 +19,7 @@ role for twelve hours.`,
 		Example: "  sluice console\n  sluice console --role viewer",
 		Args:    arguments(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			client, err := adminClient(cmd)
+			client, err := gatewayClient(cmd)
 			if err != nil {
 				return err
 			}
@@ -33,6 +33,6 @@ role for twelve hours.`,
 		},
 	}
 	cmd.Flags().StringVar(&role, "role", string(admin.Admin), "sign in with this `ROLE`: viewer, operator or admin")
-	addAdminFlag(cmd)
+	addGatewayFlags(cmd)
 	return cmd
 }

@@ -7,7 +7,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"sluice/gateway/conf"
 	"sluice/gateway/doctor"
 	"sluice/internal/diagnosis"
 )
@@ -30,7 +29,7 @@ user, and with the gateway's environment.`,
 			if patience <= 0 {
 				return errors.New("--timeout must be above zero")
 			}
-			cfg, err := conf.Load(configFlag(cmd))
+			cfg, err := loadInForce(cmd)
 			if err != nil {
 				return err
 			}

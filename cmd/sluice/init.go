@@ -31,6 +31,7 @@ var roles = []string{"standalone", "kafka", "edge", "hub"}
 type starter struct {
 	Site          string
 	Hubs, Brokers []string
+	Signs         bool // it is a hub, and has or will have the CA's key
 }
 
 func initCommand() *cobra.Command {
@@ -111,6 +112,8 @@ func (s *starter) write(cmd *cobra.Command, role, file string) error {
 	if _, err := os.Lstat(file); err == nil {
 		return fmt.Errorf("%s is already there; name another file with -c", file)
 	}
+	ca, caKey := tls.Files(filepath.Dir(file), "ca")
+	s.Signs = role == "hub" && (missing(ca) || !missing(caKey))
 	var text bytes.Buffer
 	templates := template.Must(template.New("").Funcs(template.FuncMap{"port": adapter.Port}).ParseFS(starters, "starters/*"))
 	if err := templates.ExecuteTemplate(&text, role+".tmpl", s); err != nil {
@@ -119,7 +122,7 @@ func (s *starter) write(cmd *cobra.Command, role, file string) error {
 	_, err := conf.Parse(file, text.Bytes())
 	problems, _ := errors.AsType[config.Problems](err)
 	for _, p := range problems {
-		if !p.Warning && !strings.Contains(p.Key, ".tls") { // the certificates are yet to be made
+		if !p.Warning && !strings.Contains(p.Key, ".tls") && p.Key != "fleet.ca_key" { // the certificates are yet to be made
 			return fmt.Errorf("%s; correct the flags", p.Text)
 		}
 	}
@@ -128,6 +131,11 @@ func (s *starter) write(cmd *cobra.Command, role, file string) error {
 	}
 	if role == "edge" || role == "hub" {
 		if err := s.certify(cmd, role, filepath.Dir(file)); err != nil {
+			return err
+		}
+	}
+	if s.Signs && missing(config.Path(filepath.Join(filepath.Dir(file), crlFile))) {
+		if _, err := (&certFlags{dir: filepath.Dir(file)}).extendList(nil); err != nil {
 			return err
 		}
 	}
@@ -142,9 +150,13 @@ func (s *starter) write(cmd *cobra.Command, role, file string) error {
 	return nil
 }
 
+func missing(file config.Path) bool {
+	_, err := os.Stat(string(file))
+	return errors.Is(err, fs.ErrNotExist)
+}
+
 // certify issues the site's certificate, unless it has one.
 func (s *starter) certify(cmd *cobra.Command, role, dir string) error {
-	missing := func(file config.Path) bool { _, err := os.Stat(string(file)); return errors.Is(err, fs.ErrNotExist) }
 	ca, caKey := tls.Files(dir, "ca")
 	own, _ := tls.Files(dir, s.Site)
 	flags, local := certFlags{dir: dir}, true

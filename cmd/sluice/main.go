@@ -54,8 +54,8 @@ func rootCommand() *cobra.Command {
 		}
 		root.AddCommand(commands...)
 	}
-	section("Set up", demoCommand(), initCommand(), checkCommand(), schemaCommand(), doctorCommand(), browseCommand(), routeCommand(), importCommand())
-	section("Operate", runCommand(), statusCommand(), whyCommand(), lossesCommand(), consoleCommand(), reloadCommand(), pauseCommand(), resumeCommand(), drainCommand(), deadCommand(), sessionsCommand(), bufferCommand())
+	section("Set up", demoCommand(), initCommand(), joinCommand(), checkCommand(), schemaCommand(), doctorCommand(), browseCommand(), routeCommand(), importCommand())
+	section("Operate", runCommand(), statusCommand(), whyCommand(), lossesCommand(), consoleCommand(), reloadCommand(), pauseCommand(), resumeCommand(), drainCommand(), deadCommand(), sessionsCommand(), bufferCommand(), fleetCommand())
 	section("Send and read messages", pubCommand(), subCommand(), tailCommand(), replayCommand(), benchCommand())
 	section("Keys and logins", certCommand(), passwdCommand(), keyCommand(), decryptCommand())
 	root.AddCommand(versionCommand())

@@ -26,35 +26,37 @@ HTTP (8080), and keeps every message in an embedded log under ./data.`,
 		Example: `  sluice run
   KAFKA=kafka-1:9092 sluice run -c /etc/sluice/sluice.yaml`,
 		Args: arguments(0, 0),
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			hangups := make(chan os.Signal, 1)
-			signal.Notify(hangups, syscall.SIGHUP)
-
-			cfg, err := conf.Load(configFlag(cmd))
-			if err != nil {
-				return err
-			}
-			stderr := cmd.ErrOrStderr()
-			if isTerminal(stderr) {
-				stderr = logTerminal{stderr}
-			}
-			log := cfg.Log.Logger(stderr)
-			limitMemory(log, memlimit.FromCgroup)
-			paceCollector(cmd.Context())
-			var current atomic.Pointer[gateway.Gateway]
-			defer context.AfterFunc(cmd.Context(), func() { notify(log, "STOPPING=1") })()
-			return gateway.Run(cmd.Context(), gateway.Options{Config: cfg, Log: log, Version: version()}, func(g *gateway.Gateway) {
-				if current.Swap(g) != nil {
-					return
-				}
-				notify(log, "READY=1")
-				go releaseStartUp(log)
-				go func() {
-					for range hangups {
-						_, _ = current.Load().Reload() // which logs its outcome
-					}
-				}()
-			})
-		},
+		RunE: runGateway,
 	}
+}
+
+func runGateway(cmd *cobra.Command, _ []string) error {
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+
+	cfg, err := conf.Load(configFlag(cmd))
+	if err != nil {
+		return err
+	}
+	stderr := cmd.ErrOrStderr()
+	if isTerminal(stderr) {
+		stderr = logTerminal{stderr}
+	}
+	log := cfg.Log.Logger(stderr)
+	limitMemory(log, memlimit.FromCgroup)
+	paceCollector(cmd.Context())
+	var current atomic.Pointer[gateway.Gateway]
+	defer context.AfterFunc(cmd.Context(), func() { notify(log, "STOPPING=1") })()
+	return gateway.Run(cmd.Context(), gateway.Options{Config: cfg, Log: log, Version: version()}, func(g *gateway.Gateway) {
+		if current.Swap(g) != nil {
+			return
+		}
+		notify(log, "READY=1")
+		go releaseStartUp(log)
+		go func() {
+			for range hangups {
+				_, _ = current.Load().Reload() // which logs its outcome
+			}
+		}()
+	})
 }

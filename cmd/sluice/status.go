@@ -146,6 +146,11 @@ func printStatus(w io.Writer, s *status.Status, now time.Time) {
 	}
 	fmt.Fprintln(w)
 	printKeys(w, s.Buffer)
+	if m := s.Managed; m != nil && m.Config != "" {
+		fmt.Fprintf(w, "Managed, with config %s of rollout %d\n", printable(m.Config), m.Number)
+	} else if m != nil {
+		fmt.Fprintln(w, "Managed, with no config from its hub")
+	}
 	if len(s.Certificates) > 0 && s.Certificates[0].Days >= 0 {
 		first := s.Certificates[0]
 		fmt.Fprintf(w, "Certificates are good for %s; %s expires first\n", count(int(first.Days), "more day"), printable(first.File))
@@ -257,7 +262,11 @@ func printSites(w io.Writer, s *status.Status, now time.Time) {
 			if !site.LastSeen.IsZero() {
 				seen = span(now.Sub(site.LastSeen)) + " ago"
 			}
-			t.row(name, state, seen, site.Backlog, seconds(site.LagSeconds),
+			backlog, lag := fmt.Sprint(site.Backlog), seconds(site.LagSeconds)
+			if !site.Connected { // It has gone on taking messages since it last said.
+				backlog, lag = "was "+backlog, ""
+			}
+			t.row(name, state, seen, backlog, lag,
 				config.Size(site.BytesIn), config.Size(site.BytesOut), site.Commands, site.Version)
 		}
 		t.end()

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/netip"
@@ -22,6 +23,7 @@ type Client struct {
 	scheme, address string
 	token           config.Secret
 	http            http.Client
+	site            string // to which a hub is to pass each call, if any
 }
 
 // NewClient returns a client of the admin listener at this address, which may begin
@@ -35,7 +37,7 @@ func NewClient(address string, token config.Secret, secure *cryptotls.Config) *C
 	}
 	// Its own transport, so that $HTTP_PROXY is not sent dead letters.
 	transport := &http.Transport{DisableKeepAlives: true, TLSClientConfig: secure}
-	return &Client{scheme, reachable(address), token, http.Client{Timeout: time.Minute, Transport: transport}}
+	return &Client{scheme: scheme, address: reachable(address), token: token, http: http.Client{Timeout: time.Minute, Transport: transport}}
 }
 
 // reachable gives loopback for an address that stands for every interface.
@@ -86,12 +88,19 @@ func (c *Client) call(ctx context.Context, method, path string, into any) error 
 
 // stream has read take the body of a good answer.
 func (c *Client) stream(ctx context.Context, method, path string, read func(*json.Decoder) error) error {
-	req, err := http.NewRequestWithContext(ctx, method, c.scheme+c.address+"/api/v1"+path, http.NoBody)
+	return c.exchange(ctx, method, path, http.NoBody, read)
+}
+
+func (c *Client) exchange(ctx context.Context, method, path string, sent io.Reader, read func(*json.Decoder) error) error {
+	req, err := http.NewRequestWithContext(ctx, method, c.scheme+c.address+"/api/v1"+path, sent)
 	if err != nil {
 		return fmt.Errorf("%q is not an admin address; write it like %s", c.address, defaultListen)
 	}
 	if c.token != "" {
 		req.Header.Set("Authorization", "Bearer "+c.token.Reveal())
+	}
+	if c.site != "" {
+		req.Header.Set(SiteHeader, c.site)
 	}
 	resp, err := c.http.Do(req)
 	if failure, ok := errors.AsType[*url.Error](err); ok {

@@ -73,6 +73,9 @@ func (c statusCollector) Collect(out chan<- prometheus.Metric) {
 		m.with("file", c.File).with("kind", c.Kind).gauge("certificate_remaining_seconds", c.Days*24*60*60, "Time until a certificate or revocation list expires.")
 	}
 	m.ofSubscribers(s.Subscribers)
+	if s.Fleet != nil {
+		m.ofFleet(s.Fleet)
+	}
 }
 
 // oldest gives up on a disk that hangs, which is when the other metrics matter most.
@@ -182,6 +185,8 @@ func (m series) ofEdges(sites map[string]link.Site) {
 		m.gauge("edge_backlog_messages", float64(site.Backlog), "Messages waiting at the site, when it last said.")
 		m.gauge("edge_queued_commands", float64(site.Commands), "Commands waiting here for the site.")
 		m.counter("edge_messages", site.Messages, "Messages taken from the site.")
+		m.counter("edge_received_bytes", uint64(site.BytesIn), "Bytes of the link's frames from the site.")
+		m.counter("edge_sent_bytes", uint64(site.BytesOut), "Bytes of the link's frames to the site.")
 	}
 }
 

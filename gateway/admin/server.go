@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"sluice/egress"
+	"sluice/gateway/fleet/control"
 	"sluice/gateway/status"
 	"sluice/ingress"
 	"sluice/internal/broker"
@@ -49,6 +50,8 @@ type Gateway interface {
 	Input(name string) *ingress.Input
 	Tap(filter, client string) (tap *ingress.Tap, done func(), err error)
 	Rehearsal() *rehearsal.Site
+	// Fleet is nil unless sites may join here.
+	Fleet() *control.Hub
 }
 
 // A Server is a bound admin listener.
@@ -79,7 +82,7 @@ func Listen(cfg Config, own config.Secret, gateway Gateway, listen func(address 
 
 	mux := http.NewServeMux()
 	for _, route := range s.routes() {
-		mux.Handle(route.pattern, guard.require(route.role, route.handle))
+		mux.Handle(route.pattern, guard.require(route.role, s.orAtSite(route)))
 	}
 	s.http = http.Server{
 		Handler:           mux,

@@ -8,12 +8,12 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
 	"sluice/buffer"
 	"sluice/gateway/admin"
+	"sluice/gateway/fleet"
 	"sluice/ingress"
 	"sluice/internal/access"
 	"sluice/internal/broker"
@@ -49,6 +49,7 @@ type Config struct {
 	Tenants     ingress.TenantsConfig `yaml:"tenants"`
 	Audit       access.AuditConfig    `yaml:"audit"`
 	Limits      ingress.Limits        `yaml:"limits"`
+	Fleet       fleet.Config          `yaml:"fleet"`
 	Ingress     map[string]Ingress    `yaml:"ingress"`
 	Egress      map[string]Egress     `yaml:"egress"`
 	Routes      []routing.Config      `yaml:"routes"`
@@ -59,6 +60,10 @@ type Config struct {
 	Warnings config.Problems
 
 	table *routing.Table
+
+	source  config.Source
+	own     *Config // the site's own file, if this has an overlay on it
+	overlay fleet.Overlay
 }
 
 // Load reads the named file. With no name it reads DefaultFile, or gives the
@@ -85,6 +90,9 @@ func Peek(name string, keys ...string) (*Config, error) {
 		if len(problems) == 0 {
 			err = nil
 		}
+	}
+	if merged, _ := c.InForce(); merged.Whole() { // whose faults, too, are the gateway's to judge
+		c = merged
 	}
 	c.table = nil
 	return c, err
@@ -119,16 +127,8 @@ func Parse(name string, text []byte) (*Config, error) {
 	return c, err
 }
 
-// A name must be good as a folder, in a Kafka transactional id and in a list of sites.
-var validName = regexp.MustCompile(`^[A-Za-z0-9][\w.-]{0,63}$`)
-
 // CheckName reports why a site, an ingress or an egress cannot have this name.
-func CheckName(name string) error {
-	if !validName.MatchString(name) {
-		return fmt.Errorf("%q cannot be a name; use up to 64 letters, digits, dots, - and _, starting with a letter or digit", name)
-	}
-	return nil
-}
+func CheckName(name string) error { return fleet.CheckName(name) }
 
 func checkName(name string, f config.Faults) {
 	if err := CheckName(name); err != nil {
@@ -150,6 +150,7 @@ func (c *Config) Check(f config.Faults) {
 	c.Subscribers.Check(f.At("subscribers"))
 	c.checkAccess(f)
 	c.checkSections(f)
+	c.checkFleet(f.At("fleet"))
 	c.checkOffloads(f.At("egress"))
 	c.checkCommandRoutes(f.At("routes"))
 	c.table = c.compile(f.At("routes"))

@@ -63,7 +63,7 @@ func (c *Config) SiteName(b *buffer.Buffer) (string, error) {
 		return string(saved), err
 	}
 	name := HostAsSite()
-	if !validName.MatchString(name) {
+	if CheckName(name) != nil {
 		return "", fmt.Errorf("the host's name %q cannot name this site; set `site` in the config", name)
 	}
 	var batch buffer.Batch

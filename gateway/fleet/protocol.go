@@ -73,7 +73,8 @@ type APIRequest struct {
 	Method string `json:"method,omitempty"`
 	URI    string `json:"uri,omitempty"`
 	Body   []byte `json:"body,omitempty"`
-	By     string `json:"by,omitempty"`
+	By     string `json:"by,omitempty"`   // the user at the hub
+	Role   string `json:"role,omitempty"` // that user's
 
 	Call    string `json:"call,omitempty"`
 	Abandon bool   `json:"abandon,omitempty"`

@@ -31,10 +31,10 @@ type Defaulted interface {
 type decoder struct {
 	file, dir string
 	scope     *Scope // nil for this machine's own file
-	budget    int // how many more values may be read
+	budget    int    // how many more values may be read
 	problems  Problems
 	unread    map[string]bool // the keys that have no value because of a fault
-	undecided bool // some value depends on a variable that only its site knows
+	undecided bool            // some value depends on a variable that only its site knows
 }
 
 func (d *decoder) report(at position, path []any, format string, args ...any) {

@@ -13,8 +13,8 @@ import (
 // A Source is one section as its file has it. Its variables are not expanded, so it can
 // be stored without the secrets that they hold, and be read again later.
 type Source struct {
-	dir  string // where its relative paths start
-	root *node
+	dir   string // where its relative paths start
+	root  *node
 	scope *Scope
 }
 
@@ -43,7 +43,7 @@ func (s Source) Decode(into any) error {
 type storedSource struct {
 	Dir      string `json:"dir"`
 	Settings any    `json:"settings"`
-	Scope *Scope `json:"scope,omitempty"`
+	Scope    *Scope `json:"scope,omitempty"`
 }
 
 // MarshalJSON writes the section with its aliases and merges resolved.

@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"sluice/buffer"
+	"sluice/gateway/admin"
 	"sluice/gateway/conf"
 	"sluice/gateway/fleet"
 	"sluice/gateway/status"
@@ -36,8 +37,8 @@ type Site interface {
 	Status() *status.Status
 	// Install runs the site's own file with this overlay, or after an error changes nothing.
 	Install(fleet.Overlay) error
-	// API is the admin API, with no guard before it.
-	API() http.Handler
+	// API returns the admin API as a hub's user may call it.
+	API(admin.Caller) http.Handler
 }
 
 // Options are what an Agent is made from.

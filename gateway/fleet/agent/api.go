@@ -6,11 +6,10 @@ import (
 	"crypto/rand"
 	"errors"
 	"net/http"
-	"path"
-	"strings"
 	"sync"
 	"time"
 
+	"sluice/gateway/admin"
 	"sluice/gateway/fleet"
 	"sluice/internal/link"
 )
@@ -126,11 +125,7 @@ func (a *Agent) beginCall(conn *link.Conn, r fleet.APIRequest) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	// A site that is a hub too does not lend its CA, or its own sites, to the hub above it.
-	if at := path.Clean(request.URL.Path); !strings.HasPrefix(at, "/api/v1/") || strings.HasPrefix(at, "/api/v1/fleet") {
-		return "", errors.New("a hub may call a site's API, but not the part of it that runs a fleet")
-	}
-	request.RemoteAddr = r.By
+	request.RemoteAddr = "hub " + conn.Hub
 
 	a.calls.mu.Lock()
 	defer a.calls.mu.Unlock()
@@ -150,11 +145,11 @@ func (a *Agent) beginCall(conn *link.Conn, r fleet.APIRequest) (string, error) {
 		defer a.calls.mu.Unlock()
 		delete(a.calls.open, id)
 	})
-	go a.serve(c, request.WithContext(c.ctx))
+	go a.serve(c, admin.Caller{User: r.By, Role: admin.Role(r.Role)}, request.WithContext(c.ctx))
 	return id, nil
 }
 
-func (a *Agent) serve(c *call, request *http.Request) {
+func (a *Agent) serve(c *call, caller admin.Caller, request *http.Request) {
 	defer func() {
 		if failure := recover(); failure != nil { // as net/http does for the listener's own requests
 			a.opts.Log.Error("a hub's call to the API has failed", "request", request.URL.Path, "cause", failure)
@@ -162,7 +157,7 @@ func (a *Agent) serve(c *call, request *http.Request) {
 			c.Flush()
 		}
 	}()
-	a.opts.Site.API().ServeHTTP(c, request)
+	a.opts.Site.API(caller).ServeHTTP(c, request)
 	c.WriteHeader(http.StatusOK)
 	c.mu.Lock()
 	defer c.mu.Unlock()

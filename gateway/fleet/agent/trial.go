@@ -98,7 +98,9 @@ func (a *Agent) take(ctx context.Context, conn *link.Conn, target fleet.Target) 
 	}
 
 	defer a.update(func() { a.trial = nil })
-	a.update(func() { a.trial = &status.Trial{Rollout: target.Rollout, Number: target.Number, Limit: a.opts.Config.Patience()} })
+	a.update(func() {
+		a.trial = &status.Trial{Rollout: target.Rollout, Number: target.Number, Limit: a.opts.Config.Patience()}
+	})
 	if err := a.report(ctx, conn, nil); err != nil {
 		return err
 	}

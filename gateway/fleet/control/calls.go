@@ -76,10 +76,13 @@ func (h *Hub) reach(site string) (sighting, error) {
 	case online || seen.hub == "" && len(h.sessions[site]) > 0 && h.members[site].Key == "":
 		return seen, fmt.Errorf("site %s is not managed; only its own file can allow that, with fleet: {managed: true}", site)
 	}
+	if h.members[site].Key != "" {
+		return seen, fmt.Errorf("site %s is offline", site)
+	}
 	if err := h.find(site); err != nil {
 		return seen, err
 	}
-	return seen, fmt.Errorf("site %s is %s; `sluice fleet status` has what it last reported", site, h.stateOf(site))
+	return seen, fmt.Errorf("site %s is %s", site, h.states()[site])
 }
 
 func (h *Hub) callHere(ctx context.Context, a ask) ([]byte, error) {

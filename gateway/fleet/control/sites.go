@@ -56,8 +56,6 @@ func (h *Hub) states() map[string]string {
 	return all
 }
 
-func (h *Hub) stateOf(site string) string { return h.states()[site] }
-
 // find refuses a name that no site has.
 func (h *Hub) find(site string) error {
 	all := h.states()
@@ -82,7 +80,7 @@ func (h *Hub) choose(selector string) ([]string, error) {
 		if len(matching) == 0 {
 			return nil, fmt.Errorf("%w matches %.80q%s", ErrNoSite, term, config.Suggest(term, all))
 		}
-		if err := h.configurable(term, states[term]); states[term] != "" && err != nil {
+		if err := h.configurable(term, states[term]); err != nil && states[term] != "" {
 			return nil, err
 		}
 		if strings.Contains(term, "=") {

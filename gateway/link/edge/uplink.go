@@ -30,14 +30,14 @@ import (
 // Options are what an Uplink needs of its site.
 type Options struct {
 	Name, Site, Release string
-	Run                 uint64         // the buffer's
-	Now                 func() int64   // the buffer's steady clock
-	Backlog             func() uint64  // this egress's, to tell the hub
-	Buffer              *buffer.Buffer // remembers which commands it has had
-	Input               *ingress.Input // takes what comes down the link
-	Handlers link.Handlers // answer the hub's requests
-	Fleet *link.Management // nil unless the site is managed by this link's hubs
-	Paused func() bool // whether this egress is; needed only with Fleet
+	Run                 uint64           // the buffer's
+	Now                 func() int64     // the buffer's steady clock
+	Backlog             func() uint64    // this egress's, to tell the hub
+	Buffer              *buffer.Buffer   // remembers which commands it has had
+	Input               *ingress.Input   // takes what comes down the link
+	Handlers            link.Handlers    // answer the hub's requests
+	Fleet               *link.Management // nil unless the site is managed by this link's hubs
+	Paused              func() bool      // whether this egress is; needed only with Fleet
 	Log                 *slog.Logger
 
 	// Stream, if set, replaces the network.

@@ -33,7 +33,7 @@ type Server struct {
 	prefix   string
 	links    *link.Listener
 	streams  net.Listener
-	fleet link.Management
+	fleet    link.Management
 
 	leaving sync.WaitGroup // one for each link admitted and not yet cleared away
 
