@@ -142,6 +142,10 @@ func (ln *lane) deliver(stop context.Context) (progressed bool, err error) {
 		defer ln.kept().follow(stop, relay)()
 	}
 
+	if held, ok := session.(Interrupter); ok {
+		defer context.AfterFunc(stop, held.Interrupt)()
+	}
+
 	// Reading ends at once with the epoch. What is in flight has some grace.
 	sending, abandon := context.WithCancel(context.WithoutCancel(stop))
 	defer abandon()

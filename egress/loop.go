@@ -99,6 +99,7 @@ type Status struct {
 	Cause     string    `json:"cause,omitempty"` // why delivery has stopped
 	Since     time.Time `json:"since,omitzero"`  // when it did
 	Warning   Warning   `json:"warning,omitzero"`
+	Held      string    `json:"held,omitempty"` // why its own settings keep messages back
 
 	Backlog uint64                  `json:"backlog"` // messages, the parked included
 	Lanes   map[message.Lane]uint64 `json:"lanes"`   // the same, by lane
@@ -145,7 +146,7 @@ func (l *Loop) Status() Status {
 		s.Backlog += backlog
 		s.Kept += lane.kept().count()
 	}
-	s.Warning = warningOf(l.opts.Destination)
+	s.Warning, s.Held = warningOf(l.opts.Destination), heldBy(l.opts.Destination)
 	s.Dead, _ = l.opts.Buffer.QueueSize(l.deadQueue())
 
 	l.mu.Lock()

@@ -72,3 +72,40 @@ func TestTheTutorialWorksAsWritten(t *testing.T) {
 		t.Errorf("compared %d of the page's %d outputs", compared, shown)
 	}
 }
+
+func TestTheTutorialReachesTwoManagedEdgesInSixCommands(t *testing.T) {
+	t.Parallel()
+	commands := regexp.MustCompile(`(?m)^\$ (sluice .*)$`).FindAllStringSubmatch(textOf(t, "../docs/tutorial.md"), -1)
+	if len(commands) > 6 {
+		t.Fatalf("it takes %d commands", len(commands))
+	}
+	hub := harness.NewSluice(t, "")
+	hub.File = filepath.Join(hub.Dir, "hub.yaml")
+	for i, command := range commands {
+		cmd := exec.Command("bash", "-c", "exec "+command[1])
+		cmd.Dir, cmd.Env = hub.Dir, append(os.Environ(), "PATH="+filepath.Dir(harness.Binary(t))+":"+os.Getenv("PATH"))
+		process := harness.Start(t, cmd)
+		if strings.Contains(command[1], "run ") {
+			process.WaitLog("msg=started")
+		} else if err := process.Wait(); err != nil {
+			t.Fatalf("%s: %v", command[1], err)
+		}
+		if i == 0 {
+			link := harness.Addr(t)
+			free := strings.NewReplacer("127.0.0.1:9601", hub.Admin, "127.0.0.1:8081", harness.Addr(t), "localhost:7447", link, `":7447"`, `"`+link+`"`)
+			saveText(t, hub.File, free.Replace(textOf(t, hub.File)), 0o600)
+		}
+	}
+	hub.WaitStatus("fleet.sites.[plant-1.state,plant-2.state]", `["online","online"]`)
+
+	t.Log("and the manual's config goes to both")
+	config := regexp.MustCompile("(?s)# site.yaml\n(.*?)```").FindStringSubmatch(textOf(t, "../docs/fleet.md"))[1]
+	saveText(t, string(hub.Path("site.yaml")), config, 0o600)
+	saveText(t, string(hub.Path("reading.schema.json")), "{}", 0o600)
+	for _, site := range []string{"plant-1", "plant-2"} {
+		hub.Run("fleet", "set", site, "--var", "LISTEN="+harness.Addr(t))
+	}
+	t.Log(hub.Run("fleet", "apply", string(hub.Path("site.yaml")), "--sites", "plant-*", "--soak", "100ms"))
+	harness.Output(t, "", harness.Binary(t), "pub", "-c", string(hub.Path("plant-2.yaml")), "telemetry/pump", "4.1")
+	harness.Eventually(t, "the message", func() bool { return strings.Contains(hub.Run("tail", "--format", "json"), `"plant-2/telemetry/pump"`) })
+}

@@ -46,8 +46,10 @@ func (c *Config) with(o fleet.Overlay, scope *config.Scope, standIns map[string]
 	if standIns != nil {
 		next.Egress = standIns
 	}
-	sent := &overlaid{site: next}
-	warnings, err := scope.Parse(o.Name, o.Dir, o.Text, sent)
+	if o.Name == "" {
+		o.Text = []byte("routes: []")
+	}
+	warnings, err := scope.Parse(o.Name, o.Dir, o.Text, &overlaid{site: next})
 	next.Warnings = slices.Concat(own.Warnings, slices.DeleteFunc(warnings, func(w config.Problem) bool {
 		return slices.ContainsFunc(own.Warnings, func(mine config.Problem) bool { return mine.Text == w.Text })
 	}))

@@ -1,6 +1,13 @@
 package fleet
 
-import "time"
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"sluice/internal/link"
+)
 
 // The requests of a site. Their bodies are JSON.
 const (
@@ -60,6 +67,22 @@ type ChunkQuery struct {
 
 // ChunkSize is small because urgent messages wait behind a chunk on a slow line.
 const ChunkSize = 32 << 10
+
+// Fetch asks a hub for a packed Bundle.
+func Fetch(ctx context.Context, conn *link.Conn, digest string) (packed []byte, err error) {
+	for index := 0; len(packed) == index*ChunkSize && len(packed) <= MaxPacked; index++ {
+		query, _ := json.Marshal(ChunkQuery{Config: digest, Index: index}) // cannot fail
+		chunk, err := conn.Request(ctx, RequestChunk, query)
+		if err != nil {
+			return nil, fmt.Errorf("fetching config %s: %w", Short(digest), err)
+		}
+		packed = append(packed, chunk...)
+	}
+	if Digest(packed) != digest {
+		return nil, fmt.Errorf("what the hub sent is not config %s", Short(digest))
+	}
+	return packed, nil
+}
 
 // A Verdict is what a site makes of a config without running it.
 type Verdict struct {

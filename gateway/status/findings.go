@@ -117,7 +117,11 @@ func (all *findings) ofEgress(name string, e Egress) {
 		Level: Fault, Part: "egress", Name: name, What: fmt.Sprintf("egress %s is paused", name),
 		Advice: fmt.Sprintf("its messages wait on disk until it is resumed, in the console or with `sluice resume %s`", name),
 	})
-	all.add(e.Cause == "" && !e.Paused && e.Behind && !e.Resuming && e.DrainSeconds == 0, Finding{
+	all.add(e.Held != "", Finding{
+		Level: Notice, Part: "egress", Name: name, What: fmt.Sprintf("egress %s keeps messages back: %s", name, e.Held),
+		Advice: "they wait on disk, and go by themselves when the link's `lanes` allow it",
+	})
+	all.add(e.Cause == "" && !e.Paused && e.Held == "" && e.Behind && !e.Resuming && e.DrainSeconds == 0, Finding{
 		Level: Warning, Part: "egress", Name: name, What: fmt.Sprintf("egress %s is not keeping up", name),
 		Advice: "if this lasts, check the destination's load and the bandwidth to it",
 	})

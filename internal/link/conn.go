@@ -134,6 +134,9 @@ func (c *Conn) Send(ctx context.Context, lane message.Lane, b *Batch) (wait func
 	return c.lanes[lane].send(ctx, body)
 }
 
+// Sent returns the bytes of all the batches that Send has taken for a lane, as they cross the line.
+func (c *Conn) Sent(lane message.Lane) int64 { return c.lanes[lane].queued.Load() }
+
 // Stored returns what the hub had stored of a lane when the link came up.
 func (c *Conn) Stored(lane message.Lane) message.Cursor { return c.lanes[lane].stored }
 

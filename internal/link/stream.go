@@ -42,6 +42,7 @@ type stream struct {
 
 	heard, wrote atomic.Int64 // by the link's clock
 	consumed     atomic.Int64 // bytes read since the last whole frame
+	queued       atomic.Int64 // bytes of batches sent
 
 	mu       sync.Mutex // guards the rest, and is never held while blocking
 	closed   bool
@@ -223,6 +224,7 @@ func (s *stream) send(ctx context.Context, body []byte) (func(context.Context) e
 	s.ask()
 	s.sent.add(len(body))
 	s.batches = append(s.batches, frame(kindBatch, body))
+	s.queued.Add(int64(len(s.batches[len(s.batches)-1])))
 	s.flush()
 	number := s.sent.done + uint64(len(s.sent.sizes))
 	return func(ctx context.Context) error {

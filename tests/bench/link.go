@@ -185,19 +185,26 @@ func (b *bench) publishReadings(publisher paho.Client) {
 
 func runMetered(b *bench) []row {
 	b.runs = 1
-	got := tryIdleLine(b)
+	got := tryIdleLine(b, b.plainLink)
 	return []row{{what: "QUIC: kB a day", ours: got[0][written]}, {what: "TCP: kB a day", ours: got[1][written]}}
 }
 
-func tryIdleLine(b *bench) (got []figures) {
-	for _, transport := range []string{"quic", "tcp"} {
+var idleTransports = []string{"quic", "tcp"}
+
+func (b *bench) plainLink(listen, dial, transport string) {
+	hub, edge, _, _ := b.linkPair(listen, dial, transport)
+	hub.Start()
+	edge.Start()
+	edge.WaitStatus("egress.central.connected", true)
+}
+
+// tryIdleLine measures, for each transport, the link that start brings up.
+func tryIdleLine(b *bench, start func(listen, dial, transport string)) (got []figures) {
+	for _, transport := range idleTransports {
 		b.within(func() {
 			l, listen, dial := b.startLine(0)
 			l.open.Store(true)
-			hub, edge, _, _ := b.linkPair(listen, dial, transport)
-			hub.Start()
-			edge.Start()
-			edge.WaitStatus("egress.central.connected", true)
+			start(listen, dial, transport)
 			// A round is over when the line has spoken and has then been quiet for a while.
 			round := func() (began time.Time, total int64) {
 				total = l.bytes.Load()

@@ -33,7 +33,7 @@ type scenario struct {
 
 var scenarios = []scenario{
 	ingest, sustained, latency, payloads, scale, idle, receiveMemory, rules, remembering, stories, codecs, guarded, encryption, protocols, remoteWrite, syslogLines, polling, fanOut, backlogs, wear,
-	toKafka, rabbitMQ, toPulsar, rocketMQ, activeMQ, toGRPC, toZeroMQ, webhook, toS3, toPostgres, badLine, metered, sites, takeover,
+	toKafka, rabbitMQ, toPulsar, rocketMQ, activeMQ, toGRPC, toZeroMQ, webhook, toS3, toPostgres, badLine, metered, managedIdle, rollout, sites, takeover,
 }
 
 // A bench is the settings of this run, and the scope of the scenario in hand.

@@ -16,6 +16,7 @@ export interface Status {
   subscribers: { subscriptions: number; queued: number; retained: number; delivered: number };
   subscribers_rate: number;
   tenants?: Record<string, Tenant>;
+  fleet?: { sites: Record<string, FleetSite>; rollout?: Rollout };
   certificates?: { file: string; kind: string; expires: string; days: number }[];
 }
 
@@ -66,6 +67,31 @@ export interface Site {
   lag_seconds: number;
   messages: number;
   commands: number;
+}
+
+export interface FleetSite {
+  state: "online" | "offline" | "invited" | "revoked";
+  hub?: string;
+  managed: boolean;
+  labels?: Record<string, string>;
+  as_of?: string;
+  version: string;
+  config: string;
+  trial?: { rollout: number };
+  pending?: number;
+  findings: Finding[];
+  backlog: number;
+  dead: number;
+  full_seconds?: number;
+}
+
+export interface Rollout {
+  number: number;
+  state: "running" | "done" | "stopped";
+  cause?: string;
+  wave: number;
+  waves: number;
+  running: number;
 }
 
 export interface Route {

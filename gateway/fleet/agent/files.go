@@ -72,17 +72,9 @@ func (a *Agent) fetch(ctx context.Context, conn *link.Conn, digest string) ([]by
 	case fleet.Digest(packed):
 		return packed, nil
 	}
-	packed = nil
-	for index := 0; len(packed) == index*fleet.ChunkSize && len(packed) <= fleet.MaxPacked; index++ {
-		query, _ := json.Marshal(fleet.ChunkQuery{Config: digest, Index: index}) // cannot fail
-		chunk, err := conn.Request(ctx, fleet.RequestChunk, query)
-		if err != nil {
-			return nil, fmt.Errorf("fetching config %s: %w", fleet.Short(digest), err)
-		}
-		packed = append(packed, chunk...)
-	}
-	if fleet.Digest(packed) != digest {
-		return nil, fmt.Errorf("what the hub sent is not config %s", fleet.Short(digest))
+	packed, err := fleet.Fetch(ctx, conn, digest)
+	if err != nil {
+		return nil, err
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()

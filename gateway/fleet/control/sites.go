@@ -76,12 +76,12 @@ func (h *Hub) choose(selector string) ([]string, error) {
 		if _, err := path.Match(term, ""); err != nil {
 			return nil, fmt.Errorf(`%.80q is not a pattern; write a name, one with a star such as "plant-*", or LABEL=VALUE`, term)
 		}
+		if err := h.configurable(term, states[term]); err != nil {
+			return nil, err
+		}
 		matching := slices.DeleteFunc(slices.Clone(all), func(site string) bool { return !h.matches(site, term) })
 		if len(matching) == 0 {
 			return nil, fmt.Errorf("%w matches %.80q%s", ErrNoSite, term, config.Suggest(term, all))
-		}
-		if err := h.configurable(term, states[term]); err != nil && states[term] != "" {
-			return nil, err
 		}
 		if strings.Contains(term, "=") {
 			labels = append(labels, term)
@@ -115,7 +115,8 @@ func (h *Hub) configurable(site, state string) error {
 	if state == status.SiteRevoked {
 		return fmt.Errorf("site %s is revoked; invite it again first", site)
 	}
-	if seen, _ := h.latest(site); seen.hub != "" && seen.Report == nil && state != status.SiteInvited {
+	seen, _ := h.latest(site)
+	if seen.hub != "" && seen.Report == nil && state != status.SiteInvited || state == "" && len(h.sessions[site]) > 0 {
 		return fmt.Errorf("site %s is not managed; only its own file can allow that, with fleet: {managed: true}", site)
 	}
 	return nil

@@ -2,12 +2,14 @@ package edge
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
 
 	"sluice/internal/config"
 	"sluice/internal/link"
+	"sluice/internal/message"
 	"sluice/tls"
 )
 
@@ -33,6 +35,8 @@ type Config struct {
 	// Timeout is how long a silent line takes to be noticed. The default is 25s.
 	// The cost of an idle link falls in proportion as it rises.
 	Timeout time.Duration `yaml:"timeout"`
+	// Lanes has an allowance for the lane normal or bulk, on a metered line. Urgent always passes.
+	Lanes map[string]Allowance `yaml:"lanes"`
 }
 
 // Confirm is what must have a message before its sender frees its copy.
@@ -78,6 +82,13 @@ func (c *Config) Check(f config.Faults) {
 	c.TLS.CheckClient(f.At("tls"))
 	if c.Bandwidth != 0 && c.Bandwidth < link.MinBandwidth {
 		f.At("bandwidth").Addf("is too little to keep a link up; allow at least %d bytes a second", link.MinBandwidth)
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.Lanes)) {
+		if name == message.Urgent.String() {
+			f.At("lanes", name).Addf("urgent messages always pass; limit normal or bulk, and route to urgent only what must not wait")
+		} else {
+			f.At("lanes", name).OneOf(name, message.Normal.String(), message.Bulk.String())
+		}
 	}
 	if c.Timeout != 0 && (c.Timeout < link.MinTimeout || c.Timeout > link.MaxTimeout) {
 		f.At("timeout").Addf("must be from %v to %v", link.MinTimeout, link.MaxTimeout)

@@ -49,12 +49,19 @@ type session struct {
 	lane   message.Lane
 
 	handbacks []shared.Handback // of the hubs before this line's
+
+	wanted    context.Context // ends when a batch is no longer to wait for the lane's allowance
+	interrupt context.CancelFunc
 }
 
 func (s *session) Terms() egress.Terms {
+	bytes := int64(256 << 10)
+	if m := s.uplink.meters[s.lane]; m != nil && m.DailyQuota > 0 {
+		bytes = min(bytes, m.step())
+	}
 	return egress.Terms{
 		KeepsCursor: true, Cursor: s.line.conn.Stored(s.lane), SyncOnReceipt: !s.line.conn.Delivered,
-		Messages: link.MaxMessages, Bytes: 256 << 10, InFlight: 32,
+		Messages: link.MaxMessages, Bytes: int(bytes), InFlight: 32,
 	}
 }
 
@@ -62,7 +69,7 @@ func (s *session) Send(ctx context.Context, batch *egress.Batch) (func(context.C
 	last := batch.Items[len(batch.Items)-1].Mark
 	var wait func(context.Context) error
 	err := s.line.within(ctx, func(ctx context.Context) (err error) {
-		wait, err = s.line.conn.Send(ctx, s.lane, s.translate(batch, last))
+		wait, err = s.sendMetered(ctx, s.translate(batch, last))
 		return err
 	})
 	switch {
@@ -82,6 +89,29 @@ func (s *session) Send(ctx context.Context, batch *egress.Batch) (func(context.C
 		return err
 	}, nil
 }
+
+// sendMetered sends a batch once the lane's allowance lets it.
+func (s *session) sendMetered(ctx context.Context, batch *link.Batch) (func(context.Context) error, error) {
+	conn, m := s.line.conn, s.uplink.meters[s.lane]
+	if m == nil {
+		return conn.Send(ctx, s.lane, batch)
+	}
+	waiting, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(s.wanted, cancel)()
+	if err := m.await(waiting); err != nil {
+		return nil, err
+	}
+	before := conn.Sent(s.lane)
+	wait, err := conn.Send(ctx, s.lane, batch)
+	if err != nil {
+		return nil, err
+	}
+	return wait, m.spend(ctx, conn.Sent(s.lane)-before)
+}
+
+// Interrupt ends a wait for the lane's allowance, which may be hours.
+func (s *session) Interrupt() { s.interrupt() }
 
 func (s *session) translate(batch *egress.Batch, last message.Mark) *link.Batch {
 	out := &link.Batch{Run: last.Run, End: last.Place, Items: make([]link.Item, 0, len(batch.Items))}

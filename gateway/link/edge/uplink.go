@@ -4,6 +4,7 @@
 // It keeps in the buffer, besides its link.Inbox:
 //
 //	link/NAME/term   the Term of its hello
+//	link/NAME/sent/LANE   what a lane with a quota has sent today, as JSON
 package edge
 
 import (
@@ -11,10 +12,12 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"log/slog"
 	"maps"
 	"net"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -46,9 +49,10 @@ type Options struct {
 
 // An Uplink is an edge's Destination. Its lanes share one link, to one of its hubs.
 type Uplink struct {
-	cfg   Config
-	opts  Options
-	inbox *shared.Inbox
+	cfg    Config
+	opts   Options
+	inbox  *shared.Inbox
+	meters [message.Lanes]*meter // nil for a lane with no allowance
 
 	life    context.Context
 	end     context.CancelFunc
@@ -81,6 +85,14 @@ func New(cfg Config, opts Options) (*Uplink, error) {
 		return nil, err
 	}
 	u := &Uplink{cfg: cfg, opts: opts, inbox: inbox, changing: make(chan struct{}, 1)}
+	for lane := range message.Lanes {
+		if allowance, metered := cfg.Lanes[lane.String()]; metered {
+			u.meters[lane], err = openMeter(allowance, opts.Buffer, "link/"+opts.Name+"/sent/"+lane.String(), opts.Buffer.Date)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
 	u.life, u.end = context.WithCancel(context.Background())
 	handlers := link.Handlers{shared.RequestLeave: link.Answer(u.answerLeave)}
 	maps.Copy(handlers, opts.Handlers)
@@ -133,6 +145,7 @@ func (u *Uplink) Open(ctx context.Context, lane message.Lane) (egress.Session, e
 	u.mu.Lock()
 	s := &session{uplink: u, line: l, lane: lane, handbacks: u.handbacks[lane]}
 	u.mu.Unlock()
+	s.wanted, s.interrupt = context.WithCancel(context.Background())
 	// A hub of version 1 cannot say what is delivered for each site by itself, so it is
 	// waited for only where the config insists.
 	if !l.conn.Keeps && !l.conn.Delivered {
@@ -250,7 +263,23 @@ func (u *Uplink) adopt(conn *link.Conn) *line {
 func (u *Uplink) Close() error {
 	u.end()
 	u.tending.Wait()
+	for _, m := range u.meters {
+		if m != nil {
+			m.close()
+		}
+	}
 	return nil
+}
+
+// Held says which lanes wait for their allowance.
+func (u *Uplink) Held() string {
+	var held []string
+	for lane := range message.Lanes {
+		if m := u.meters[lane]; m != nil && m.status().Held != "" {
+			held = append(held, fmt.Sprintf("lane %s %s", lane, m.status().Held))
+		}
+	}
+	return strings.Join(held, ", and ")
 }
 
 // Status describes an uplink's latest link.
@@ -261,14 +290,22 @@ type Status struct {
 	Protocol  int            `json:"protocol"`
 	BytesIn   int64          `json:"bytes_in"`
 	BytesOut  int64          `json:"bytes_out"`
+
+	Lanes map[string]LaneUsage `json:"lanes,omitempty"` // those with an allowance
 }
 
-// Status returns a snapshot, which is empty while the link is down.
+// Status returns a snapshot, which has only Lanes while the link is down.
 func (u *Uplink) Status() Status {
+	lanes := map[string]LaneUsage{}
+	for lane := range message.Lanes {
+		if m := u.meters[lane]; m != nil {
+			lanes[lane.String()] = m.status()
+		}
+	}
 	l := u.live()
 	if l == nil {
-		return Status{}
+		return Status{Lanes: lanes}
 	}
 	c, stats := l.conn, l.conn.Stats()
-	return Status{c.Hub, c.Address, c.Transport, c.Version, stats.BytesIn, stats.BytesOut}
+	return Status{c.Hub, c.Address, c.Transport, c.Version, stats.BytesIn, stats.BytesOut, lanes}
 }

@@ -6,6 +6,9 @@ const patience = 8000;
 /** How far the gateway's clock is ahead of the browser's, in milliseconds. */
 let skew = 0;
 
+/** The site that the hub is to pass every call on to, if the address names one. */
+export const site = /^[\w.-]+$/.exec(new URLSearchParams(location.search).get("site") ?? "")?.[0];
+
 /** The gateway answered, and said no. */
 export class Refusal extends Error {
   /**
@@ -52,6 +55,7 @@ export const until = (time) => (Date.parse(time) - Date.now() - skew) / 1000;
  */
 async function request(method, path, options) {
   const headers = new Headers(token.get() ? { Authorization: `Bearer ${token.get()}` } : {});
+  if (site) headers.set("Sluice-Site", site);
   const response = await fetch(`api/v1/${path}`, { ...options, method, headers }).catch(silence);
   // The header has whole seconds, so small differences say nothing.
   const ahead = Date.parse(response.headers.get("Date") ?? "") - Date.now();

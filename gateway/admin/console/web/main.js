@@ -1,7 +1,7 @@
 // Asks the gateway for its status every second, and shows the page that the address names.
 
 /** @import { Page, Status } from "../types.js" */
-import { age, get, Refusal, send, shrug, token } from "./api.js";
+import { age, get, Refusal, send, shrug, site, token } from "./api.js";
 import { clients } from "./clients.js";
 import { dead } from "./dead.js";
 import { devices } from "./devices.js";
@@ -63,6 +63,11 @@ function signOut() {
   location.reload();
 }
 
+/** At a site that is reached through its hub, links to the hub's own console. */
+function wayBack() {
+  return site !== undefined && h("a", { href: `${location.pathname}#sites`, "data-key": "hub" }, "All sites");
+}
+
 /** @param {Status} status */
 function frame(status) {
   const hub = Object.values(status.ingress).some((ingress) => ingress.type === "link" && ingress.listen);
@@ -72,7 +77,7 @@ function frame(status) {
     const attributes = { href: `#${name}`, "data-key": name, "aria-current": one === page && "page" };
     return (one !== sites || hub) && h("a", attributes, one.title, badge);
   });
-  show(byId("nav"), links);
+  show(byId("nav"), wayBack(), links);
   show(byId("site"), status.site);
   const about = `Sluice ${status.version}, up ${duration(age(status.started))}`;
   const signedIn = token.get() !== null;
@@ -104,6 +109,7 @@ async function refresh() {
       await askForToken(error.message);
       return refresh();
     }
+    if (!heard) show(byId("nav"), wayBack());
     byId("page").className = "stale";
     return announce(judgeSilence(error, heard));
   }

@@ -1,7 +1,7 @@
 // The line at the top: whether data is flowing and, if not, why and what to do.
 
 /** @import { Child, Egress, Finding, Status, Tone } from "../types.js" */
-import { age, Refusal, send } from "./api.js";
+import { age, Refusal, send, site } from "./api.js";
 import { attempt } from "./dialog.js";
 import { byId, h, show } from "./dom.js";
 import { capital, clock, count, duration, rate } from "./format.js";
@@ -110,6 +110,10 @@ export function judge(status) {
  */
 export function judgeSilence(error, heard) {
   const figures = heard ? `what is shown below is from ${clock(heard)}` : "";
+  if (error instanceof Refusal && site && (error.status === 404 || error.status === 502)) {
+    const detail = causeAndAdvice({ advice: `${error.message}; this page keeps trying` });
+    return { tone: "fault", headline: `The hub cannot reach site ${site}`, figures, detail };
+  }
   if (error instanceof Refusal) {
     const detail = causeAndAdvice({ advice: error.message });
     return { tone: "fault", headline: "The gateway refuses this console", figures, detail };
