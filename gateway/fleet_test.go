@@ -19,10 +19,11 @@ import (
 	"sluice/gateway/fleet"
 	"sluice/gateway/fleet/control"
 	"sluice/gateway/status"
+	"sluice/tls"
 	"sluice/tls/tlstest"
 )
 
-// A testFleet is one hub with no Kafka.
+// A testFleet is one hub with no Kafka, which signs with an intermediate CA.
 type testFleet struct {
 	t       *testing.T
 	ca      *tlstest.CA
@@ -41,17 +42,23 @@ func freeAddress(t *testing.T) string {
 func newTestFleet(t *testing.T) *testFleet {
 	f := &testFleet{t: t, ca: tlstest.New(t), address: freeAddress(t)}
 	cert := f.ca.Issue("hub")
+	root, err := tls.LoadAuthority(tls.Files(f.ca.Dir, "ca"))
+	must(t, err)
+	intermediate, err := root.Delegate("fleet", root.Expires())
+	must(t, err)
+	signer, key := tls.Files(f.ca.Dir, "fleet")
+	must(t, intermediate.Write(signer, key))
 	f.config = parse(t, t.TempDir(), fmt.Sprintf(`
 site: hub
-fleet: {ca_key: %q, addresses: [%q]}
+fleet: {ca_cert: %q, ca_key: %q, addresses: [%q]}
 ingress:
-  sites: {type: link, listen: %[2]q, transport: tcp, tls: {cert: %q, key: %q, ca: %q}}
+  sites: {type: link, listen: %[3]q, transport: tcp, tls: {cert: %q, key: %q, ca: %q}}
   orders: {type: http, listen: "127.0.0.1:0"}
 egress: {archive: {type: log}}
 routes:
   - {name: up, from: [sites], match: "#", to: [{egress: archive}]}
   - {name: down, from: [orders], match: "cmd/{target}", to: [{egress: sites, site: "{target}"}]}
-`, filepath.Join(f.ca.Dir, "ca-key.pem"), f.address, cert.Cert, cert.Key, cert.CA))
+`, signer, key, f.address, cert.Cert, cert.Key, cert.CA))
 	f.hub = start(t, f.config)
 	return f
 }
@@ -262,6 +269,11 @@ func TestAConfigFromAHubStaysInItsBounds(t *testing.T) {
 		}
 	}
 
+	referring, err := f.client().Roll(t.Context(), order(t, "a", fmt.Sprintf(validating, "v.json"), "v.json", fmt.Sprintf(`{"$ref": %q}`, outside)))
+	if err != nil || !strings.Contains(referring.Verdicts["a"].Refusal, "outside the config's folder") {
+		t.Errorf("a schema that refers to a file outside gave %+v, %v", referring, err)
+	}
+
 	must(t, f.client().SetTraits(t.Context(), "a", control.Traits{Variables: map[string]*string{"FLEET_OFFERED": new("hub"), "OWN": new("own")}}))
 	asked := order(t, "a", routeTo("${FLEET_OFFERED}-${OWN}-${FLEET_PRIVATE:-none}"))
 	asked.DryRun = true
@@ -343,6 +355,7 @@ routes: [{name: up, match: "#", rules: [{validate: schemas/v.json}], to: [{egres
 	taken.Close()
 	until(t, "the config to start", func() bool { return site.Status().Managed.Unusable == "" })
 	submit(t, site, "web", "t", `{"w": 2}`)
+	f.hub = start(t, f.config)
 	until(t, "the schema to be applied", func() bool { return site.Status().Egress["central"].Dead == 2 })
 }
 

@@ -74,6 +74,9 @@ func (r *Route) readFile(rule int, path string, watched bool) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := r.settings.source.Admit(path); err != nil {
+		return nil, err
+	}
 	data, stored := r.saved.Files[path]
 	if !stored {
 		data, err = os.ReadFile(path)

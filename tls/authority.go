@@ -8,6 +8,7 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -32,7 +33,7 @@ type Authority struct {
 func NewCA(name string, expires time.Time) (Pair, error) {
 	return sign(&x509.Certificate{
 		Subject: pkix.Name{CommonName: name}, NotAfter: expires,
-		IsCA: true, MaxPathLenZero: true, KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
+		IsCA: true, MaxPathLen: 1, KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
 	}, nil)
 }
 
@@ -66,6 +67,17 @@ func (a *Authority) Issue(name string, hosts []string, expires time.Time) (Pair,
 		}
 	}
 	return sign(template, a)
+}
+
+// Delegate makes the pair of an intermediate authority, which may issue to clients only.
+func (a *Authority) Delegate(name string, expires time.Time) (Pair, error) {
+	if a.cert.MaxPathLenZero {
+		return Pair{}, errors.New("this CA's certificate allows no intermediate below it; sign with its own key, or make a new CA")
+	}
+	return sign(&x509.Certificate{
+		Subject: pkix.Name{CommonName: name}, NotAfter: expires, IsCA: true, MaxPathLenZero: true,
+		KeyUsage: x509.KeyUsageCertSign, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	}, a)
 }
 
 // Expires is when the authority, and with it all that it issued, stops being valid.

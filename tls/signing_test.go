@@ -2,7 +2,6 @@ package tls
 
 import (
 	"crypto/x509"
-	"crypto/x509/pkix"
 	"slices"
 	"testing"
 	"time"
@@ -17,7 +16,10 @@ func TestAnIntermediateCertifiesAClientsOwnKey(t *testing.T) {
 	}
 	dir, expires := t.TempDir(), time.Now().Add(time.Hour)
 	authority := func(name string, by *Authority) *Authority {
-		pair, err := sign(&x509.Certificate{Subject: pkix.Name{CommonName: name}, NotAfter: expires, IsCA: true, KeyUsage: x509.KeyUsageCertSign}, by)
+		pair, err := NewCA(name, expires)
+		if by != nil {
+			pair, err = by.Delegate(name, expires)
+		}
 		check(err)
 		check(pair.Write(Files(dir, name)))
 		a, err := LoadAuthority(Files(dir, name))

@@ -64,9 +64,18 @@ func certCommand() *cobra.Command {
 		Example: "  sluice cert revoke pki/plant-7.pem --dir pki           # crl.pem",
 		RunE:    flags.revoke,
 	}
-	cmd := group("cert", "Make a CA, and the certificates that join sites to a hub", ca, site, hub, revoke)
+	intermediate := &cobra.Command{
+		Use:     "intermediate NAME",
+		Short:   "Issue an authority with which hubs sign for the sites that join, so that the CA's key can stay offline",
+		Example: "  sluice cert intermediate fleet --dir pki               # fleet.pem, fleet-key.pem",
+		Args:    arguments(1, 1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return flags.sign(cmd, args[0], 3650, func(ca *tls.Authority, expires time.Time) (tls.Pair, error) { return ca.Delegate(args[0], expires) })
+		},
+	}
+	cmd := group("cert", "Make a CA, and the certificates that join sites to a hub", ca, site, hub, intermediate, revoke)
 	cmd.PersistentFlags().StringVar(&flags.dir, "dir", ".", "the `FOLDER` that holds the CA and gets the new files")
-	cmd.PersistentFlags().IntVar(&flags.days, "days", 0, "how long it is valid (default 7300 for a CA, otherwise 1825)")
+	cmd.PersistentFlags().IntVar(&flags.days, "days", 0, "how long it is valid (default 7300 for a CA, 3650 for an intermediate, otherwise 1825)")
 	return cmd
 }
 
@@ -97,18 +106,23 @@ func (f *certFlags) makeCA(cmd *cobra.Command) error {
 var hostName = regexp.MustCompile(`^(\*\.)?[\w-]+(\.[\w-]+)*$`)
 
 func (f *certFlags) issue(cmd *cobra.Command, name string, hosts []string) error {
+	for _, host := range hosts {
+		if net.ParseIP(host) == nil && !hostName.MatchString(host) {
+			return fmt.Errorf("%q is not a host name or an IP address; leave out any port", host)
+		}
+	}
+	return f.sign(cmd, name, 1825, func(ca *tls.Authority, expires time.Time) (tls.Pair, error) { return ca.Issue(name, hosts, expires) })
+}
+
+// sign writes the pair that the CA makes.
+func (f *certFlags) sign(cmd *cobra.Command, name string, days int, issue func(*tls.Authority, time.Time) (tls.Pair, error)) error {
 	if err := conf.CheckName(name); err != nil {
 		return err
 	}
 	if lower := strings.ToLower(name); lower == "ca" || lower == "crl" || strings.HasSuffix(lower, "-key") {
 		return fmt.Errorf("the files of %q could be taken for a CA's, its list or a key; choose another name", name)
 	}
-	for _, host := range hosts {
-		if net.ParseIP(host) == nil && !hostName.MatchString(host) {
-			return fmt.Errorf("%q is not a host name or an IP address; leave out any port", host)
-		}
-	}
-	expires, err := f.expiry(1825)
+	expires, err := f.expiry(days)
 	if err != nil {
 		return err
 	}
@@ -123,7 +137,7 @@ func (f *certFlags) issue(cmd *cobra.Command, name string, hosts []string) error
 	} else if authority.Expires().Before(expires) {
 		expires = authority.Expires()
 	}
-	pair, err := authority.Issue(name, hosts, expires)
+	pair, err := issue(authority, expires)
 	if err != nil {
 		return err
 	}

@@ -30,6 +30,8 @@ type Config struct {
 	// Upsert names the columns of a unique index. A message then replaces the row that has
 	// the same values in them. By default each message adds a row.
 	Upsert []string `yaml:"upsert"`
+
+	confined bool // it came from a hub
 }
 
 // Check reports what is wrong with the settings.
@@ -60,8 +62,15 @@ func (c *Config) Check(f config.Faults) {
 }
 
 // parseURL never gives the library's error, which quotes the URL and can miss a password in it.
-func (c *Config) parseURL() (*pgconn.Config, error) {
-	parsed, err := pgconn.ParseConfig(c.URL.Reveal())
+func (c *Config) parseURL() (_ *pgconn.Config, err error) {
+	url := c.URL.Reveal()
+	if c.confined {
+		url, err = confine(url)
+	}
+	if err != nil {
+		return nil, err
+	}
+	parsed, err := pgconn.ParseConfig(url)
 	if err != nil || c.URL == "" {
 		return nil, errors.New("write it as postgres://USER:PASSWORD@HOST:PORT/DATABASE, with special characters percent-encoded " +
 			"or the password under its own key; any sslmode must be known, and any file that it names readable")

@@ -259,6 +259,9 @@ func (d *decoder) decodeTyped(n *node, typed Typed, path []any) {
 			return
 		}
 		d.decodeStruct(slices.Delete(entries, i, i+1), reflect.ValueOf(settings).Elem(), path)
+		if keeper, ok := settings.(SourceKeeper); ok {
+			keeper.KeepSource(Source{d.dir, n, d.scope})
+		}
 		return
 	}
 	if hint := Suggest(name, types); hint != "" {

@@ -60,3 +60,21 @@ func (s *Scope) admit(name string) error {
 	}
 	return nil
 }
+
+// Confined reports whether the section was read in a Scope. Its settings must then read nothing of
+// this machine by any other way than a Path or a variable.
+func (s Source) Confined() bool { return s.scope != nil }
+
+// Admit refuses a file that a confined section may not read. It is for one that another file refers to.
+func (s Source) Admit(file string) error {
+	if !s.Confined() {
+		return nil
+	}
+	dir, dirErr := filepath.Abs(s.dir)
+	file, fileErr := filepath.Abs(file)
+	name, err := filepath.Rel(dir, file)
+	if err := errors.Join(dirErr, fileErr, err); err != nil {
+		return err
+	}
+	return new(Scope).admit(name)
+}

@@ -91,6 +91,7 @@ type sighting struct {
 	Connected bool           `json:"connected"`
 	At        time.Time      `json:"at"`
 	Report    *status.Report `json:"report,omitempty"` // none from a site that is not managed
+	Since     int64          `json:"since,omitempty"`  // the member's, when the link was made
 
 	hub, run string
 }

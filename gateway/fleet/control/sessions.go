@@ -23,8 +23,9 @@ const (
 
 // A session is one link of a site. Hub.mu guards its fields.
 type session struct {
-	conn *link.Conn
-	pace *rate.Limiter
+	conn  *link.Conn
+	pace  *rate.Limiter
+	since int64
 
 	// inUse is false of a link that an edge has made only to try this hub.
 	inUse  bool
@@ -39,7 +40,7 @@ func (h *Hub) linked(c *link.Conn) error {
 	if err := h.admits(c); err != nil {
 		return err
 	}
-	s := &session{conn: c, pace: rate.NewLimiter(5, 20)}
+	s := &session{conn: c, pace: rate.NewLimiter(5, 20), since: h.members[c.Site].Since}
 	h.sessions[c.Site] = append(h.sessions[c.Site], s)
 	silent := time.AfterFunc(reportWait, func() {
 		h.mu.Lock()
@@ -66,7 +67,7 @@ func (h *Hub) linked(c *link.Conn) error {
 
 func (h *Hub) sight(s *session, connected bool) {
 	heard := time.Now().Add(-s.conn.Stats().Silence)
-	h.put(h.next(keyOf(kindSighting, s.conn.Site, h.opts.Name), sighting{Connected: connected, At: heard, Report: s.report}, 0))
+	h.put(h.next(keyOf(kindSighting, s.conn.Site, h.opts.Name), sighting{Connected: connected, At: heard, Report: s.report, Since: s.since}, 0))
 }
 
 // inUse returns the session by which a site is reached at this hub, or nil.

@@ -18,7 +18,7 @@ func (h *Hub) latest(site string) (best sighting, online bool) {
 	m, listed := h.members[site]
 	for _, s := range h.sightings[site] {
 		live := s.Connected && h.running(s.hub, s.run) && (!listed || m.Key != "")
-		if s.At.UnixMilli() >= m.Since && (live && !online || live == online && s.At.After(best.At)) {
+		if s.Since == m.Since && (live && !online || live == online && s.At.After(best.At)) {
 			best, online = s, live
 		}
 	}
