@@ -145,7 +145,8 @@ func (g *Gateway) openParts() (err error) {
 	if g.opts.Wall == nil { // the whole process checks certificates by this date, which a stand-in must not set
 		tls.UseClock(g.buffer.Date)
 	}
-	if g.site, err = cfg.SiteName(g.buffer); err != nil {
+	g.site, err = cfg.SiteName(g.buffer)
+	if err != nil {
 		return err
 	}
 	g.audit = cfg.AuditLog(g.log)
