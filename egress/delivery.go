@@ -178,6 +178,9 @@ func (d *delivery) askAlive(ctx context.Context) error {
 // sendPending cuts a batch from what is pending and sends it. Its caller has taken a slot.
 func (d *delivery) sendPending(ctx, stop context.Context) error {
 	_, err := d.gather(stop) // whatever came while it waited for the slot
+	if err == nil && !d.pending[0].received {
+		err = awaitAllowance(stop, d.session)
+	}
 	if err != nil {
 		d.sender.returnSlot()
 		return err

@@ -70,6 +70,9 @@ func (ln *lane) run(ctx context.Context) {
 		if ctx.Err() != nil {
 			break
 		}
+		if errors.Is(err, errStale) {
+			continue
+		}
 		if !errors.Is(err, ErrConflict) {
 			ln.loop.failures.Add(1)
 		}
@@ -140,10 +143,6 @@ func (ln *lane) deliver(stop context.Context) (progressed bool, err error) {
 
 	if relay, ok := session.(Relay); ok {
 		defer ln.kept().follow(stop, relay)()
-	}
-
-	if held, ok := session.(Interrupter); ok {
-		defer context.AfterFunc(stop, held.Interrupt)()
 	}
 
 	// Reading ends at once with the epoch. What is in flight has some grace.

@@ -103,6 +103,9 @@ func (s *sender) takeSlot(ctx context.Context) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
+	if err := awaitAllowance(ctx, s.session); err != nil {
+		return err
+	}
 	select {
 	case s.slots <- struct{}{}:
 		return nil

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -52,5 +53,32 @@ routes:
 	until(t, "the backlog", func() bool { return g.Status().Egress["central"].Backlog == 0 })
 	if arrived() != 52 {
 		t.Errorf("%d of 52 messages arrived", arrived())
+	}
+}
+
+func TestWhatExpiresOutsideALanesHoursIsNotSentWhenTheyBegin(t *testing.T) {
+	t.Parallel()
+	f := newTestFleet(t)
+	cert, opens := f.ca.IssueFor("far", nil, time.Now().Add(time.Hour)), time.Now().Hour()+6
+	var ahead atomic.Int64
+	g, err := Start(Options{Wall: func() time.Time { return time.Now().Add(time.Duration(ahead.Load())) }, Config: parse(t, t.TempDir(), fmt.Sprintf(`
+site: far
+ingress: {web: {type: http, listen: "127.0.0.1:0"}}
+egress: {central: {type: link, address: %q, transport: tcp, tls: {cert: %q, key: %q, ca: %q}, lanes: {normal: {hours: "%d-%d"}}}}
+routes:
+  - {name: brief, match: brief, to: [{egress: central, expire: 1s}]}
+  - {name: lasting, match: lasting, to: [{egress: central}]}`, f.address, cert.Cert, cert.Key, cert.CA, opens%24, (opens+4)%24))})
+	must(t, err)
+	defer func() { must(t, g.Stop()) }()
+	central := func() status.Egress { return g.Status().Egress["central"] }
+	until(t, "the link", func() bool { return central().Connected })
+	submit(t, g, "web", "brief", "1")
+	submit(t, g, "web", "lasting", "2")
+	sent := time.Now()
+	until(t, "the lane to wait, and a message to expire", func() bool { return central().Held != "" && time.Since(sent) > time.Second })
+	ahead.Store(int64(8 * time.Hour))
+	until(t, "the backlog", func() bool { return central().Backlog == 0 })
+	if e, arrived := central(), f.hub.Status().Ingress["sites"].Accepted; arrived != 1 || e.Expired != 1 || e.Cause != "" {
+		t.Errorf("%d messages arrived, from %+v", arrived, e)
 	}
 }

@@ -49,9 +49,6 @@ type session struct {
 	lane   message.Lane
 
 	handbacks []shared.Handback // of the hubs before this line's
-
-	wanted    context.Context // ends when a batch is no longer to wait for the lane's allowance
-	interrupt context.CancelFunc
 }
 
 func (s *session) Terms() egress.Terms {
@@ -90,17 +87,11 @@ func (s *session) Send(ctx context.Context, batch *egress.Batch) (func(context.C
 	}, nil
 }
 
-// sendMetered sends a batch once the lane's allowance lets it.
+// sendMetered sends a batch, and counts it against the lane's allowance.
 func (s *session) sendMetered(ctx context.Context, batch *link.Batch) (func(context.Context) error, error) {
 	conn, m := s.line.conn, s.uplink.meters[s.lane]
 	if m == nil {
 		return conn.Send(ctx, s.lane, batch)
-	}
-	waiting, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(s.wanted, cancel)()
-	if err := m.await(waiting); err != nil {
-		return nil, err
 	}
 	before := conn.Sent(s.lane)
 	wait, err := conn.Send(ctx, s.lane, batch)
@@ -110,8 +101,13 @@ func (s *session) sendMetered(ctx context.Context, batch *link.Batch) (func(cont
 	return wait, m.spend(ctx, conn.Sent(s.lane)-before)
 }
 
-// Interrupt ends a wait for the lane's allowance, which may be hours.
-func (s *session) Interrupt() { s.interrupt() }
+func (s *session) AwaitAllowance(ctx context.Context) (waited bool, err error) {
+	m := s.uplink.meters[s.lane]
+	if m == nil || m.closed() == "" {
+		return false, nil
+	}
+	return true, s.line.within(ctx, m.await)
+}
 
 func (s *session) translate(batch *egress.Batch, last message.Mark) *link.Batch {
 	out := &link.Batch{Run: last.Run, End: last.Place, Items: make([]link.Item, 0, len(batch.Items))}

@@ -145,7 +145,6 @@ func (u *Uplink) Open(ctx context.Context, lane message.Lane) (egress.Session, e
 	u.mu.Lock()
 	s := &session{uplink: u, line: l, lane: lane, handbacks: u.handbacks[lane]}
 	u.mu.Unlock()
-	s.wanted, s.interrupt = context.WithCancel(context.Background())
 	// A hub of version 1 cannot say what is delivered for each site by itself, so it is
 	// waited for only where the config insists.
 	if !l.conn.Keeps && !l.conn.Delivered {
