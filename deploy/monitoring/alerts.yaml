@@ -180,3 +180,11 @@ groups:
         annotations:
           summary: "Site {{ $labels.edge }} has a link to no hub."
           runbook: docs/runbook.md#a-site-is-offline
+
+      - alert: SluiceSiteNeedsAttention
+        expr: sluice_fleet_site_findings > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Site {{ $labels.edge }} reports a {{ $labels.level }}."
+          runbook: docs/runbook.md#a-site-needs-attention

@@ -52,6 +52,8 @@ tests:
       - {series: 'sluice_edge_connected{instance="well",edge="moved"}', values: 0+0x70}
       - {series: 'sluice_edge_connected{instance="ill",edge="moved"}', values: 1+0x70}
       - {series: 'sluice_edge_connected{instance="ill",edge="gone"}', values: 0+0x70}
+      - {series: 'sluice_fleet_site_findings{instance="well",edge="moved",level="fault"}', values: 0+0x60 1+0x9}
+      - {series: 'sluice_fleet_site_findings{instance="ill",edge="paused",level="fault"}', values: 1+0x70}
     promql_expr_test:
       - expr: count(count_over_time(ALERTS{alertstate="firing",instance!="ill"}[70m]))
         eval_time: 70m
@@ -82,6 +84,7 @@ tests:
           - {labels: '{alertname="SluiceCertificateExpired"}', value: 1}
           - {labels: '{alertname="SluiceReloadFailed"}', value: 1}
           - {labels: '{alertname="SluiceSiteOffline"}', value: 1}
+          - {labels: '{alertname="SluiceSiteNeedsAttention"}', value: 1}
     alert_rule_test:
       - alertname: SluiceEgressDown
         eval_time: 9m
