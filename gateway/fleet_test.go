@@ -19,6 +19,8 @@ import (
 	"sluice/gateway/fleet"
 	"sluice/gateway/fleet/control"
 	"sluice/gateway/status"
+	"sluice/internal/config"
+	"sluice/internal/link"
 	"sluice/tls"
 	"sluice/tls/tlstest"
 )
@@ -252,16 +254,17 @@ func TestAConfigFromAHubStaysInItsBounds(t *testing.T) {
 	must(t, os.WriteFile(outside, []byte("{}"), 0o600))
 	validating := "routes: [{name: up, match: '#', rules: [{validate: %q}], to: [{egress: central}]}]"
 	for text, cause := range map[string]string{
-		"site: b":                                                  "site: unknown key",
-		"data: /elsewhere":                                         "data: unknown key",
-		"admin: {listen: ':1'}":                                    "admin: unknown key",
-		"fleet: {offer: [FLEET_PRIVATE]}":                          "fleet: unknown key",
-		"egress: {central: {type: log}}":                           "a hub cannot replace",
-		routeTo("${FLEET_PRIVATE}"):                                "FLEET_PRIVATE has no value for this site",
-		fmt.Sprintf(validating, outside):                           "outside the config's folder",
-		fmt.Sprintf(validating, "../../x"):                         "outside the config's folder",
-		"routes: [{name: up, match: '#', to: [{egress: centrl}]}]": `site.yaml:1:47: routes[0].to[0].egress`,
-		fmt.Sprintf("egress: {hook: {type: http, url: {file: %q}}}", outside): "outside the config's folder",
+		"site: b":                          "site: unknown key",
+		"data: /elsewhere":                 "data: unknown key",
+		"admin: {listen: ':1'}":            "admin: unknown key",
+		"fleet: {offer: [FLEET_PRIVATE]}":  "fleet: unknown key",
+		"egress: {central: {type: log}}":   "a hub cannot replace",
+		routeTo("${FLEET_PRIVATE}"):        "FLEET_PRIVATE has no value for this site",
+		fmt.Sprintf(validating, outside):   "outside the config's folder",
+		fmt.Sprintf(validating, "../../x"): "outside the config's folder",
+		"egress: {k: {type: kafka, brokers: ['127.0.0.1:1'], sasl: {mechanism: gssapi, username: u, password: p}}}": "does not read the site's /etc/krb5.conf",
+		"routes: [{name: up, match: '#', to: [{egress: centrl}]}]":                                                  `site.yaml:1:47: routes[0].to[0].egress`,
+		fmt.Sprintf("egress: {hook: {type: http, url: {file: %q}}}", outside):                                       "outside the config's folder",
 	} {
 		outcome, err := f.client().Roll(t.Context(), order(t, "a", text))
 		if err != nil || outcome.Rollout != nil || !strings.Contains(outcome.Verdicts["a"].Refusal, cause) {
@@ -284,6 +287,62 @@ func TestAConfigFromAHubStaysInItsBounds(t *testing.T) {
 	}
 	if f.hub.Status().Fleet.Rollout != nil || routesOf(site) != "" {
 		t.Error("a refusal or a dry run has changed something")
+	}
+}
+
+func TestAHubCannotOpenASitesOwnFleetToAnotherCA(t *testing.T) {
+	t.Parallel()
+	f := newTestFleet(t)
+	dir := t.TempDir()
+	other := tlstest.New(t).Issue("other")
+	for name, file := range map[string]config.Path{"cert": other.Cert, "key": other.Key, "ca": other.CA} {
+		must(t, os.Link(string(file), filepath.Join(dir, name)))
+	}
+	sent := fleet.Overlay{Name: "site.yaml", Dir: dir, Text: []byte("ingress: {side: {type: link, listen: '127.0.0.1:0', tls: {cert: cert, key: key, ca: ca}}}")}
+	_, err := f.config.With(sent)
+	wantError(t, err, "only its own file can have an ingress of type link")
+	_, err = f.enrol("a", "").With(sent)
+	must(t, err)
+}
+
+// dial links as a site that sends what the test likes.
+func (f *testFleet) dial(site string, files *tls.Config) *link.Conn {
+	secure, err := files.Client()
+	must(f.t, err)
+	dialer := link.Dialer{Hello: link.Hello{Site: site, Egress: fleet.Link, Run: 1, TimeoutMS: 25_000}, TLS: secure, Transport: link.TCP}
+	conn, err := dialer.Dial(f.t.Context(), f.address)
+	must(f.t, err)
+	f.t.Cleanup(func() { conn.Close(context.Canceled) })
+	return conn
+}
+
+func TestASiteGetsNoMoreOfItsHubThanItsDue(t *testing.T) {
+	t.Parallel()
+	f := newTestFleet(t)
+	f.join("a", "")
+	sent := order(t, "a", routeTo("up"))
+	f.roll(sent)
+	joined := f.dial("b", f.enrol("b", "").Egress[fleet.Link].Settings.Network().TLS)
+	issued := f.dial("c", f.ca.IssueFor("c", nil, time.Now().Add(time.Hour)))
+
+	_, err := fleet.Fetch(t.Context(), joined, fleet.Digest(sent.Config))
+	wantError(t, err, "not for this site")
+	_, err = issued.Request(t.Context(), fleet.RequestRenew, nil)
+	wantError(t, err, "has joined with a token")
+	text, err := joined.Request(t.Context(), fleet.RequestRenew, nil)
+	must(t, err)
+	renewed, err := tls.Decode(text)
+	if err != nil || renewed[0].Subject.CommonName != "b" || !tls.Renewable(renewed[0]) {
+		t.Errorf("a renewal gave %s, %v", text, err)
+	}
+
+	long := strings.Repeat("x", 2000)
+	findings := append(slices.Repeat([]status.Finding{{Level: status.Warning, What: long}}, 20), status.Finding{Level: "odd"}, status.Finding{Level: status.Fault})
+	_, err = link.Call[struct{}](t.Context(), joined, fleet.RequestReport, status.Report{Version: long, Findings: findings})
+	must(t, err)
+	got := f.hub.Status().Fleet.Sites["b"]
+	if len(got.Version) != 64 || len(got.Findings) != 12 || got.Findings[0].Level != status.Fault || len(got.Findings[11].What) != 500 {
+		t.Errorf("the hub lists %+v", got)
 	}
 }
 

@@ -112,6 +112,9 @@ func TestAFleetIsRunFromItsHubsUnderLoad(t *testing.T) {
 	if shown := second.Run("status", "--site", "plant-3"); !strings.Contains(shown, "NOT FLOWING: egress central is paused") {
 		t.Errorf("status --site printed:\n%s", shown)
 	}
+	if told := second.Run("why", "plant3--0", "--site", "plant-3", "--json"); gjson.Get(told, "connections.0.ingress").String() != "devices" {
+		t.Errorf("why --site printed:\n%s", told)
+	}
 	second.Run("resume", "central", "--site", "plant-3")
 	first.WaitStatus("fleet.sites.plant-3.findings.#", 0)
 

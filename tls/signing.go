@@ -36,6 +36,15 @@ func NewRequest(name string) (key, request []byte, err error) {
 	return pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}), request, err
 }
 
+// fleetUnit is the organizational unit that marks a certificate from Certify.
+const fleetUnit = "Sluice fleet"
+
+// Renewable reports whether a certificate came from Certify. Any other ends when its issuer has
+// said, and its issuer revokes it by a serial number that a renewal would change.
+func Renewable(cert *x509.Certificate) bool {
+	return slices.Contains(cert.Subject.OrganizationalUnit, fleetUnit)
+}
+
 // Certify returns, in PEM, a certificate of another's key that is good for a client only, and
 // the intermediates above it. It ends with the authority at the latest.
 func (a *Authority) Certify(name string, key crypto.PublicKey, lifetime time.Duration) ([]byte, error) {
@@ -44,7 +53,8 @@ func (a *Authority) Certify(name string, key crypto.PublicKey, lifetime time.Dur
 		return nil, fmt.Errorf("the CA expired on %s", a.cert.NotAfter.Format(time.DateOnly))
 	}
 	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: name}, NotBefore: now.Add(-backdate), NotAfter: now.Add(min(lifetime, a.cert.NotAfter.Sub(now))),
+		Subject:   pkix.Name{CommonName: name, OrganizationalUnit: []string{fleetUnit}},
+		NotBefore: now.Add(-backdate), NotAfter: now.Add(min(lifetime, a.cert.NotAfter.Sub(now))),
 		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}, BasicConstraintsValid: true,
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, a.cert, key, a.key)

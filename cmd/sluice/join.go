@@ -30,7 +30,7 @@ can then configure this site.
 
 Where that config is already this site's, it is kept, and only the key and the
 certificates are replaced. A TOKEN of - is read from standard input.`,
-		Example: `  sluice join sluice1_eyJzaXRl... -c /etc/sluice/sluice.yaml
+		Example: `  sluice join sluice1_eyJzaXRl... -c /var/lib/sluice/sluice.yaml
   ssh hub sluice fleet invite plant-7 | sluice join - --run`,
 		Args: arguments(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {

@@ -67,7 +67,7 @@ rollout goes on if the command is interrupted.`,
 		}),
 	}
 	orderFlags(cmd, &order)
-	cmd.Flags().StringArrayVar(&also, "with", nil, "also send this `PATH` in FILE's folder, such as one that a schema imports; may be repeated")
+	cmd.Flags().StringArrayVar(&also, "with", nil, "also send this `PATH` in FILE's folder, such as one whose name has a variable; may be repeated")
 	return cmd
 }
 

@@ -74,6 +74,11 @@ func (o *overlaid) Check(f config.Faults) {
 	c.Ingress = join(c.Ingress, o.Ingress, f.At("ingress"))
 	c.Egress = join(c.Egress, o.Egress, f.At("egress"))
 	c.Routes = slices.Concat(o.Routes, c.Routes)
+	for _, name := range slices.Sorted(maps.Keys(o.Ingress)) {
+		if c.Fleet.IsHub() && c.HasHub(name) { // It could trust any CA, whose sites would then be of that fleet.
+			f.At("ingress", name).Addf("this site has a fleet of its own, so only its own file can have an ingress of type link")
+		}
+	}
 	c.Check(f)
 }
 

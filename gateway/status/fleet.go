@@ -53,6 +53,39 @@ type Report struct {
 	CertExpires time.Time `json:"cert_expires,omitzero"`
 }
 
+// The bounds of a Report.
+const (
+	MaxFailures = 8
+	maxFindings = 12
+	maxText     = 500 // characters
+	maxWord     = 64
+)
+
+// Clip cuts a text to what a Report may have.
+func Clip(text string) string { return fmt.Sprintf("%.*s", maxText, text) }
+
+// Bounded returns r with only faults and warnings, the gravest first, and all within the bounds. A
+// hub does this again to what it is sent, so that one site cannot swell or spoil the list of all.
+func (r Report) Bounded() Report {
+	r.Version, r.Config = fmt.Sprintf("%.*s", maxWord, r.Version), fmt.Sprintf("%.*s", maxWord, r.Config)
+	r.Unusable, r.Unrenewed = Clip(r.Unusable), Clip(r.Unrenewed)
+	r.Failures = slices.Clone(r.Failures[max(0, len(r.Failures)-MaxFailures):])
+	for i := range r.Failures {
+		r.Failures[i].Cause = Clip(r.Failures[i].Cause)
+	}
+	findings := []Finding{}
+	for _, level := range []Level{Fault, Warning} {
+		for _, f := range r.Findings {
+			if f.Level == level && len(findings) < maxFindings {
+				f.Part, f.Name, f.What, f.Cause, f.Advice = Clip(f.Part), Clip(f.Name), Clip(f.What), Clip(f.Cause), Clip(f.Advice)
+				findings = append(findings, f)
+			}
+		}
+	}
+	r.Findings = findings
+	return r
+}
+
 // The states of a FleetSite.
 const (
 	SiteOnline  = "online"

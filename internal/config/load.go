@@ -74,11 +74,11 @@ func parse(name, dir string, data []byte, scope *Scope, into Settings) (warnings
 	}
 	d := decoder{file: name, dir: dir, scope: scope, budget: maxValues, unread: map[string]bool{}}
 	d.decode(root, reflect.ValueOf(into).Elem(), nil)
-	if d.budget >= 0 && !d.unread[""] && !d.undecided {
+	if d.budget >= 0 && !d.unread[""] {
 		faults := NewFaults()
 		into.Check(faults)
 		for _, f := range faults.All() {
-			if !d.explained(f.Path) {
+			if !d.undecided && !d.explained(f.Path) {
 				at := root.locate(f.Path, f.Offset)
 				d.problems = append(d.problems, Problem{name, at.line, at.column, keyName(f.Path), f.Text, f.Warning})
 			}

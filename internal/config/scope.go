@@ -16,9 +16,10 @@ type Scope struct {
 	Offered   []string          `json:"offered,omitempty"`
 
 	// Preview is for checking a config before its site is known. A variable with no value is then
-	// no fault, and if there is one, the settings are read but not checked against each other.
+	// no fault, and if there is one, the faults of the settings against each other are left out.
 	Preview bool `json:"-"`
-	// Named, if set, is told of each file or folder that the config names, as it is written.
+	// Named, if set, is told of each file or folder that the config names, as it is written, and
+	// of each file that one of those refers to.
 	Named func(name string) `json:"-"`
 }
 
@@ -76,5 +77,8 @@ func (s Source) Admit(file string) error {
 	if err := errors.Join(dirErr, fileErr, err); err != nil {
 		return err
 	}
-	return new(Scope).admit(name)
+	if _, err := os.Stat(file); err != nil { // A reader may try several folders, so this one is not Named.
+		return new(Scope).admit(name)
+	}
+	return s.scope.admit(name)
 }

@@ -183,10 +183,10 @@ func (a *Agent) Status() *status.Managed {
 	good := a.state.Good
 	m := &status.Managed{Config: fleet.Short(good.Config), Rollout: good.Rollout, Number: good.Number, Trial: a.trial, Failures: slices.Clone(a.state.Failures)}
 	if a.unusable != nil {
-		m.Unusable = clip(a.unusable.Error())
+		m.Unusable = status.Clip(a.unusable.Error())
 	}
 	if a.unrenewed != nil {
-		m.Unrenewed = clip(a.unrenewed.Error())
+		m.Unrenewed = status.Clip(a.unrenewed.Error())
 	}
 	return m
 }

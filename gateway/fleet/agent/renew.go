@@ -19,7 +19,7 @@ func (a *Agent) keepRenewing(ctx context.Context) {
 	for {
 		pause := time.Hour
 		leaf, err := a.files().Leaf()
-		if err == nil {
+		if err == nil && tls.Renewable(leaf) {
 			due := tls.RenewalDue(leaf)
 			pause = min(pause, max(leaf.NotAfter.Sub(due)/20, time.Second))
 			if tls.Now().After(due) {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"reflect"
 	"slices"
 	"time"
@@ -18,12 +17,7 @@ import (
 const (
 	lookEvery    = time.Second
 	figuresEvery = 10 * time.Second // for a change in nothing but counts and wording
-
-	maxFindings = 12
-	maxText     = 500
 )
-
-func clip(text string) string { return fmt.Sprintf("%.*s", maxText, text) }
 
 func (a *Agent) files() *tls.Config {
 	return a.opts.Site.Config().Egress[fleet.Link].Settings.Network().TLS
@@ -31,20 +25,14 @@ func (a *Agent) files() *tls.Config {
 
 func (a *Agent) compose() status.Report {
 	s := a.opts.Site.Status()
-	r := status.Report{Version: s.Version, Managed: *s.Managed, Findings: []status.Finding{}, FullSeconds: s.Buffer.FullSeconds}
-	for _, f := range s.Attention {
-		if f.Level != status.Notice && len(r.Findings) < maxFindings {
-			f.Name, f.What, f.Cause, f.Advice = clip(f.Name), clip(f.What), clip(f.Cause), clip(f.Advice)
-			r.Findings = append(r.Findings, f)
-		}
-	}
+	r := status.Report{Version: s.Version, Managed: *s.Managed, Findings: s.Attention, FullSeconds: s.Buffer.FullSeconds}
 	for _, e := range s.Egress {
 		r.Backlog, r.Dead = r.Backlog+e.Backlog, r.Dead+e.Dead
 	}
 	if i := slices.IndexFunc(s.Certificates, func(c tls.Expiry) bool { return c.File == string(a.files().Cert) }); i >= 0 {
 		r.CertExpires = s.Certificates[i].Expires
 	}
-	return r
+	return r.Bounded()
 }
 
 // pressing reports whether two reports differ in more than the figures that move with the traffic.

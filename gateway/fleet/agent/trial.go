@@ -24,7 +24,6 @@ import (
 
 const (
 	maxAttempts = 3
-	maxFailures = 8
 	// faultLasts is how long a new fault must last to count, since a destination may stumble as it opens.
 	faultLasts = 2 * time.Second
 )
@@ -139,8 +138,8 @@ func (a *Agent) accept(ctx context.Context, conn *link.Conn, target fleet.Target
 
 func (a *Agent) reject(ctx context.Context, conn *link.Conn, target fleet.Target, cause error) error {
 	s := a.current()
-	failures := append(slices.Clone(s.Failures), status.Failure{Rollout: target.Rollout, Number: target.Number, Cause: clip(cause.Error())})
-	if err := a.save(ctx, state{Good: s.Good, Failures: failures[max(0, len(failures)-maxFailures):]}, nil); err != nil {
+	failures := append(slices.Clone(s.Failures), status.Failure{Rollout: target.Rollout, Number: target.Number, Cause: status.Clip(cause.Error())})
+	if err := a.save(ctx, state{Good: s.Good, Failures: failures[max(0, len(failures)-status.MaxFailures):]}, nil); err != nil {
 		return err
 	}
 	a.opts.Audit.Info("fleet config failed", "hub", conn.Hub, "rollout", target.Number, "config", fleet.Short(target.Config), "cause", cause.Error(), "by", target.By)

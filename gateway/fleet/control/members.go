@@ -110,8 +110,7 @@ func (h *Hub) Enrol(ctx context.Context, address string, body []byte) ([]byte, e
 	site := request.Subject.CommonName
 	reply, err := h.enrol(ctx, fleet.Digest(e.Secret), request)
 	if err != nil {
-		h.opts.Audit.Info("fleet join refused", "site", fmt.Sprintf("%.80s", site), "address", address, "reason", err.Error())
-		return nil, err
+		return nil, err // The listener audits it, within its limit on refusals.
 	}
 	h.opts.Audit.Info("fleet join", "site", site, "address", address, "key", tls.KeyID(request.RawSubjectPublicKeyInfo))
 	h.opts.Log.Info("a site has joined", "site", site, "address", address)
@@ -210,8 +209,8 @@ func (h *Hub) renew(ctx context.Context, c *link.Conn, _ []byte) ([]byte, error)
 	if _, err := h.paced(ctx, c); err != nil {
 		return nil, err
 	}
-	if c.EdgeIsHub {
-		return nil, errors.New("its certificate is a hub's, and the fleet issues only those of clients; renew it with `sluice cert hub`")
+	if !tls.Renewable(c.TLS.PeerCertificates[0]) {
+		return nil, errors.New("the hubs renew only the certificate of a site that has joined with a token")
 	}
 	cert, err := h.authority.Certify(c.Site, c.TLS.PeerCertificates[0].PublicKey, h.opts.Config.Lifetime())
 	if err == nil {

@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	maxReport = 64 << 10
+	maxReport = 256 << 10 // A bounded report fits, though JSON may take six bytes for a character.
 	// reportWait is how long a link may last with no report before its site counts as not managed.
 	reportWait = 15 * time.Second
 )
@@ -114,10 +114,11 @@ func (h *Hub) takeReport(ctx context.Context, c *link.Conn, body []byte) ([]byte
 	if err != nil {
 		return nil, err
 	}
-	report := &status.Report{Findings: []status.Finding{}}
+	report := new(status.Report)
 	if len(body) > maxReport || json.Unmarshal(body, report) != nil {
 		return nil, fmt.Errorf("a report must be JSON of at most %d bytes", maxReport)
 	}
+	*report = report.Bounded()
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if c.Err() != nil {

@@ -20,6 +20,9 @@ func (s *SASL) kerberosClient() (*client.Client, error) {
 	if s.Username == "" || (s.Keytab == "") == (s.Password == "") {
 		return nil, errors.New("gssapi needs a username, such as sluice@EXAMPLE.COM, and either a keytab or a password")
 	}
+	if s.confined && s.Krb5Conf == "" {
+		return nil, errors.New("a config from a hub does not read the site's /etc/krb5.conf; put one beside the config, and name it with krb5_conf")
+	}
 	conf, err := krb5.Load(string(cmp.Or(s.Krb5Conf, "/etc/krb5.conf")))
 	if _, passedOver := errors.AsType[krb5.UnsupportedDirective](err); err != nil && !passedOver {
 		return nil, fmt.Errorf("%w; name Kerberos's settings with krb5_conf", err)

@@ -56,7 +56,12 @@ type SASL struct {
 	// CredentialsFile stands in for those, and is read for each connection. It is JSON with
 	// AccessKeyId, SecretAccessKey and SessionToken, as AWS's tools export them.
 	CredentialsFile config.Path `yaml:"credentials_file"`
+
+	confined bool
 }
+
+// KeepSource notes whether the settings came from a hub.
+func (s *SASL) KeepSource(source config.Source) { s.confined = source.Confined() }
 
 func (s *SASL) check(encrypted bool, f config.Faults) {
 	if s == nil {
