@@ -209,6 +209,7 @@ func bufferStatus(stats buffer.Stats) status.Buffer {
 		Bytes: stats.Bytes, MaxBytes: stats.MaxSize, StoreBytes: stats.StoreBytes, StoreLimit: stats.StoreLimit,
 		Commits: stats.Commits, Syncs: stats.Syncs, DiskFull: stats.DiskFull, Damaged: stats.Damaged, Lanes: map[string]status.Lane{},
 	}
+	b.Stretches = stats.Damage
 	if stats.Failure != nil {
 		b.Failure = stats.Failure.Error()
 	}

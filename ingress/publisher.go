@@ -49,6 +49,9 @@ type staging struct {
 // input that has auth: a device's publisher comes from its Principal.
 func (d *Input) Publisher(client string) *Publisher { return &Publisher{input: d, client: client} }
 
+// SetClient names the sender of the messages that are added next, for a source that reads many devices.
+func (p *Publisher) SetClient(name string) { p.client = name }
+
 // Responder returns a publisher for the answers to commands. Local subscribers are offered
 // those even by a source, since the one who asked may be among them.
 func (d *Input) Responder() *Publisher { return &Publisher{input: d, answers: true} }

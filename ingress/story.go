@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"reflect"
 	"slices"
@@ -43,32 +44,46 @@ func (p *Publisher) draftStory(m *message.Message, lane message.Lane, subscriber
 	if p.input.gate.opts.Stories == nil {
 		return
 	}
-	if p.draft == nil {
-		if p.storyTeller == nil {
-			p.storyTeller = p.tellStory
-		}
-		p.draft = story.NewDraft(m)
-		p.batch.Then(p.storyTeller)
-	}
 	var room [8]int32
 	taken := room[:0]
 	for _, route := range p.routes {
 		taken = append(taken, int32(route.Index))
 	}
-	p.draft.Add(m, lane, subscribers, p.claims.snapshots[len(p.claims.snapshots)-1].story, taken)
+	p.draftOf(m).Add(m, lane, subscribers, p.claims.snapshots[len(p.claims.snapshots)-1].story, taken)
 }
 
-// tellStory adds the batch in hand to its client's story, as the buffer takes it.
+// draftOf returns the batch's draft for the story that a message is part of.
+func (p *Publisher) draftOf(m *message.Message) *story.Draft {
+	name := story.NameOf(m)
+	for _, draft := range slices.Backward(p.drafts) {
+		if draft.IsFor(name) {
+			return draft
+		}
+	}
+	if p.storyTeller == nil {
+		p.storyTeller = p.tellStory
+	}
+	if len(p.drafts) == 0 {
+		p.batch.Then(p.storyTeller)
+	}
+	draft := story.NewDraft(m)
+	p.drafts = append(p.drafts, draft)
+	return draft
+}
+
+// tellStory adds the batch in hand to its senders' stories, as the buffer takes it.
 func (p *Publisher) tellStory(stored buffer.Receipt) {
 	batch := story.Batch{Ingress: p.input.Name, Wall: p.wall, Steady: p.steady, Stored: stored, Shed: !p.routed}
 	if p.principal != nil {
 		batch.User = p.principal.identity.User
 	}
-	p.input.gate.opts.Stories.Stored(p.draft, &batch)
+	for _, draft := range p.drafts {
+		p.input.gate.opts.Stories.Stored(draft, &batch)
+	}
 }
 
-// storyName is story.NameOf for a connection.
-func (p *Principal) storyName() string { return cmp.Or(p.client, p.input.Name) }
+// storyName says whose story a connection is part of.
+func (p *Principal) storyName() string { return cmp.Or(p.client, p.identity.User, p.input.Name) }
 
 func (p *Principal) noteOpened(id uint64, since time.Time) {
 	p.input.gate.opts.Stories.Opened(p.storyName(), story.Connection{
@@ -76,18 +91,24 @@ func (p *Principal) noteOpened(id uint64, since time.Time) {
 	})
 }
 
-// Ended tells the client's story why its connection ends. Call it before Close. The first cause stands.
+// Ended tells the client's story why its connection ends. Call it before Close. The first cause
+// stands, and io.EOF means that the client has hung up.
 func (p *Principal) Ended(cause error) {
+	if errors.Is(cause, io.EOF) {
+		cause = errHungUp
+	}
 	if id := p.id.Load(); id != 0 && cause != nil {
 		p.input.gate.opts.Stories.Closed(p.storyName(), id, cause.Error())
 	}
 }
 
-// errClosed is the end of a connection whose adapter has given no cause.
-var errClosed = errors.New("the connection was closed")
+var (
+	errHungUp = errors.New("the client hung up")
+	errClosed = errors.New("the connection was closed") // its adapter has given no cause
+)
 
-// noteRefusal files a refusal under the name that its log line gives: the client's, the
-// user's, or for a peer that got as far as neither, its host's.
+// noteRefusal files a refusal under the name that its log line gives: the client's, the site's,
+// the target's, the user's, or for a peer that got as far as neither, its host's.
 func (d *Input) noteRefusal(cause error, args []any) {
 	said := func(key string) string {
 		for i := 0; i+1 < len(args); i += 2 {
@@ -99,7 +120,7 @@ func (d *Input) noteRefusal(cause error, args []any) {
 	}
 	address, user := said("address"), said("user")
 	host, _, _ := net.SplitHostPort(address)
-	d.gate.opts.Stories.Refused(cmp.Or(said("client"), said("site"), user, host, address, d.Name), user, story.Refusal{
+	d.gate.opts.Stories.Refused(cmp.Or(said("client"), said("site"), said("target"), user, host, address, d.Name), user, story.Refusal{
 		Time: time.Now(), Ingress: d.Name, Address: address, Cause: cause.Error(),
 		Login: errors.Is(cause, ErrCredentials) || errors.Is(cause, ErrNoCredentials),
 	})

@@ -14,7 +14,7 @@ type observed struct {
 	tallies  []tally
 	glimpses []glimpse
 
-	draft       *story.Draft
+	drafts      []*story.Draft       // one for each sender, of which only a source's batch has several
 	storyTeller func(buffer.Receipt) // tellStory, bound once so that a batch allocates nothing
 }
 
@@ -55,10 +55,10 @@ func (p *Publisher) tell() {
 }
 
 func (o *observed) forget() {
-	if o.draft != nil {
-		o.draft.Free()
-		o.draft = nil
+	for _, draft := range o.drafts {
+		draft.Free()
 	}
+	clear(o.drafts)
 	clear(o.glimpses)
-	o.tallies, o.glimpses = o.tallies[:0], o.glimpses[:0]
+	o.tallies, o.glimpses, o.drafts = o.tallies[:0], o.glimpses[:0], o.drafts[:0]
 }

@@ -161,10 +161,7 @@ func (all *findings) ofRoute(name string, r Route) {
 }
 
 func (all *findings) ofIngress(name string, in Ingress) {
-	all.add(in.Cause != "", Finding{
-		Level: Fault, Part: "ingress", Name: name, What: fmt.Sprintf("ingress %s cannot read from its source", name), Cause: in.Cause,
-		Advice: "check the source and the way to it; reading goes on by itself once it is back",
-	})
+	all.add(in.Cause != "", in.unread(name))
 	each(in.Sites, func(site string, s link.Site) {
 		all.add(s.Offline, offline(site, s.LastSeen))
 	})

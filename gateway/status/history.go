@@ -16,6 +16,8 @@ type Moment struct {
 	Rate   float64        `json:"rate"` // of all ingresses
 	Bytes  int64          `json:"buffer_bytes"`
 	Egress []EgressMoment `json:"egress,omitempty"`
+
+	SubscribersRate float64 `json:"subscribers_rate,omitempty"`
 }
 
 // An EgressMoment is one egress's part of a Moment.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -11,8 +12,14 @@ import (
 	"sluice/buffer"
 )
 
-// lossesKey is the state key under which the losses are stored, as JSON.
-const lossesKey = "status/losses"
+// The state keys, which hold JSON.
+const (
+	lossesKey = "status/losses"
+	damageKey = "status/damage" // outlasts a clearing
+)
+
+// rememberedDamage is how many damaged stretches are known again after a restart.
+const rememberedDamage = 64
 
 // A Loss is the messages that one part has lost in one way, since the losses were last cleared.
 type Loss struct {
@@ -40,8 +47,8 @@ const (
 )
 
 // lossCounts returns the counters of a snapshot that count losses.
-func lossCounts(s *Status) map[LossKey]uint64 {
-	counts := map[LossKey]uint64{{Kind: lostDamaged}: s.Buffer.Damaged}
+func lossCounts(s *Status, damaged uint64) map[LossKey]uint64 {
+	counts := map[LossKey]uint64{{Kind: lostDamaged}: damaged}
 	for name, lane := range s.Buffer.Lanes {
 		counts[LossKey{lostDropped, name}] = lane.Dropped
 	}
@@ -70,20 +77,51 @@ type Losses struct {
 	mu      sync.Mutex // guards the rest, and is held while the counters are read, so that none is seen to go back
 	all     []Loss
 	seen    map[LossKey]uint64
+	damage  damageTally
 	unsaved bool
+}
+
+// A damageTally counts a damaged stretch once, though each start may come upon it again.
+type damageTally struct {
+	counted []string        // the places of the last stretches, in this run and earlier ones
+	met     map[string]bool // in this run
+	again   uint64          // records of this run's count that an earlier run has counted
+}
+
+// fresh returns how many records this run is the first to find lost.
+func (t *damageTally) fresh(b *Buffer) uint64 {
+	for _, d := range b.Stretches {
+		place := fmt.Sprintf("%s %d %d", filepath.Base(d.File), d.Offset, d.Records)
+		switch {
+		case t.met[place] || d.End <= d.Offset: // a file that has gone is missed only once
+		case slices.Contains(t.counted, place):
+			t.again += d.Records
+		default:
+			t.counted = append(t.counted[max(0, len(t.counted)+1-rememberedDamage):], place)
+		}
+		t.met[place] = true
+	}
+	return b.Damaged - t.again
 }
 
 // OpenLosses reads the losses of earlier runs. counts returns a snapshot of the parts' counters.
 func OpenLosses(b *buffer.Buffer, counts func() *Status) (*Losses, error) {
-	l := &Losses{buffer: b, counts: counts}
-	stored, found, err := b.Get(lossesKey)
-	if err != nil || !found {
-		return l, err
-	}
-	if err := json.Unmarshal(stored, &l.all); err != nil {
-		return nil, fmt.Errorf("reading the record of losses: %w", err)
+	l := &Losses{buffer: b, counts: counts, damage: damageTally{met: map[string]bool{}}}
+	for key, into := range l.stored() {
+		stored, found, err := b.Get(key)
+		if err == nil && found {
+			err = json.Unmarshal(stored, into)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("reading the record of losses: %w", err)
+		}
 	}
 	return l, nil
+}
+
+// stored returns what is kept under each key.
+func (l *Losses) stored() map[string]any {
+	return map[string]any{lossesKey: &l.all, damageKey: &l.damage.counted}
 }
 
 // Update takes a snapshot of the counters, and returns it with the losses so far. They go to
@@ -92,7 +130,7 @@ func (l *Losses) Update() *Status {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	s := l.counts()
-	counts, now := lossCounts(s), time.Now()
+	counts, now := lossCounts(s, l.damage.fresh(&s.Buffer)), time.Now()
 	for key, n := range counts {
 		if n >= l.seen[key] { // or else a reload has begun the count again
 			n -= l.seen[key]
@@ -108,9 +146,11 @@ func (l *Losses) Update() *Status {
 	}
 	l.seen, s.Losses = counts, slices.Clone(l.all)
 	if l.unsaved {
-		stored, _ := json.Marshal(l.all) // it has only text, numbers and times
 		batch := buffer.Batch{Lazy: true, Prompt: true}
-		batch.Put(lossesKey, stored)
+		for _, key := range []string{lossesKey, damageKey} {
+			stored, _ := json.Marshal(l.stored()[key]) // it has only text, numbers and times
+			batch.Put(key, stored)
+		}
 		_, err := l.buffer.TrySubmit(context.Background(), &batch)
 		l.unsaved = err != nil
 	}

@@ -70,6 +70,7 @@ type Buffer struct {
 	Failure    string           `json:"failure,omitempty"` // the write or sync that stopped the buffer
 	Damaged    uint64           `json:"damaged"`           // records lost to damage
 	Damage     []string         `json:"damage,omitempty"`
+	Stretches  []buffer.Damage  `json:"-"` // that Damage tells of
 
 	Reopened *Reopening `json:"reopened,omitempty"`
 

@@ -60,6 +60,8 @@ const (
 // silentAfter is how long a client may publish nothing before its story says so.
 const silentAfter = time.Minute
 
+const mendRefused = "mend what it sends, or the listener's ACL and limits"
+
 // A Teller completes stories with what the rest of the gateway knows.
 type Teller struct {
 	Book     *story.Book
@@ -68,13 +70,16 @@ type Teller struct {
 	Sessions func(name string) []broker.Session
 }
 
-// Tell returns the story of the client with this name, or else of the last that logged in as this user.
+// Tell returns the story of the client with this name, or else of the last that logged in as this
+// user or was read by this source.
 func (t *Teller) Tell(name string, now time.Time) *Story {
 	remembered, known := t.Book.Read(name)
+	asked := name
 	var others []story.Summary
 	if !known {
 		others = t.Book.Search("")
-		if i := slices.IndexFunc(others, func(s story.Summary) bool { return s.User == name }); i >= 0 {
+		source := t.Status.isSource(name)
+		if i := slices.IndexFunc(others, func(s story.Summary) bool { return s.User == name || source && s.Ingress == name }); i >= 0 {
 			name = others[i].Name
 			remembered, known = t.Book.Read(name)
 		}
@@ -97,9 +102,13 @@ func (t *Teller) Tell(name string, now time.Time) *Story {
 		}
 		s.Messages = append(s.Messages, told)
 	}
-	if known {
-		s.Answer = s.answer(now)
-	} else {
+	trouble, troubled := t.Status.whyUnread(asked, s.Ingress)
+	switch {
+	case troubled:
+		s.Answer = trouble
+	case known:
+		s.Answer = s.answer(&remembered, now)
+	default:
 		s.Answer = t.unheard(name, others)
 	}
 	return s
@@ -109,6 +118,9 @@ func (t *Teller) unheard(name string, others []story.Summary) Finding {
 	f := Finding{
 		Level: Warning, What: "it has not been heard: no connection, refusal or message under this name is remembered",
 		Advice: "check that it is running, and can reach this gateway; a peer that fails before it gives a name is under its IP address",
+	}
+	if t.Status.isSource(name) {
+		f.What, f.Advice = "this source has given no message since the start", "check that it has any, under the names that the config asks for"
 	}
 	if t.Book == nil {
 		f.What, f.Advice = "no stories are kept", "take limits.story_memory out of the config, and restart"
@@ -122,9 +134,9 @@ func (t *Teller) unheard(name string, others []story.Summary) Finding {
 }
 
 // answer tells of the last thing that the client did.
-func (s *Story) answer(now time.Time) Finding {
-	var published, connected time.Time
-	if len(s.Messages) > 0 {
+func (s *Story) answer(remembered *story.Story, now time.Time) Finding {
+	published, connected := remembered.Pooled, time.Time{}
+	if len(s.Messages) > 0 && s.Messages[0].Time.After(published) {
 		published = s.Messages[0].Time
 	}
 	if len(s.Connections) > 0 {
@@ -132,11 +144,19 @@ func (s *Story) answer(now time.Time) Finding {
 	}
 	for _, r := range s.Refusals {
 		switch {
+		case !r.Login && r.Time.Before(published) && r.Time.After(connected) && now.Sub(r.Time) < silentAfter:
+			return Finding{Level: Warning, What: "some of what it sends is refused", Cause: r.Cause, Last: r.Time, Advice: mendRefused}
 		case r.Time.Before(published) || r.Login && r.Time.Before(connected):
 		case r.Login:
 			return Finding{Level: Fault, What: "its login was refused", Cause: r.Cause, Last: r.Time, Advice: "check its user name and password, or its token"}
 		default:
-			return Finding{Level: Fault, What: "it was refused", Cause: r.Cause, Last: r.Time, Advice: "mend what it sends, or the listener's ACL and limits"}
+			return Finding{Level: Fault, What: "it was refused", Cause: r.Cause, Last: r.Time, Advice: mendRefused}
+		}
+	}
+	if len(s.Messages) == 0 && remembered.Pool != "" {
+		return Finding{
+			Level: Notice, Last: published, Advice: "give it a client id, so that its own last messages are kept",
+			What: fmt.Sprintf("its messages were accepted, and others with no client id have since displaced them from the story of %s", remembered.Pool),
 		}
 	}
 	if len(s.Messages) == 0 {

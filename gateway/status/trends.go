@@ -88,6 +88,7 @@ func (t *Trends) observe(now time.Time, s *Status) {
 		t.matched[name].addTotal(now, r.Matched)
 	}
 	t.toSubscribers.addTotal(now, s.Subscribers.Delivered)
+	moment.SubscribersRate = t.toSubscribers.recent(historyStep)
 	t.pulses.see(now, s)
 	lags, behind := map[string]lag{}, false
 	each(s.Egress, func(name string, e Egress) {
@@ -100,7 +101,7 @@ func (t *Trends) observe(now time.Time, s *Status) {
 		e.Rate = delivered.rate()
 		lags[name] = t.lags[name].next(now, &e)
 		behind = behind || lags[name].behind
-		moment.Egress = append(moment.Egress, EgressMoment{Name: name, Backlog: e.Backlog, Rate: delivered.recent(historyStep)})
+		moment.Egress = append(moment.Egress, EgressMoment{Name: name, Backlog: e.Waiting(), Rate: delivered.recent(historyStep)})
 	})
 	t.lags, t.room = lags, s.Buffer.RoomBytes
 	t.history.add(moment)

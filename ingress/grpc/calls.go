@@ -58,12 +58,12 @@ func traceOf(call context.Context) (trace []message.Header) {
 }
 
 // publish is Publish, served as a stream so that the login comes before the request is read.
-func (s *Server) publish(_ any, stream grpc.ServerStream) error {
+func (s *Server) publish(_ any, stream grpc.ServerStream) (err error) {
 	principal, ctx, done, err := s.login(stream.Context(), true)
 	if err != nil {
 		return err
 	}
-	defer done()
+	defer done(&err)
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 
@@ -122,12 +122,12 @@ func (s *Server) submit(ctx context.Context, p *ingress.Publisher, req *request,
 }
 
 // PublishStream goes on reading while earlier requests wait for the disk.
-func (s *Server) PublishStream(stream wire.Gateway_PublishStreamServer) error {
+func (s *Server) PublishStream(stream wire.Gateway_PublishStreamServer) (err error) {
 	principal, ctx, done, err := s.login(stream.Context(), false)
 	if err != nil {
 		return err
 	}
-	defer done()
+	defer done(&err)
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 
@@ -179,18 +179,18 @@ func (s *Server) take(ctx context.Context, p *ingress.Publisher, requests <-chan
 }
 
 // Subscribe settles a message once gRPC has taken it to send.
-func (s *Server) Subscribe(req *wire.SubscribeRequest, stream wire.Gateway_SubscribeServer) error {
+func (s *Server) Subscribe(req *wire.SubscribeRequest, stream wire.Gateway_SubscribeServer) (err error) {
 	principal, ctx, done, err := s.login(stream.Context(), false)
 	if err != nil {
 		return err
 	}
-	defer done()
+	defer done(&err)
 	feed, err := s.broker.Follow(ctx, principal, req.Filter, 0)
 	if err != nil {
 		return explain(ctx, err, codes.Unavailable)
 	}
 	defer feed.Close()
-	defer feed.OnEnd(func(cause error) { endCall(ctx, cause) })()
+	defer feed.OnEnd(func(cause error) { principal.Ended(cause); endCall(ctx, cause) })()
 	if err := stream.SendHeader(nil); err != nil {
 		return err
 	}

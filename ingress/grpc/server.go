@@ -8,6 +8,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"io"
 	"net"
 	"net/http"
 	"strings"
@@ -160,8 +161,8 @@ func (c counted) Close() error {
 var errStopping = status.Error(codes.Unavailable, "the gateway is stopping; call again")
 
 // login returns the caller's principal, and a context that also ends with that or with the
-// server. Call done once.
-func (s *Server) login(call context.Context, unary bool) (principal *ingress.Principal, ctx context.Context, done func(), err error) {
+// server. Call done once, with the handler's error.
+func (s *Server) login(call context.Context, unary bool) (principal *ingress.Principal, ctx context.Context, done func(*error), err error) {
 	first := func(name string) string { return cmp.Or(metadata.ValueFromIncomingContext(call, name)...) }
 	c := ingress.Credentials{Client: first("client-id"), Request: unary}
 	if len(c.Client) > maxClientName {
@@ -184,7 +185,25 @@ func (s *Server) login(call context.Context, unary bool) (principal *ingress.Pri
 		principal.Watch(end)
 	}
 	unhook := context.AfterFunc(s.running, func() { end(errStopping) })
-	return principal, ctx, func() { unhook(); end(nil); principal.Close() }, nil
+	return principal, ctx, func(err *error) {
+		unhook()
+		if !unary {
+			principal.Ended(endOf(call, *err))
+		}
+		end(nil)
+		principal.Close()
+	}, nil
+}
+
+// endOf words why a stream has ended, for its client's story.
+func endOf(call context.Context, err error) error {
+	switch {
+	case err == nil:
+		return errors.New("the client ended its call")
+	case call.Err() != nil:
+		return io.EOF
+	}
+	return errors.New(status.Convert(err).Message())
 }
 
 // explain gives an error its status, which is otherwise unless the error has its own.

@@ -2,6 +2,7 @@ package http
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -69,6 +70,7 @@ func (s *Server) consume(ctx context.Context, w http.ResponseWriter, r *http.Req
 		w.Header().Set("Connection", "close")
 	}
 	err = sendEvents(ctx, w, c, c.send)
+	principal.Ended(s.endOf(cmp.Or(x.aborted(), err)))
 	sendRefusal(ctx, w, err)
 	x.close()
 	if r.ProtoMajor > 1 || forwarded(r) || errors.Is(x.aborted(), broker.ErrTakenOver) || errors.Is(err, broker.ErrTakenOver) {

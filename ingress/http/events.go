@@ -83,6 +83,7 @@ func (s *Server) subscribe(w http.ResponseWriter, r *http.Request, principal *in
 		feed.AckAll(deliveries)
 		return nil
 	})
+	principal.Ended(s.endOf(cmp.Or(exchangeOf(r).aborted(), err)))
 	sendRefusal(ctx, w, err)
 	return nil
 }

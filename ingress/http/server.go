@@ -12,12 +12,16 @@ import (
 	"context"
 	_ "embed"
 	"errors"
+	"fmt"
+	"io"
 	"log"
 	"net"
 	"net/http"
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/coder/websocket"
 
 	"sluice/ingress"
 	"sluice/ingress/http/telemetry"
@@ -153,6 +157,20 @@ func (s *Server) untilStop(r *http.Request) (context.Context, context.CancelFunc
 	ctx, cancel := context.WithCancel(r.Context())
 	stop := context.AfterFunc(s.stopping, cancel)
 	return ctx, func() { stop(); cancel() }
+}
+
+// endOf words why a subscriber's stream or a WebSocket has ended, for its client's story.
+func (s *Server) endOf(err error) error {
+	code := websocket.CloseStatus(err)
+	switch {
+	case s.stopping.Err() != nil:
+		return errStopping
+	case code >= 0:
+		return fmt.Errorf("the client closed its WebSocket, with the code %d", code)
+	case errors.Is(err, context.Canceled):
+		return io.EOF
+	}
+	return err
 }
 
 // A route's path may end in a {parameter}, which takes all the rest. A ServeMux

@@ -75,10 +75,11 @@ func (c *session) serve(ctx context.Context) {
 		_ = c.socket.SetReadDeadline(time.Now()) // a closed socket fails the read too
 		time.AfterFunc(stopGrace, func() { end(); _ = c.socket.Close() })
 	})
-	c.replies = ingress.NewReplies(life, lineWriter{c.socket}, func(error) { c.stop() })
+	c.replies = ingress.NewReplies(life, lineWriter{c.socket}, c.fail)
 	c.socket.keepAlive(life)
 
 	err := c.work(ctx)
+	c.principal.Ended(c.endOf(err))
 	c.stop()
 	c.reading.Wait()
 	if c.ahead != nil {
@@ -93,6 +94,11 @@ func (c *session) serve(ctx context.Context) {
 		unsubscribe()
 	}
 	_ = c.replies.Wait(life, 0) // what is not acknowledged may be sent again
+}
+
+func (c *session) fail(cause error) {
+	c.principal.Ended(c.endOf(cause))
+	c.stop()
 }
 
 // lineWriter sends each line as a WebSocket message of its own.
@@ -159,7 +165,7 @@ func (c *session) read(ctx context.Context, take func(text []byte) (more bool, e
 	defer text.release()
 	c.input.Reserve(ctx, &text.memory, func(err error) {
 		c.input.Refused(err, "address", c.socket.RemoteAddr().String())
-		c.stop()
+		c.fail(err)
 	})
 	for ctx.Err() == nil {
 		_, r, err := c.socket.ws.Reader(context.Background())

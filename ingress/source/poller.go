@@ -92,6 +92,9 @@ type PollStatus struct {
 	Troubles map[string]string `json:"troubles,omitempty"`
 }
 
+// Polled returns the fields, for a caller that does not know the type.
+func (s PollStatus) Polled() (targets int, troubles map[string]string) { return s.Targets, s.Troubles }
+
 // Parts returns the poller as the gateway runs it and reports on it.
 func (p *Poller) Parts() adapter.Parts {
 	return adapter.Parts{Server: p, Cause: p.loop.Cause, Details: func() any {

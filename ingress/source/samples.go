@@ -148,6 +148,7 @@ func (s *samples) stage(batch *Batch, r *reading.Reading) {
 	r.Source = c.target.Name()
 	s.payload = r.AppendJSON(s.payload[:0])
 	m := message.Message{Topic: r.Topic(input.Name), Payload: s.payload, ContentType: reading.ContentType, Text: true, QoS: 1}
+	batch.SetClient(r.Source)
 	if err := batch.Add(&m); err != nil {
 		input.Refused(err, "target", r.Source, "point", r.Name)
 	}

@@ -101,6 +101,7 @@ func (l *Server) Serve(ctx context.Context) error {
 		}
 		if err == nil {
 			err = l.receive(ctx, &session{l.socket, conn, principal})
+			principal.Ended(err)
 		}
 		if ctx.Err() == nil && !errors.Is(err, io.EOF) {
 			l.socket.input.Refused(err, "address", raw.RemoteAddr().String())

@@ -150,7 +150,19 @@ func (l *recency) remove(r *record) {
 }
 
 // Read returns a copy of a client's story, with the newest of everything first.
-func (b *Book) Read(name string) (story Story, found bool) {
+func (b *Book) Read(name string) (Story, bool) {
+	story, found := b.read(name)
+	if story.Pool == "" {
+		return story, found
+	}
+	pool, _ := b.read(story.Pool)
+	own := slices.DeleteFunc(pool.Messages, func(m Message) bool { return m.user != story.Name })
+	story.Messages = append(story.Messages, own...)
+	slices.SortStableFunc(story.Messages, func(x, y Message) int { return y.Time.Compare(x.Time) })
+	return story, found
+}
+
+func (b *Book) read(name string) (story Story, found bool) {
 	b.amend(name, func(r *record) {
 		story, found = r.Story, true
 		story.Connections, story.Refusals, story.Fates = slices.Clone(r.Connections), slices.Clone(r.Refusals), slices.Clone(r.Fates)
@@ -177,7 +189,7 @@ type Summary struct {
 	Refused   uint64    `json:"refused"`
 }
 
-// Search returns the clients whose name or user has this text, in any letter case, the most
+// Search returns the clients whose name, user or ingress has this text, in any letter case, the most
 // recently heard first.
 func (b *Book) Search(text string) (found []Summary) {
 	if b == nil {
@@ -187,9 +199,8 @@ func (b *Book) Search(text string) (found []Summary) {
 		found = b.shards[i].summaries(found)
 	}
 	text = strings.ToLower(text)
-	found = slices.DeleteFunc(found, func(s Summary) bool {
-		return !strings.Contains(strings.ToLower(s.Name), text) && !strings.Contains(strings.ToLower(s.User), text)
-	})
+	has := func(field string) bool { return strings.Contains(strings.ToLower(field), text) }
+	found = slices.DeleteFunc(found, func(s Summary) bool { return !has(s.Name) && !has(s.User) && !has(s.Ingress) })
 	slices.SortFunc(found, func(x, y Summary) int { return y.Heard.Compare(x.Heard) })
 	return found
 }

@@ -37,7 +37,8 @@ type Message struct {
 	Stored      buffer.Receipt
 	Fates       []Fate
 
-	received int64 // by the steady clock, which with the topic tells a later copy's Message
+	user     string // the name of the user's story, if the sender gave no client id
+	received int64  // by the steady clock, which with the topic tells a later copy's Message
 }
 
 // A Draft collects the messages of one batch. One goroutine owns it.
@@ -70,11 +71,11 @@ func NewDraft(m *message.Message) *Draft {
 // Free gives the draft up.
 func (d *Draft) Free() { drafts.Put(d) }
 
-// Add notes a staged message, and who has taken it. It borrows m and taken.
+// IsFor reports whether the draft is for the story of this name.
+func (d *Draft) IsFor(name string) bool { return string(d.name) == name }
+
+// Add notes a staged message of the draft's story, and who has taken it. It borrows m and taken.
 func (d *Draft) Add(m *message.Message, lane message.Lane, subscribers bool, routes *Routes, taken []int32) {
-	if NameOf(m) != string(d.name) { // only a broker's batch can mix senders
-		return
-	}
 	d.accepted++
 	if !subscribers && len(taken) == 0 {
 		d.unrouted++
@@ -104,12 +105,22 @@ type Batch struct {
 // Stored adds the messages of a batch that the buffer is taking to their story. Call it from
 // the batch's Then, or what becomes of them could be noted first.
 func (b *Book) Stored(d *Draft, batch *Batch) {
-	at := time.Unix(0, batch.Wall)
-	b.hear(message.Borrow(d.name), true, at, func(r *record) {
+	at, name, user := time.Unix(0, batch.Wall), message.Borrow(d.name), ""
+	count := func(r *record) {
 		r.Ingress, r.Accepted, r.Unrouted = batch.Ingress, r.Accepted+d.accepted, r.Unrouted+d.unrouted
-		if r.User == "" {
+		if r.User == "" && r.Name != batch.Ingress {
 			r.User = clip(batch.User)
 		}
+	}
+	// A stored message does not name its user, so Note can find it only under its ingress.
+	if name == batch.Ingress && batch.User != name {
+		b.hear(batch.User, true, at, func(r *record) {
+			count(r)
+			r.Pool, r.Pooled, user = batch.Ingress, at, r.Name
+		})
+	}
+	b.hear(name, true, at, func(r *record) {
+		count(r)
 		first := max(0, d.used-maxMessages)
 		for i := first; i < d.used; i++ {
 			from := &d.runs[i%maxMessages]
@@ -123,6 +134,7 @@ func (b *Book) Stored(d *Draft, batch *Batch) {
 			m.Topic, m.Taken, m.Fates = append(m.Topic[:0], from.topic...), append(m.Taken[:0], from.taken...), nil
 			m.Cut, m.Count, m.Lane, m.Subscribers, m.Routes = from.cut, from.count, from.lane, from.subscribers, from.routes
 			m.Time, m.received, m.Ingress, m.Stored, m.Shed = at, batch.Steady, batch.Ingress, batch.Stored, batch.Shed
+			m.user = user
 		}
 	})
 }

@@ -26,6 +26,11 @@ type Story struct {
 
 	Accepted, Unrouted, Refused uint64
 
+	// Pool is the ingress at which this user last published with no client id, and Pooled is when.
+	// Such messages are kept in the ingress's story, where other senders' displace them.
+	Pool   string
+	Pooled time.Time
+
 	Connections []Connection
 	Refusals    []Refusal
 	Messages    []Message
@@ -40,7 +45,7 @@ func (s *Story) Summary() Summary {
 
 // weigh estimates the record's memory, with its place in the shard and the commits that its receipts keep.
 func (r *record) weigh() int {
-	const ofRecord, ofConnection, ofRefusal, ofMessage, ofFate = 448, 192, 128, 400, 112
+	const ofRecord, ofConnection, ofRefusal, ofMessage, ofFate = 496, 192, 128, 416, 112
 	bytes := ofRecord + len(r.Name) + len(r.User) + ofConnection*cap(r.Connections) + ofRefusal*cap(r.Refusals) + ofMessage*cap(r.Messages)
 	for i := range r.Connections {
 		c := &r.Connections[i]

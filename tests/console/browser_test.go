@@ -218,9 +218,14 @@ const nameOf = `const nameOf = (e) => e.ariaLabel ?? (e.labels?.[0]?.firstChild 
 // A refresh can move the control from under the mouse, and such a click is void and made again.
 func (b *tab) click(name string) {
 	b.t.Helper()
+	b.clickAmong("a, button, input, textarea", name)
+}
+
+func (b *tab) clickAmong(selector, name string) {
+	b.t.Helper()
 	harness.Eventually(b.t, "a control named "+name, func() bool {
 		at := b.eval(nameOf+`
-			const all = (document.querySelector("dialog") ?? document).querySelectorAll("a, button, input, textarea");
+			const all = (document.querySelector("dialog") ?? document).querySelectorAll(%s);
 			const control = [...all].find((e) => e.checkVisibility() && nameOf(e).startsWith(%s));
 			control?.scrollIntoView({block: "center"});
 			window.missed = true;
@@ -229,7 +234,7 @@ func (b *tab) click(name string) {
 				if (window.missed) event.preventDefault(), event.stopPropagation();
 			}, {capture: true, once: true});
 			const box = control?.getBoundingClientRect();
-			box && [box.x + box.width / 2, box.y + box.height / 2]`, name)
+			box && [box.x + box.width / 2, box.y + box.height / 2]`, selector, name)
 		if !at.IsArray() {
 			return false
 		}
@@ -295,7 +300,7 @@ func (b *tab) headlines() (all []string) {
 // fill types over what a field holds.
 func (b *tab) fill(label, text string) {
 	b.t.Helper()
-	b.click(label)
+	b.clickAmong("input, textarea", label)
 	b.eval(`document.activeElement.select()`)
 	b.write(text)
 }

@@ -39,7 +39,7 @@ routes:
   - {name: parts, match: "parts/#", to: [{egress: archive, key: "{payload.part}"}]}
   - {name: spares, match: "spares/#", to: [{egress: spare, key: "{payload.id}"}]}
   - {name: first, match: "tagged/#", when: 'headers.tag == "first" and site == "far"', to: [{egress: archive}]}
-  - {name: rented, match: "tenants/acme/#", to: [{egress: spare}]}
+  - {name: rented, match: "tenants/acme/#", to: [{egress: spare, encode: {format: cloudevents}}]}
 `, w.devices, harness.Addr(t))
 	w.Sluice = harness.NewSluice(t, w.config)
 	hash, err := access.HashPassword("right", 101)
@@ -181,7 +181,7 @@ func theRulesPage(b *tab, w *works) {
 	try("tagged/a", "1", `Taken by 1 of 8 routes. first Matches .*headers.tag "first" site "far"`)
 	b.picture("rules")
 	b.choose("ingress", "lodgers")
-	try("telemetry/a", "1", "Taken by 1 of 8 routes. rented Matches .*Topic tenants/acme/telemetry/a")
+	try("telemetry/a", "1", "Taken by 1 of 8 routes. rented Matches .*Topic tenants/acme/telemetry/a .*The payload is then encoded as cloudevents")
 
 	w.Run("reload")
 	b.sees(answer, "has been read again since this answer")
@@ -287,6 +287,12 @@ func theTapPage(b *tab, w *works) {
 	b.point("Stop")
 	b.sees("tbody", "second .* first ")
 	b.picture("tap")
+
+	harness.Output(b.t, "", "mosquitto_pub", "-h", "127.0.0.1", "-p", harness.Port(w.devices), "-V", "5", "-i", "tapped", "-u", "fleet", "-P", "right", "-q", "1",
+		"-t", "telemetry/noted", "-m", "third", "-D", "publish", "user-property", "short", "kept", "-D", "publish", "user-property", "long", strings.Repeat("w", 5000))
+	b.click("Show message 3")
+	b.sees("dialog", "Cut short headers Header short: kept third")
+	b.click("Close")
 
 	w.Stop()
 	b.sees("#page .warning", "^The gateway (has stopped|cannot be reached)")

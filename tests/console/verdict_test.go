@@ -126,6 +126,7 @@ routes: [{name: commands, from: [web], match: "commands/{target}", to: [{egress:
 	b.navigate(p.ConsoleLink())
 	b.sees(egress, ` 0/s Connected 50 waiting, the first expires in \d+ min`)
 	b.sees(".tiles", "Going out 0/s 0 so far Waiting on disk 50 50 commands for sites")
+	b.sees("figure:first-child .legend", "^sites 50$")
 	p.agree(b, "warning", "Messages are waiting on disk, and .*plant-9.*", "Waiting: ")
 }
 
@@ -137,6 +138,7 @@ func subscribersAreInTheFlow(t *testing.T, b *tab) {
 	b.navigate(p.ConsoleLink())
 	b.sees(".tiles", `Going out [1-9][\d.]*/s`)
 	b.sees(egress, `Local subscribers [1-9][\d.]*/s 1 subscription`)
+	b.sees("figure:last-child .legend", `To local subscribers [1-9]`)
 	p.agree(b, "good", "Data is flowing", "Flowing: ")
 	b.picture("subscribers")
 }
@@ -157,7 +159,7 @@ func aLargeConfigFits(t *testing.T, b *tab) {
 	p := startSite(t, config.String())
 	defer p.Kill()
 	b.navigate(p.ConsoleLink())
-	b.sees(`[aria-label="Ingress"] [data-key="upstream"]`, "Cannot read")
+	b.sees(ingressCard+":first-child", "^upstream .*Cannot read")
 	b.sees("figure:first-child .legend", "store-0 .*store-1 .*store-2 .*store-3 .*store-4 .*store-5 ")
 	b.picture("large")
 	if foot := b.eval(`scrollTo(0, 0); document.querySelector('[data-key="store-5"]').getBoundingClientRect().bottom`).Num; foot > float64(desktop.height) {

@@ -134,6 +134,7 @@ export interface Tenant {
 export interface Moment {
   time: number;
   rate: number;
+  subscribers_rate?: number;
   egress?: { name: string; backlog: number; rate: number }[];
 }
 
@@ -248,6 +249,7 @@ export interface Result extends Content {
   expire_seconds?: number;
   site?: string;
   topic?: string;
+  encoded?: string;
   encrypted?: boolean;
 }
 

@@ -1,18 +1,34 @@
 // Where one device's data is: the clients that have been heard, and the story of the one in the address.
 
-/** @import { Child, Fate, Heard, Page, Story } from "../types.js" */
+/** @import { Child, Fate, Heard, Page, Status, Story } from "../types.js" */
 import { age, get, shrug } from "./api.js";
 import { h, show } from "./dom.js";
 import { bytes, capital, clock, count, duration, number } from "./format.js";
 import { causeAndAdvice, lasted } from "./verdict.js";
-import { code, field, form, icon, input, note, panel, state, storyAddress, storyLink, table } from "./widgets.js";
+import {
+  code,
+  field,
+  fillFromAddress,
+  form,
+  icon,
+  input,
+  note,
+  panel,
+  state,
+  storyAddress,
+  storyLink,
+  table,
+} from "./widgets.js";
 
 const mostListed = 50;
+
+/** @type {Status["ingress"]} */
+let ingresses = {};
 
 const search = input({
   type: "search",
   name: "device",
-  placeholder: "Client id, user or IP address",
+  placeholder: "Client id, user, target or ingress",
   oninput: () => {
     if (chosen()) location.hash = "devices";
     load().catch(shrug);
@@ -32,6 +48,15 @@ function query() {
 /** @param {string} time */
 const ago = (time) => `${duration(age(time))} ago`;
 
+/**
+ * A target or a partition has no connection of its own.
+ * @param {Heard} client
+ */
+function presence({ connected, ingress }) {
+  if (connected) return state("good", "Connected");
+  return state("idle", ingress in ingresses && !ingresses[ingress].listen ? "Read from a source" : "Not connected");
+}
+
 /** @param {{matching: number, clients: Heard[]}} found */
 function listing({ matching, clients }) {
   // By name, so that the rows of busy devices do not change places.
@@ -42,7 +67,7 @@ function listing({ matching, clients }) {
       .map((c) => [
         c.name,
         storyLink(c.name),
-        c.connected ? state("good", "Connected") : state("idle", "Not connected"),
+        presence(c),
         c.ingress,
         code(c.user),
         ago(c.last_heard),
@@ -132,6 +157,10 @@ async function load() {
 export const devices = {
   title: "Devices",
   element: h("div", { tabindex: -1, class: "stack story" }, panel("Where is my device's data?", controls), result),
-  refresh: load,
+  refresh(status) {
+    ingresses = status.ingress;
+    fillFromAddress(search, "search");
+    return load();
+  },
   leave: () => show(result),
 };

@@ -7,7 +7,7 @@ import { send, until } from "./api.js";
 import { attempt } from "./dialog.js";
 import { h, show, svg } from "./dom.js";
 import { count, duration, number, rate } from "./format.js";
-import { button, code, note, panel, state, storyAddress } from "./widgets.js";
+import { button, code, note, panel, state, storyLink } from "./widgets.js";
 
 /** @typedef {{from: number, to: number, rate: number, blocked?: boolean}} Wire its ends are fractions of the height */
 /** @typedef {"ingress" | "route" | "egress"} Column */
@@ -15,6 +15,8 @@ import { button, code, note, panel, state, storyAddress } from "./widgets.js";
 
 /** The most cards in a column that wires are drawn for. */
 const mostWired = 5;
+/** The most failing targets that a card names. */
+const mostNamed = 3;
 
 /** These have a space, which no name in a config can. */
 const [subscriptions, subscribers] = ["All subscriptions", "Local subscribers"];
@@ -51,20 +53,39 @@ function card(column, name, kind, perSecond, tone, ...details) {
   return h("li", { "data-key": name }, h("div", { class: `card ${tone ?? ""}` }, title, detail));
 }
 
+/** @param {Ingress} source */
+const failingTargets = ({ details }) => Object.keys(details?.troubles ?? {});
+
+/**
+ * @param {Ingress} source
+ * @returns {[Tone, string]}
+ */
+function sourceCondition(source) {
+  const { cause, details } = source;
+  const failing = failingTargets(source).length;
+  if (failing > 0 && failing < (details?.targets ?? 0)) return ["warning", `Cannot read ${number(failing)}`];
+  if (cause) return ["fault", "Cannot read"];
+  return details?.connected === false ? ["idle", "Connecting"] : ["good", "Reading"];
+}
+
 /**
  * A source dials or polls, where a listener is dialled.
  * @param {string} name
  * @param {Ingress} source
  */
-function sourceDetails(name, { type, cause, details }) {
-  if (type === "link") return "Commands from the hub";
-  const failing = Object.keys(details?.troubles ?? {}).length;
-  const targets =
-    !!details?.targets && `Polls ${count(details.targets, "target")}${failing ? `, ${failing} failing` : ""}`;
-  const [tone, text] = /** @type {[Tone, string]} */ (
-    cause ? ["fault", "Cannot read"] : details?.connected === false ? ["idle", "Connecting"] : ["good", "Reading"]
-  );
-  return [state(tone, text), targets && h("span", {}, targets), h("a", { href: storyAddress(name) }, "Last messages")];
+function sourceDetails(name, source) {
+  if (source.type === "link") return "Commands from the hub";
+  const targets = source.details?.targets;
+  return [
+    state(...sourceCondition(source)),
+    failingTargets(source).slice(0, mostNamed).map(storyLink),
+    !!targets && h("span", {}, `Polls ${count(targets, "target")}`),
+    h(
+      "a",
+      { href: `#devices?${new URLSearchParams({ search: name })}`, "aria-label": `Stories of ${name}` },
+      "Stories",
+    ),
+  ];
 }
 
 /** @param {[string, Ingress]} entry */
@@ -73,7 +94,7 @@ function ingressCard([name, ingress]) {
   const detail = listen
     ? [h("span", {}, count(connections, "connection")), code(listen)]
     : sourceDetails(name, ingress);
-  return card("ingress", name, type, ingress.rate, cause ? "fault" : undefined, detail);
+  return card("ingress", name, type, ingress.rate, cause ? sourceCondition(ingress)[0] : undefined, detail);
 }
 
 /** @param {[string, Route]} entry */
@@ -191,6 +212,15 @@ function column(title, cards) {
   return [heading, h("ul", { "aria-label": title }, cards.length ? cards : h("li", {}, note("None")))];
 }
 
+/**
+ * A list that scrolls must not hide what is wrong.
+ * @param {HTMLElement[]} cards
+ */
+function troubledFirst(cards) {
+  const troubled = (/** @type {HTMLElement} */ one) => Number(one.querySelector(".card:is(.fault, .warning)") !== null);
+  return cards.length > mostWired ? cards.toSorted((a, b) => troubled(b) - troubled(a)) : cards;
+}
+
 /** @param {Status} status */
 export function refresh(status) {
   latest = status;
@@ -204,11 +234,11 @@ export function refresh(status) {
   const place = (/** @type {number} */ i, /** @type {unknown[]} */ all) => (i + 0.5) / all.length;
 
   // Rates are known for each ingress and each route, not for each pair, so they meet at one point.
-  const taken = ingresses.map(([, { rate, cause }], i) => ({
+  const taken = ingresses.map(([, ingress], i) => ({
     from: place(i, ingresses),
     to: 0.5,
-    rate,
-    blocked: !!cause,
+    rate: ingress.rate,
+    blocked: sourceCondition(ingress)[0] === "fault",
   }));
   const matched = routes.map(({ rate }, i) => ({ from: 0.5, to: place(i, routes), rate }));
   const sent = routes.flatMap(({ to, rate }, i) =>
@@ -226,12 +256,9 @@ export function refresh(status) {
   const drawing = h(
     "div",
     { class: crowded ? "flow crowded" : "flow" },
-    column("Ingress", ingresses.map(ingressCard)),
+    column("Ingress", troubledFirst(ingresses.map(ingressCard))),
     !crowded && [gutter(taken), gutter(matched)],
-    column(
-      "Routes",
-      routes.map((way) => way.card),
-    ),
+    column("Routes", troubledFirst(routes.map((way) => way.card))),
     !crowded && gutter(sent),
     column(
       "Egress",

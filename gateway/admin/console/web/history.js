@@ -71,6 +71,9 @@ function draw() {
     style: 1 + (i % styles),
     values: rate,
   }));
+  const local = buckets.map((bucket) => mean(bucket.map((m) => m.subscribers_rate ?? 0)));
+  if (local.some(Boolean))
+    delivered.push({ name: "To local subscribers", style: 1 + (egresses.length % styles), values: local });
   backlogs.draw(times, waiting, span);
   rates.draw(times, [taken, ...delivered], span);
 }

@@ -49,7 +49,8 @@ function result(r) {
     r,
   );
   const title = h("p", {}, "To ", h("strong", {}, r.egress), `, in the ${r.lane} lane`);
-  return h("div", { class: "result" }, title, body, r.encrypted && note("The payload is then encrypted."));
+  const steps = [r.encoded && `encoded as ${r.encoded}`, r.encrypted && "encrypted"].filter(Boolean).join(", and ");
+  return h("div", { class: "result" }, title, body, steps && note(`The payload is then ${steps}.`));
 }
 
 /** @param {RouteAnswer} route */

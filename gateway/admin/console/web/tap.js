@@ -6,7 +6,7 @@ import { content, preview } from "./content.js";
 import { dialog } from "./dialog.js";
 import { h, show } from "./dom.js";
 import { capital, clock, count, number } from "./format.js";
-import { button, code, field, form, input, note, panel, state, table } from "./widgets.js";
+import { button, code, field, fillFromAddress, form, input, note, panel, state, table } from "./widgets.js";
 
 const mostShown = 100;
 const redrawEvery = 250;
@@ -144,11 +144,7 @@ export const tap = {
     ),
   ),
   refresh() {
-    const linked = new URLSearchParams(location.hash.split("?")[1]).get("client");
-    if (linked) {
-      client.value = linked;
-      history.replaceState(null, "", "#tap"); // so that the field can be changed
-    }
+    fillFromAddress(client, "client");
     draw();
   },
   leave: stop,

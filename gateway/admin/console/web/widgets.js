@@ -79,6 +79,19 @@ export function input(attributes) {
 }
 
 /**
+ * Puts what a link has asked for in a field, and takes it out of the address so that the field can be changed.
+ * @param {HTMLInputElement} control
+ * @param {string} parameter
+ */
+export function fillFromAddress(control, parameter) {
+  const [page, query] = location.hash.split("?");
+  const linked = new URLSearchParams(query).get(parameter);
+  if (!linked) return;
+  control.value = linked;
+  history.replaceState(null, "", page);
+}
+
+/**
  * @param {string} kind
  * @param {() => unknown} submit
  * @param {Child[]} children
