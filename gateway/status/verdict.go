@@ -51,14 +51,16 @@ func (s *Status) Judge() {
 		v.In += in.Rate
 	}
 	var resuming, behind, refusing bool
+	out := s.Activity.Out || v.Out > 0
 	for _, e := range s.Egress {
 		v.Backlog += e.Waiting()
 		if e.Type != subscribersType {
 			v.Out += e.Rate
+			out = out || e.Rate > 0 && !e.Refusing // a rate lags behind the refusals
 		}
 		resuming, behind, refusing = resuming || e.Resuming, behind || e.Behind && !e.Resuming, refusing || e.Refusing
 	}
-	out := s.Activity.Out || v.Out > 0 || resuming
+	out = out || resuming
 	switch {
 	case !out && v.Backlog > 0:
 		v.State, v.Headline = Holding, "Messages are waiting on disk"

@@ -34,21 +34,18 @@ routes: [{name: all, match: "#", to: [{egress: archive}]}]`, plc.Addr, kafka.Bro
 
 	b.click("press@7")
 	b.sees(".answer", "^Ingress plc cannot read .*illegal data address")
-	b.fill("Device", "press")
-	b.press("Enter")
+	b.ask("press")
 	b.sees(`[aria-label="Last messages"] tbody`, "plc/press/temp Delivered to egress archive")
 	b.lacks(".answer", "cannot read")
 
 	b.visit("Overview")
 	b.click("Stories of upstream")
 	b.sees("tbody", `^\S+/0 Read from a source upstream .* 1 0 \S+/1 Read from a source upstream .* 2 0$`)
-	b.fill("Device", "upstream")
-	b.press("Enter")
+	b.ask("upstream")
 	b.sees(".answer", "delivered to egress archive")
 
 	plc.Kill()
 	p.agree(b, "fault", "Ingress plc cannot read from its source", "NOT FLOWING: ingress plc")
-	b.fill("Device", "plc")
-	b.press("Enter")
+	b.ask("plc")
 	b.sees(".answer", "^Ingress plc cannot read from its source .*2 of 2 targets")
 }

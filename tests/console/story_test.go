@@ -77,6 +77,14 @@ func (w *works) send(name, topic string, payloads ...string) paho.Client {
 	return client
 }
 
+// ask opens a story on the Devices page.
+func (b *tab) ask(name string) {
+	b.t.Helper()
+	b.fill("Device", name)
+	b.press("Enter")
+	b.sees("#page h2", "The story of ")
+}
+
 // These cases share a browser and a gateway, and so go in turn.
 func TestThePagesAnswer(t *testing.T) {
 	t.Parallel()
@@ -95,43 +103,44 @@ func TestThePagesAnswer(t *testing.T) {
 }
 
 func theSevenReasons(b *tab, w *works) {
-	w.dial("forgetful", "wrong")
-	w.dial("nosy", "right").Publish("secrets/plans", 1, false, "1")
-	w.send("clumsy", "telemtry/pump/flow", "1")
-	w.send("calm", "events/boiler", `{"severity": 1}`)
-	w.send("steady", "levels/tank", "7", "7")
-	w.send("careless", "orders/line-2", "{}")
-	quiet := w.dial("quiet", "right")
-	quiet.Subscribe("commands/#", 1, nil).Wait()
-	quiet.Disconnect(1000)
-	w.send("sound", "telemetry/pump/flow", "1")
-	w.send("operator", "commands/stop", "1", "2")
-
+	listen := func(name string) {
+		client := w.dial(name, "right")
+		client.Subscribe("commands/#", 1, nil).Wait()
+		client.Disconnect(1000)
+	}
+	sending := func(topic string, payloads ...string) func(string) {
+		return func(name string) { w.send(name, topic, payloads...) }
+	}
 	b.visit("Devices")
-	b.sees("tbody", "careless Connected .* forgetful Not connected")
-	b.picture("devices")
-	for _, c := range [][2]string{
-		{"forgetful", `ts login was refused .*password`},
-		{"nosy", `t was refused .*not allowed to publish to "secrets/plans"`},
-		{"clumsy", `discarded, since no route or subscriber matches the topic; did you mean "telemetry/pump/flow"`},
-		{"calm", `discarded: not taken by route alarms, whose condition did not hold: payload.severity >= 3`},
-		{"steady", `dropped by the change rule of route levels`},
-		{"careless", `made a dead letter at egress archive: .*payload.id`},
-		{"quiet", `t has published nothing, and its connection has ended .*the client disconnected`},
-		{"sound", `delivered to egress archive`},
-		{"suond", `t has not been heard.*[dD]id you mean "sound"`},
+	for _, c := range []struct {
+		name string
+		act  func(name string)
+		want string
+	}{
+		{"forgetful", func(name string) { w.dial(name, "wrong") }, `ts login was refused .*password`},
+		{"nosy", func(name string) { w.dial(name, "right").Publish("secrets/plans", 1, false, "1") }, `t was refused .*not allowed to publish to "secrets/plans"`},
+		{"clumsy", sending("telemtry/pump/flow", "1"), `discarded, since no route or subscriber matches the topic; did you mean "telemetry/pump/flow"`},
+		{"calm", sending("events/boiler", `{"severity": 1}`), `discarded: not taken by route alarms, whose condition did not hold: payload.severity >= 3`},
+		{"steady", sending("levels/tank", "7", "7"), `dropped by the change rule of route levels`},
+		{"careless", sending("orders/line-2", "{}"), `made a dead letter at egress archive: .*payload.id`},
+		{"quiet", listen, `t has published nothing, and its connection has ended .*the client disconnected`},
+		{"sound", sending("telemetry/pump/flow", "1"), `delivered to egress archive`},
+		{"suond", func(string) {}, `t has not been heard.*[dD]id you mean "sound"`},
 	} {
-		b.fill("Device", c[0])
-		b.press("Enter")
-		b.sees("#page h2", "The story of "+c[0])
-		b.sees(".answer", c[1])
-		said := strings.Join(strings.Fields(w.Run("why", c[0])), " ")
-		if !regexp.MustCompile(c[1]).MatchString(said) {
-			b.t.Errorf("sluice why %s says: %s", c[0], said)
+		c.act(c.name)
+		b.ask(c.name)
+		b.sees(".answer", c.want)
+		said := strings.Join(strings.Fields(w.Run("why", c.name)), " ")
+		if !regexp.MustCompile(c.want).MatchString(said) {
+			b.t.Errorf("sluice why %s says: %s", c.name, said)
 		}
 	}
-	b.fill("Device", "steady")
-	b.press("Enter")
+	w.send("operator", "commands/stop", "1", "2")
+	b.fill("Device", "")
+	b.sees("tbody", "careless Connected .* forgetful Not connected")
+	b.picture("devices")
+
+	b.ask("steady")
 	b.sees(`[aria-label="Last messages"] tbody`, "levels/tank Dropped by the change rule .* levels/tank Delivered to egress archive")
 	b.picture("story")
 
@@ -142,8 +151,7 @@ func theSevenReasons(b *tab, w *works) {
 	w.Run("resume", "archive")
 	b.sees(`[aria-label="Last messages"] tbody`, "telemetry/tank Delivered")
 
-	b.fill("Device", "quiet")
-	b.press("Enter")
+	b.ask("quiet")
 	b.sees(`[aria-label="Subscriptions and queue"] tbody`, "Persistent commands/# 2 ")
 }
 
@@ -234,6 +242,14 @@ func theDeadLettersPage(b *tab, w *works) {
 	if chosen := b.eval(`document.querySelector("select").value`).Str; chosen != "archive" {
 		b.t.Errorf("the page has chosen %s", chosen)
 	}
+
+	w.send("late", "parts/small", "{}")
+	w.send("late", "parts/small", "{}")
+	w.WaitStatus("egress.archive.dead", 2)
+	b.visit("Overview")
+	b.sees(egress, "2 dead")
+	b.click("1 dead")
+	b.sees("tbody", `^\d+ spares/a other`)
 }
 
 func theLists(b *tab, w *works) {

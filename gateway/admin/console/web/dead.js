@@ -7,7 +7,7 @@ import { attempt, dialog } from "./dialog.js";
 import { h, show } from "./dom.js";
 import { bytes, count, duration, number } from "./format.js";
 import { Pager } from "./pager.js";
-import { button, code, field, form, input, note, offer, panel, storyLink, table } from "./widgets.js";
+import { button, code, field, fillFromAddress, form, input, note, offer, panel, storyLink, table } from "./widgets.js";
 
 const pageSize = 25;
 
@@ -173,6 +173,7 @@ export const dead = {
       egress,
       offered.map(([name, e]) => [name, `${name} (${number(e.dead)})`]),
     );
+    fillFromAddress(egress, "egress");
     controls.hidden = offered.length === 0;
     const chosen = status.egress[egress.value];
     version = `${status.started} ${chosen?.dead} ${chosen?.buried} `;

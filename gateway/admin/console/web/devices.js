@@ -86,6 +86,11 @@ function fate({ level, count: n, what }) {
   return h("li", {}, icon(level), h("div", {}, `${n > 1 ? `${number(n)}: ` : ""}${capital(what)}`));
 }
 
+/** @param {Fate} fate */
+function total({ level, count: n, what }) {
+  return h("li", {}, icon(level), h("div", {}, `${count(n, "message")} in all: ${what}`));
+}
+
 /**
  * @param {string} title
  * @param {string[]} headings
@@ -102,7 +107,7 @@ function story(s) {
     `The story of ${s.name}`,
     h("ul", { class: "findings answer" }, h("li", {}, icon(answer.level), told)),
     s.known && note(`Last heard ${ago(s.last_heard)}, by ${s.ingress}. ${counts}. `, tapLink(s.name)),
-    s.totals && h("ul", { class: "fates" }, s.totals.map(fate)),
+    s.totals && h("ul", { class: "fates" }, s.totals.map(total)),
   );
   const messages = s.messages?.map((m) => ({ ...m, fates: h("ul", { class: "fates" }, m.fates.map(fate)) }));
   return [

@@ -7,7 +7,7 @@ import { send, until } from "./api.js";
 import { attempt } from "./dialog.js";
 import { h, show, svg } from "./dom.js";
 import { count, duration, number, rate } from "./format.js";
-import { button, code, note, panel, state, storyLink } from "./widgets.js";
+import { button, code, deadAddress, note, panel, state, storyLink } from "./widgets.js";
 
 /** @typedef {{from: number, to: number, rate: number, blocked?: boolean}} Wire its ends are fractions of the height */
 /** @typedef {"ingress" | "route" | "egress"} Column */
@@ -150,7 +150,7 @@ function egressCard([name, egress]) {
     tone,
     state(tone, text),
     h("span", {}, waiting.filter(Boolean).join(", ")),
-    egress.dead > 0 && h("a", { href: "#dead" }, `${number(egress.dead)} dead`),
+    egress.dead > 0 && h("a", { href: deadAddress(name) }, `${number(egress.dead)} dead`),
     button(egress.paused ? "Resume" : "Pause", toggle, name, "small"),
   );
 }

@@ -5,7 +5,7 @@ import { age, Refusal, send, site } from "./api.js";
 import { attempt } from "./dialog.js";
 import { byId, h, show } from "./dom.js";
 import { capital, clock, count, duration, rate } from "./format.js";
-import { button, icon } from "./widgets.js";
+import { button, deadAddress, icon } from "./widgets.js";
 
 /**
  * @typedef {object} Verdict
@@ -15,21 +15,21 @@ import { button, icon } from "./widgets.js";
  * @property {Child} [detail]
  */
 
-/** @type {Record<string, [page: string, text: string]>} */
+/** @type {Record<string, [address: (name: string) => string, text: string]>} */
 const links = {
-  dead: ["dead", "Open dead letters"],
-  sites: ["sites", "Open sites"],
-  unrouted: ["devices", "Open devices"],
+  dead: [deadAddress, "Open dead letters"],
+  sites: [() => "#sites", "Open sites"],
+  unrouted: [() => "#devices", "Open devices"],
 };
 
 /**
- * @param {{cause?: string, advice: string, part?: string}} finding
+ * @param {{cause?: string, advice: string, part?: string, name?: string}} finding
  */
-export function causeAndAdvice({ cause = "", advice, part = "" }) {
+export function causeAndAdvice({ cause = "", advice, part = "", name = "" }) {
   const words = capital(advice)
     .split("`")
     .map((text, i) => (i % 2 ? h("code", {}, text) : text));
-  const link = links[part] && h("a", { href: `#${links[part][0]}` }, links[part][1]);
+  const link = links[part] && h("a", { href: links[part][0](name) }, links[part][1]);
   // A config has a fault a line. In any other cause, a line's end may be a stranger's.
   const causes = (part === "reload" ? cause.split("\n") : [cause]).map((text) => h("div", {}, h("code", {}, text)));
   return h(

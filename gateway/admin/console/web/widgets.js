@@ -35,6 +35,9 @@ export const code = (text) => (text ? h("code", {}, text) : h("span", { class: "
 /** @param {string} client */
 export const storyAddress = (client) => `#devices?${new URLSearchParams({ client })}`;
 
+/** @param {string} egress */
+export const deadAddress = (egress) => `#dead?${new URLSearchParams({ egress })}`;
+
 /** @param {string | undefined} client */
 export const storyLink = (client) => (client ? h("a", { href: storyAddress(client) }, code(client)) : code(client));
 
@@ -80,7 +83,7 @@ export function input(attributes) {
 
 /**
  * Puts what a link has asked for in a field, and takes it out of the address so that the field can be changed.
- * @param {HTMLInputElement} control
+ * @param {HTMLInputElement | HTMLSelectElement} control
  * @param {string} parameter
  */
 export function fillFromAddress(control, parameter) {
