@@ -1,10 +1,12 @@
 package tests
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -16,6 +18,7 @@ import (
 //   - A yaml block is saved as the file that its first line names.
 //   - An sh block is run. If it is `sluice run`, it goes on until the prose says Ctrl-C.
 //   - A text block is what the sh block before it prints, once messages have had time to arrive.
+//     No command may fail meanwhile, as one does that reads a topic before it exists.
 func TestTheTutorialWorksAsWritten(t *testing.T) {
 	t.Parallel()
 	for _, program := range []string{"curl", "kcat", "mosquitto_sub"} {
@@ -24,18 +27,25 @@ func TestTheTutorialWorksAsWritten(t *testing.T) {
 	dir, kafka := t.TempDir(), harness.SharedKafka(t)
 	page := addresses{"127.0.0.1:9092": kafka.Brokers()}.move(t, textOf(t, "../docs/tutorial.md"))
 	orders := harness.Unique("orders")
-	kafka.CreateTopic(t, orders, 1) // the harness's broker creates none unasked
 	page = strings.NewReplacer("readings", harness.Unique("readings"), "orders", orders).Replace(page)
-	shell := func(script string) *exec.Cmd {
-		cmd := exec.Command("bash", "-e", "-o", "pipefail", "-c", script)
+	shell := func(script string, under ...string) *exec.Cmd {
+		args := slices.Concat(under, []string{"bash", "-e", "-o", "pipefail", "-c", script})
+		cmd := exec.Command(args[0], args[1:]...)
 		cmd.Dir, cmd.Env = dir, append(os.Environ(), "PATH="+filepath.Dir(harness.Binary(t))+":"+os.Getenv("PATH"))
 		return cmd
 	}
 
 	steps := regexp.MustCompile("(?s)```(yaml|sh)\n(.*?)```(?:\\s*```text\n(.*?)```)?|Ctrl-C in the terminal of `(.*?)`").FindAllStringSubmatch(page, -1)
-	running, compared := map[string]*harness.Process{}, 0
+	running, compared, ordered := map[string]*harness.Process{}, 0, false
 	for _, step := range steps {
 		language, text, printed, interrupted := step[1], strings.TrimSpace(step[2]), step[3], step[4]
+		if strings.Contains(text, "kcat -P") {
+			kafka.CreateTopic(t, orders, 1) // the harness's broker creates none unasked
+			ordered = true
+		}
+		if strings.Contains(text, orders) && !ordered {
+			t.Fatalf("this step reads %s before it exists:\n%s", orders, text)
+		}
 		switch {
 		case interrupted != "":
 			running[interrupted].Signal(os.Interrupt)
@@ -51,10 +61,10 @@ func TestTheTutorialWorksAsWritten(t *testing.T) {
 			last := ""
 			harness.Eventually(t, text+"\nto print\n"+printed, func() bool {
 				var stderr strings.Builder
-				cmd := shell(text)
+				cmd := shell(text, "timeout", fmt.Sprint(harness.Patience.Seconds()))
 				cmd.Stderr = &stderr
 				out, err := cmd.Output()
-				if err != nil && printed == "" {
+				if err != nil && !strings.Contains(text, "| cmp") { // cmp fails until all has arrived
 					t.Fatalf("%s: %v\n%s%s", text, err, out, &stderr)
 				}
 				if all := string(out) + stderr.String(); all != last {
