@@ -15,7 +15,7 @@ import (
 )
 
 // A frame is a kind (one byte), the length of its body (a uvarint) and the body.
-// docs/link.md describes each kind. The frames hello, welcome and close are the
+// PROTOCOL.md describes each kind. The frames hello, welcome and close are the
 // same in every version, so that any two versions can tell each other what is wrong.
 type kind byte
 
