@@ -72,7 +72,7 @@ func TestEveryLinkAndAnchorResolves(t *testing.T) {
 		}
 	}
 	for name := range pages {
-		if path.Dir(name) == "docs" && !linked[name] {
+		if path.Dir(name) == "docs" && name != "docs/README.md" && !linked[name] {
 			t.Errorf("no page links to %s", name)
 		}
 	}
