@@ -128,6 +128,7 @@ var confined = map[string]string{
 	"github.com/prometheus/":   "gateway/admin",
 	"github.com/goccy/go-yaml": "internal/config",
 	"github.com/jackc/":        "egress/postgres",
+	"github.com/gopcua/":       "ingress/opcua",
 	"github.com/spf13/":        "cmd/sluice",
 }
 

@@ -12,9 +12,10 @@ import (
 	"sluice/gateway/adapter"
 	fromgrpc "sluice/ingress/grpc"
 	"sluice/ingress/modbus"
+	"sluice/ingress/opcua"
 )
 
-func heavyIngress() []*adapter.Type { return []*adapter.Type{fromgrpc.Type, modbus.Type} }
+func heavyIngress() []*adapter.Type { return []*adapter.Type{fromgrpc.Type, modbus.Type, opcua.Type} }
 
 func heavyEgress() []*adapter.Type {
 	return []*adapter.Type{amqp.Type, postgres.Type, pulsar.Type, rocketmq.Type, s3.Type, togrpc.Type}

@@ -3,10 +3,8 @@ package source
 import (
 	"context"
 	"errors"
-	"fmt"
 	"iter"
 	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -86,21 +84,12 @@ func NewPoller(targets []Target, every time.Duration, input *ingress.Input) *Pol
 	return p
 }
 
-// PollStatus says which targets cannot be read in full, and why.
-type PollStatus struct {
-	Targets  int               `json:"targets"`
-	Troubles map[string]string `json:"troubles,omitempty"`
-}
-
-// Polled returns the fields, for a caller that does not know the type.
-func (s PollStatus) Polled() (targets int, troubles map[string]string) { return s.Targets, s.Troubles }
-
 // Parts returns the poller as the gateway runs it and reports on it.
 func (p *Poller) Parts() adapter.Parts {
 	return adapter.Parts{Server: p, Cause: p.loop.Cause, Details: func() any {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		return PollStatus{len(p.targets), maps.Clone(p.troubles)}
+		return TargetStatus{len(p.targets), maps.Clone(p.troubles)}
 	}}
 }
 
@@ -205,14 +194,10 @@ func (p *Poller) finish(r *result, state targetState) {
 func (p *Poller) trouble() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.full != nil || len(p.troubles) == 0 {
+	if p.full != nil {
 		return p.full
 	}
-	first := slices.Min(slices.Collect(maps.Keys(p.troubles)))
-	if len(p.troubles) == 1 {
-		return fmt.Errorf("%s: %s", first, p.troubles[first])
-	}
-	return fmt.Errorf("%d of %d targets, such as %s: %s", len(p.troubles), len(p.targets), first, p.troubles[first])
+	return sumUp(p.troubles, len(p.targets))
 }
 
 func signal(c chan struct{}) {

@@ -137,7 +137,7 @@ func (s *samples) advance() bool {
 
 func (s *samples) stage(batch *Batch, r *reading.Reading) {
 	c, input := s.current, s.poller.input
-	if r.Value == nil && r.Quality != reading.Good {
+	if hasFailed(r) {
 		hash := fnv.New64a()
 		_, _ = hash.Write([]byte(r.Name)) // it never fails
 		c.state.failed = append(c.state.failed, hash.Sum64())
@@ -146,12 +146,19 @@ func (s *samples) stage(batch *Batch, r *reading.Reading) {
 		}
 	}
 	r.Source = c.target.Name()
-	s.payload = r.AppendJSON(s.payload[:0])
-	m := message.Message{Topic: r.Topic(input.Name), Payload: s.payload, ContentType: reading.ContentType, Text: true, QoS: 1}
+	s.payload = addReading(batch, input, r, s.payload)
+}
+
+func hasFailed(r *reading.Reading) bool { return r.Value == nil && r.Quality != reading.Good }
+
+// addReading stages a reading as a message. It encodes it in scratch, which it returns.
+func addReading(batch *Batch, input *ingress.Input, r *reading.Reading, scratch []byte) []byte {
+	m := message.Message{Topic: r.Topic(input.Name), Payload: r.AppendJSON(scratch[:0]), ContentType: reading.ContentType, Text: true, QoS: 1}
 	batch.SetClient(r.Source)
 	if err := batch.Add(&m); err != nil {
 		input.Refused(err, "target", r.Source, "point", r.Name)
 	}
+	return m.Payload
 }
 
 // stageState ends the current result. With no room for state, its readings still go on.

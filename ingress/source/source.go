@@ -8,7 +8,8 @@
 // because a broker may count each delivery that is not acknowledged, and drop a message
 // after too many.
 //
-// A type that polls gives Targets to a Poller, which schedules them and is the loop's source.
+// A type that polls gives Targets to a Poller, which schedules them and is the loop's source. One that
+// subscribes gives a Source for each target to Subscribe, and stages its readings with Points.
 package source
 
 import (

@@ -22,7 +22,7 @@ type Typed interface {
 	Choose(typ string) any
 }
 
-// A Defaulted is a map from strings that can be written as one value, for its DefaultKey.
+// A Defaulted is a struct, or a map from strings, that can be written as one value, for its DefaultKey.
 type Defaulted interface {
 	DefaultKey() string
 }
@@ -89,6 +89,7 @@ func (d *decoder) decode(n *node, v reflect.Value, path []any) {
 	_, isText := v.Addr().Interface().(encoding.TextUnmarshaler)
 	typed, isTyped := v.Addr().Interface().(Typed)
 	cataloged, isCataloged := v.Interface().(Cataloged)
+	defaulted, isDefaulted := v.Interface().(Defaulted)
 	switch {
 	case n.kind == empty && n.comment != nil && (v.Kind() == reflect.String || v.Type() == reflect.TypeFor[[]string]()):
 		d.reject(*n.comment, path, `has no value, because YAML reads an unquoted # as the start of a comment; put it in quotes: "#"`)
@@ -97,6 +98,8 @@ func (d *decoder) decode(n *node, v reflect.Value, path []any) {
 	case n.kind == empty:
 	case n.kind == section && v.Type() == reflect.TypeFor[Secret]():
 		d.decodeSecretFile(n, v, path)
+	case v.Kind() == reflect.Struct && isDefaulted && n.kind == scalar:
+		d.decode(n, v.FieldByIndex(Keys(v.Type())[defaulted.DefaultKey()].Index), path)
 	case v.Kind() == reflect.Struct && !isText:
 		d.decodeStruct(d.entries(n, path), v, path)
 		if keeper, ok := v.Addr().Interface().(SourceKeeper); ok {

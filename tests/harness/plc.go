@@ -8,6 +8,9 @@ import (
 //go:embed modbus_server.py
 var modbusServer string
 
+//go:embed opcua_server.py
+var opcuaServer string
+
 // A PLC is a server of Modbus or OPC UA, written with others' libraries. Its script says what it offers.
 type PLC struct {
 	*Process
@@ -21,6 +24,12 @@ type PLC struct {
 func StartModbus(t T) *PLC {
 	t.Helper()
 	return startPLC(t, "pymodbus.server", modbusServer)
+}
+
+// StartOPCUA starts asyncua. The arguments are those of opcua_server.py, after the port.
+func StartOPCUA(t T, args ...string) *PLC {
+	t.Helper()
+	return startPLC(t, "asyncua", opcuaServer, args...)
 }
 
 func startPLC(t T, module, script string, args ...string) *PLC {

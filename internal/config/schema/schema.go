@@ -110,6 +110,9 @@ func (g *generator) value(t reflect.Type) object {
 	case t.Kind() == reflect.Slice: // a list of one can be just the value
 		item := g.value(t.Elem())
 		return object{"anyOf": []object{{"type": "array", "items": item}, item}}
+	case t.Implements(reflect.TypeFor[config.Defaulted]()):
+		lone := config.Keys(t)[reflect.Zero(t).Interface().(config.Defaulted).DefaultKey()]
+		return object{"anyOf": []object{g.section(t), g.value(lone.Type)}}
 	case t.Name() == "":
 		return g.section(t)
 	}
