@@ -26,7 +26,7 @@ func TestOPCUAStoresEveryChangeOnce(t *testing.T) {
 	t.Parallel()
 	server := harness.StartOPCUA(t, "counting")
 	line := harness.StartProxy(t, server.Addr)
-	head := opcuaIngress(line.Addr, "security: none", "queue: 10000", `nodes: {count: "ns=2;s=Count", logged: "ns=2;s=Logged"`)
+	head := opcuaIngress(line.Addr, "security: none", "queue: 10000", "timeout: 2s", `nodes: {count: "ns=2;s=Count", logged: "ns=2;s=Logged"`)
 	s := harness.StartSluice(t, head+"}"+archiveAll)
 	// goOn waits for ten more changes, and counts the gaps. Each must be marked by a reading with no value.
 	goOn := func(name string) (gaps int) {
@@ -89,12 +89,10 @@ func TestOPCUAStoresEveryChangeOnce(t *testing.T) {
 
 	server.Signal(syscall.SIGUSR2)
 	server.WaitLog("done SIGUSR2")
-	marks := strings.Count(history(readingsOn(s, "in/press/count")), "stale")
 	// Most of the time a request waits at the server, whose answer the line then loses.
 	harness.Eventually(t, "a notification that is lost for good is marked", func() bool {
 		loseMessage()
-		goOn("logged")
-		return strings.Count(history(readingsOn(s, "in/press/count")), "stale") > marks
+		return goOn("count") > 1
 	})
 	if gaps := goOn("logged"); gaps != 0 {
 		t.Errorf("the history left %d gaps", gaps)
@@ -164,7 +162,7 @@ func TestOPCUAReadsEveryKindAndWritesOnce(t *testing.T) {
 	}
 }
 
-// opcuaCertificates makes NAME.pem and NAME-key.pem as the manual says, in a folder that it returns.
+// opcuaCertificates makes NAME.pem and NAME-key.pem, in a folder that it returns.
 // The server's is issued by ca.pem, and is in server.der too.
 func opcuaCertificates(t *testing.T) string {
 	dir := t.TempDir()

@@ -17,7 +17,7 @@ func browseCommand() *cobra.Command {
 	var b adapter.Browsing
 	cmd := &cobra.Command{
 		Use:   "browse INGRESS",
-		Short: "List what a polled server offers, as config to paste",
+		Short: "List what the server of an ingress offers, as config to paste",
 		Long: `List what the server of an ingress offers, with current values, as config to paste under
 that ingress. It only reads, and is safe beside a running gateway.`,
 		Example: `  sluice browse polls
@@ -48,7 +48,7 @@ that ingress. It only reads, and is safe beside a running gateway.`,
 		},
 	}
 	cmd.Flags().StringVar(&b.Target, "target", "", "which of its targets to ask, as `HOST:PORT` (default the first)")
-	cmd.Flags().StringVar(&b.Under, "under", "", "list only what is under this `NAME`, such as an OID")
+	cmd.Flags().StringVar(&b.Under, "under", "", "list only what is under this `NAME`, such as an OID or a path")
 	return cmd
 }
 

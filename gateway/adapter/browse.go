@@ -16,4 +16,4 @@ type Offer struct {
 	Comment string // such as its value now
 }
 
-var errNoBrowsing = errors.New("this type has nothing to browse; it is for those that poll, such as snmp_poll")
+var errNoBrowsing = errors.New("this type has nothing to browse; it is for those that poll or subscribe, such as snmp_poll and opcua")

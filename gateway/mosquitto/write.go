@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+
+	"sluice/internal/config"
 )
 
 // fields are "key: value" pairs of YAML. Its methods leave out what is empty or zero.
@@ -15,7 +17,7 @@ func (f fields) text(key, value string) fields {
 	if value == "" {
 		return f
 	}
-	return f.raw(key, quote(value))
+	return f.raw(key, config.Quote(value))
 }
 
 func (f fields) number(key string, n int) fields {
@@ -38,7 +40,7 @@ func (f fields) list(key string, texts []string) fields {
 	}
 	quoted := make([]string, len(texts))
 	for i, text := range texts {
-		quoted[i] = quote(text)
+		quoted[i] = config.Quote(text)
 	}
 	return f.raw(key, "["+strings.Join(quoted, ", ")+"]")
 }
@@ -75,9 +77,6 @@ func (f fields) seconds(key string, n int) fields {
 }
 
 func (f fields) flow() string { return "{" + strings.Join(f, ", ") + "}" }
-
-// quote keeps text from being read as YAML or as a variable.
-func quote(text string) string { return strconv.Quote(strings.ReplaceAll(text, "${", "$${")) }
 
 type writer struct {
 	strings.Builder

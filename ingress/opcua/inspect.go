@@ -4,11 +4,11 @@ import (
 	"context"
 	"fmt"
 	"strconv"
-	"strings"
 
 	"github.com/gopcua/opcua/ua"
 
 	"sluice/gateway/adapter"
+	"sluice/internal/config"
 	"sluice/internal/diagnosis"
 	"sluice/internal/reading"
 )
@@ -81,10 +81,7 @@ func (c *Config) List(ctx context.Context, b adapter.Browsing) (offers []adapter
 		if got.Error != "" {
 			comment += " (" + got.Error + ")"
 		}
-		offers = append(offers, adapter.Offer{Key: "nodes", Name: quote(v.name), Setting: quote(v.id.String()), Comment: comment})
+		offers = append(offers, adapter.Offer{Key: "nodes", Name: strconv.Quote(v.name), Setting: config.Quote(v.id.String()), Comment: comment})
 	}
 	return offers, nil
 }
-
-// quote writes a server's text as YAML in which no variable is expanded.
-func quote(text string) string { return strings.ReplaceAll(strconv.Quote(text), "${", "$${") }

@@ -3,10 +3,15 @@ package config
 import (
 	"errors"
 	"regexp"
+	"strconv"
+	"strings"
 )
 
 // variable matches $${, ${NAME}, ${NAME:-default}, or a ${ that begins none of them.
 var variable = regexp.MustCompile(`\$\$\{|\$\{(?:([A-Za-z_]\w*)(:-[^}]*)?\})?`)
+
+// Quote keeps a value from being read as YAML or as a variable.
+func Quote(text string) string { return strconv.Quote(strings.ReplaceAll(text, "${", "$${")) }
 
 // expand replaces the environment variables in one value. It runs after YAML is
 // parsed and never looks at what it put in, so a variable can hold any text.

@@ -41,7 +41,7 @@ async def put(server, node, value, status=0, when=None):
 
 
 def print_write(event, _):
-    for write in event.request_params.NodesToWrite:
+    for write in event.request_params.NodesToWrite if event.is_external else []:
         print("write", write.NodeId.Identifier, write.Value.Value.Value)
         if write.NodeId.Identifier == "Hang":
             time.sleep(3600)
