@@ -129,6 +129,7 @@ var confined = map[string]string{
 	"github.com/goccy/go-yaml": "internal/config",
 	"github.com/jackc/":        "egress/postgres",
 	"github.com/gopcua/":       "ingress/opcua",
+	"github.com/openconfig/":   "ingress/gnmi",
 	"github.com/spf13/":        "cmd/sluice",
 }
 

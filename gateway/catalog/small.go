@@ -7,7 +7,7 @@ import "sluice/gateway/adapter"
 // The small build knows the heavy types by name only, so that it can say what it leaves out.
 
 func heavyIngress() []*adapter.Type {
-	return []*adapter.Type{{Name: "grpc"}, {Name: "modbus"}, {Name: "opcua"}}
+	return []*adapter.Type{{Name: "grpc"}, {Name: "gnmi"}, {Name: "modbus"}, {Name: "opcua"}}
 }
 
 func heavyEgress() []*adapter.Type {

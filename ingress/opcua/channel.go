@@ -171,10 +171,13 @@ func isAny(err error, codes ...ua.StatusCode) bool {
 
 func isBad(code ua.StatusCode) bool { return code&ua.StatusBad != 0 }
 
+var standardSpelling = strings.NewReplacer("StatusBad", "Bad", "StatusUncertain", "Uncertain", "StatusGood", "Good", "OK", "Good",
+	"ID", "Id", "URI", "Uri", "URL", "Url", "TCP", "Tcp")
+
 // statusName returns the standard's name for a code, whatever its flags.
 func statusName(code ua.StatusCode) string {
 	if known, ok := ua.StatusCodes[code&^0xffff]; ok {
-		return strings.TrimPrefix(known.Name, "Status")
+		return standardSpelling.Replace(known.Name)
 	}
 	return fmt.Sprintf("0x%08X", uint32(code))
 }

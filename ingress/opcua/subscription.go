@@ -74,6 +74,7 @@ func (s *subscription) Read(ctx context.Context, batch *source.Batch) error {
 			s.moveTo(s.cursor.Next + 1)
 		}
 	}
+	batch.More = len(s.changes) > 0 // not every server can send a message again
 	return nil
 }
 

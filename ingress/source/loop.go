@@ -110,7 +110,7 @@ func Pump(live, stop context.Context, reader Reader, publisher *ingress.Publishe
 	owed, cancel := ingress.WithGrace(stop, stopGrace)
 	defer cancel()
 	var last ingress.Receipt
-	for live.Err() == nil {
+	for more := false; more || live.Err() == nil; {
 		batch := Batch{Publisher: publisher}
 		readErr := reader.Read(live, &batch)
 		receipt, err := batch.Submit(stop)
@@ -135,6 +135,7 @@ func Pump(live, stop context.Context, reader Reader, publisher *ingress.Publishe
 		if readErr != nil {
 			return readErr
 		}
+		more = batch.More && stop.Err() == nil
 	}
 	return context.Cause(live)
 }

@@ -59,4 +59,7 @@ type Batch struct {
 	// Ack, if Read sets it, is called once this batch and all before it are on disk. The
 	// next Read waits for it.
 	Ack func() error
+	// More, if Read sets it, has Read called again even if the session is lost. It is for a source
+	// that holds more than the batch took, and may not be sent it again.
+	More bool
 }
