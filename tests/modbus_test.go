@@ -189,6 +189,7 @@ ingress:
 		"alarm": `["press",true,"good"]`, "last": `["press",0,"good"]`, "missing": `["press",null,"bad"]`, "count": `["press",-70000,"good"]`,
 		"run": `["press",true,"good"]`, "door": `["press",false,"good"]`, "other": `["press@7",77,"good"]`,
 	})
+	harness.Eventually(t, "a warning, and no outage", func() bool { return strings.Contains(s.Status("attention").Raw, "cannot read some of its points") })
 	if out, _, _ := s.Try("doctor", "--timeout", "1m"); !strings.Contains(out, `missing: the device answers with the exception "illegal data address"`) || !strings.Contains(out, "press@7 answers") {
 		t.Errorf("the doctor says:\n%s", out)
 	}

@@ -25,14 +25,18 @@ func (s *Status) isSource(name string) bool {
 	return exists && in.Listen == ""
 }
 
-// unread is the finding of an ingress that has a Cause. One target of many is no outage.
+// unread is the finding of an ingress that has a Cause. One target or point of many is no outage.
 func (in Ingress) unread(name string) Finding {
 	f := Finding{
 		Level: Fault, Part: "ingress", Name: name, What: fmt.Sprintf("ingress %s cannot read from its source", name), Cause: in.Cause, Advice: checkSource,
 	}
 	targets, troubles := in.polled()
-	if 0 < len(troubles) && len(troubles) < targets {
+	partly, _ := in.Details.(interface{ Reading() bool })
+	switch {
+	case 0 < len(troubles) && len(troubles) < targets:
 		f.Level, f.What = Warning, fmt.Sprintf("ingress %s cannot read %d of its %d targets", name, len(troubles), targets)
+	case len(troubles) > 0 && partly != nil && partly.Reading():
+		f.Level, f.What = Warning, fmt.Sprintf("ingress %s cannot read some of its points", name)
 	}
 	return f
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"iter"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -89,7 +90,8 @@ func (p *Poller) Parts() adapter.Parts {
 	return adapter.Parts{Server: p, Cause: p.loop.Cause, Details: func() any {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		return TargetStatus{len(p.targets), maps.Clone(p.troubles)}
+		reading := p.full == nil && slices.ContainsFunc(p.targets, func(t *polled) bool { return t.state.gaveValues })
+		return TargetStatus{len(p.targets), maps.Clone(p.troubles), reading}
 	}}
 }
 

@@ -23,6 +23,8 @@ const maxStoredState = 1 << 20
 type targetState struct {
 	failed []uint64
 	memory []byte
+
+	gaveValues bool // it is not stored
 }
 
 func (s targetState) encode() []byte {
@@ -137,6 +139,7 @@ func (s *samples) advance() bool {
 
 func (s *samples) stage(batch *Batch, r *reading.Reading) {
 	c, input := s.current, s.poller.input
+	c.state.gaveValues = c.state.gaveValues || !hasFailed(r)
 	if hasFailed(r) {
 		hash := fnv.New64a()
 		_, _ = hash.Write([]byte(r.Name)) // it never fails

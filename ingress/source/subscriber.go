@@ -26,7 +26,7 @@ func Subscribe(targets map[string]Source, input *ingress.Input) adapter.Parts {
 		s.loops[name] = NewLoop(target, input)
 		s.loops[name].peer = name
 	}
-	return adapter.Parts{Server: s, Cause: s.cause, Details: func() any { return TargetStatus{len(s.loops), s.troubles()} }}
+	return adapter.Parts{Server: s, Cause: s.cause, Details: func() any { return s.status() }}
 }
 
 func (s *subscriber) Serve(ctx context.Context) error {
@@ -61,18 +61,20 @@ func (s *subscriber) forgetRemoved(ctx context.Context) error {
 	return err
 }
 
-func (s *subscriber) troubles() map[string]string {
-	troubles := map[string]string{}
+func (s *subscriber) status() TargetStatus {
+	all := TargetStatus{Targets: len(s.loops), Troubles: map[string]string{}}
 	for name, loop := range s.loops {
-		if cause := loop.Cause(); cause != "" {
-			troubles[name] = cause
+		status := loop.Status()
+		if status.Cause != "" {
+			all.Troubles[name] = status.Cause
 		}
+		all.reading = all.reading || status.Connected
 	}
-	return troubles
+	return all
 }
 
 func (s *subscriber) cause() string {
-	if err := sumUp(s.troubles(), len(s.loops)); err != nil {
+	if err := sumUp(s.status().Troubles, len(s.loops)); err != nil {
 		return err.Error()
 	}
 	return ""
@@ -82,7 +84,12 @@ func (s *subscriber) cause() string {
 type TargetStatus struct {
 	Targets  int               `json:"targets"`
 	Troubles map[string]string `json:"troubles,omitempty"`
+
+	reading bool
 }
+
+// Reading reports whether some target gives values, whatever its troubles.
+func (s TargetStatus) Reading() bool { return s.reading }
 
 // Polled returns the fields, for a caller that does not know the type.
 func (s TargetStatus) Polled() (targets int, troubles map[string]string) {
