@@ -26,7 +26,7 @@ func TestOPCUAStoresEveryChangeOnce(t *testing.T) {
 	t.Parallel()
 	server := harness.StartOPCUA(t, "counting")
 	line := harness.StartProxy(t, server.Addr)
-	head := opcuaIngress(line.Addr, "security: none", "queue: 10000", "timeout: 2s", `nodes: {count: "ns=2;s=Count", logged: "ns=2;s=Logged"`)
+	head := opcuaIngress(line.Addr, "security: none", "queue: 10000", "timeout: 2s", `nodes: {once: "ns=2;s=Once", count: "ns=2;s=Count", logged: "ns=2;s=Logged"`)
 	s := harness.StartSluice(t, head+"}"+archiveAll)
 	// goOn waits for ten more changes, and counts the gaps. Each must be marked by a reading with no value.
 	goOn := func(name string) (gaps int) {
@@ -43,13 +43,12 @@ func TestOPCUAStoresEveryChangeOnce(t *testing.T) {
 				continue
 			case last >= 0 && (n < last || n == last && !marked):
 				t.Fatalf("%s: %d follows %d", name, n, last)
+			case last >= 0 && n > last+1 && !marked:
+				t.Fatalf("%s: %d follows %d, and nothing marks the gap", name, n, last)
 			case last >= 0 && n > last+1:
 				gaps++
 			}
 			last, marked = n, false
-		}
-		if steps := history(readingsOn(s, topic)); strings.Count(steps, "stale")+strings.Count(steps, "bad") < gaps {
-			t.Fatalf("%s has %d gaps, and the qualities %s", name, gaps, steps)
 		}
 		return gaps
 	}
@@ -59,19 +58,15 @@ func TestOPCUAStoresEveryChangeOnce(t *testing.T) {
 			t.Fatalf("after %s there are %d gaps with no history and %d with one, want %d and 0", after, plain, logged, gaps)
 		}
 	}
-	// loseMessage kills Sluice with a notification on its way.
-	loseMessage := func() {
-		line.Hold()
-		harness.Eventually(t, "the line is missed", func() bool { return s.Status("ingress.in.cause").Str != "" })
-		s.Kill()
-		line.Cut()
-		line.Resume()
-		s.Start()
-	}
 	want("the start", 0)
 	s.Restart()
 	want("a crash", 0)
-	loseMessage()
+	line.Hold() // most of the time a request waits at the server, and its answer is then lost
+	harness.Eventually(t, "the line is missed", func() bool { return s.Status("ingress.in.cause").Str != "" })
+	s.Kill()
+	line.Cut()
+	line.Resume()
+	s.Start()
 	want("a lost notification", 0)
 
 	s.Kill()
@@ -88,15 +83,8 @@ func TestOPCUAStoresEveryChangeOnce(t *testing.T) {
 	want("the session's end", 1)
 
 	server.Signal(syscall.SIGUSR2)
-	server.WaitLog("done SIGUSR2")
-	// Most of the time a request waits at the server, whose answer the line then loses.
-	harness.Eventually(t, "a notification that is lost for good is marked", func() bool {
-		loseMessage()
-		return goOn("count") > 1
-	})
-	if gaps := goOn("logged"); gaps != 0 {
-		t.Errorf("the history left %d gaps", gaps)
-	}
+	wantValues(t, s, "value", map[string]string{"once": "1"})
+	want("a notification that is lost for good", 2)
 }
 
 func TestOPCUAReadsEveryKindAndWritesOnce(t *testing.T) {
@@ -125,6 +113,7 @@ func TestOPCUAReadsEveryKindAndWritesOnce(t *testing.T) {
 		t.Errorf("the time is %s, and not the source's", got)
 	}
 	s.WaitStatus("ingress.in.cause", "press: missing: the server answers BadNodeIdUnknown")
+	harness.Eventually(t, "a warning, and no outage", func() bool { return strings.Contains(s.Status("attention").Raw, "cannot read some of its points") })
 
 	listed := s.Run("browse", "in")
 	if !strings.Contains(listed, `"Press/Temp": "ns=2;s=Temp"`) || !strings.Contains(listed, "# 20.5") || strings.Contains(listed, "ServerStatus") {

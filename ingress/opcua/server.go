@@ -32,7 +32,7 @@ type cursor struct {
 	Subscription uint32
 	Next         uint32 // the sequence number of the message to store next
 	Done         int    // how many of that message's changes are stored
-	// Lossy says that a message is gone for good. Only a new subscription tells every node's value again.
+	// Lossy says that a message is gone for good, and the catch-up after that has not ended.
 	Lossy bool
 }
 
@@ -183,11 +183,10 @@ func (s *subscription) setPatience(milliseconds float64, intervals uint32) {
 
 func (s *subscription) unsubscribe(ctx context.Context) error {
 	_, err := call[*ua.DeleteSubscriptionsResponse](ctx, s.client.channel, &ua.DeleteSubscriptionsRequest{SubscriptionIDs: []uint32{s.cursor.Subscription}})
-	if err != nil && !isRefusal(err) {
-		return err
+	if isRefusal(err) {
+		return nil
 	}
-	s.cursor.Subscription = 0
-	return nil
+	return err
 }
 
 func (s *subscription) saveCursor(batch *source.Batch) {

@@ -29,12 +29,12 @@ type subscription struct {
 	cursor cursor
 	saved  []byte // the cursor, as it was last staged
 
-	answer   *ua.PublishResponse             // the last; its message waits until all before it are stored
-	holding  bool                            // that message has yet to be taken
-	changes  []*ua.MonitoredItemNotification // of the message at cursor.Next, from cursor.Done on
-	fill     *fill                           // the history that goes before changes[0]
-	live     bool                            // a message has come that was not sent before this connection
-	caughtUp bool                            // the points that an outage left bad have been read
+	answer  *ua.PublishResponse             // the last; its message waits until all before it are stored
+	holding bool                            // that message has yet to be taken
+	changes []*ua.MonitoredItemNotification // of the message at cursor.Next, from cursor.Done on
+	fill    *fill                           // the history that goes before changes[0]
+	live    bool                            // a message has come that was not sent before this connection
+	catchUp catchUp
 }
 
 func (s *subscription) Publisher() *ingress.Publisher { return s.server.input.Publisher("") }
@@ -68,14 +68,25 @@ func (s *subscription) Read(ctx context.Context, batch *source.Batch) error {
 			return err
 		}
 		if staged {
-			s.changes, s.cursor.Done = s.changes[1:], s.cursor.Done+1
-		}
-		if len(s.changes) == 0 {
-			s.moveTo(s.cursor.Next + 1)
+			s.pass()
 		}
 	}
 	batch.More = len(s.changes) > 0 // not every server can send a message again
 	return nil
+}
+
+// pass moves the cursor past the first of the changes.
+func (s *subscription) pass() {
+	s.changes = s.changes[1:]
+	switch {
+	case s.catchUp.step == staging && len(s.changes) == 0:
+		s.endCatchUp()
+	case s.catchUp.step == staging:
+	case len(s.changes) == 0:
+		s.moveTo(s.cursor.Next + 1)
+	default:
+		s.cursor.Done++
+	}
 }
 
 // moveTo sets the next sequence number, which is never zero.
@@ -87,7 +98,7 @@ func before(a, b uint32) bool { return int32(a-b) < 0 }
 // advance takes one step to the next message. All that was staged before is on disk.
 func (s *subscription) advance(ctx context.Context) error {
 	if !s.holding {
-		if err := s.tidy(ctx); err != nil {
+		if err := s.tidy(ctx); err != nil || len(s.changes) > 0 {
 			return err
 		}
 		if err := s.publish(ctx); err != nil {
@@ -116,11 +127,10 @@ func (s *subscription) tidy(ctx context.Context) error {
 	switch {
 	case s.answer == nil || s.answer.MoreNotifications:
 		return nil
-	case s.cursor.Lossy:
-		return cmp.Or(s.unsubscribe(ctx), source.ErrReopen)
-	case !s.caughtUp:
-		s.caughtUp = true
-		return s.confirm(ctx)
+	case s.catchUp.step == due:
+		return s.readSilent(ctx)
+	case s.catchUp.step == waiting:
+		s.takeSilent()
 	case !s.retryAt.IsZero() && time.Now().After(s.retryAt):
 		return s.monitor(ctx)
 	}
@@ -166,16 +176,11 @@ func (s *subscription) republish(ctx context.Context) error {
 			next = number
 		}
 	}
-	s.moveTo(next)
-	s.cursor.Lossy = true
-	s.suspectGaps()
-	return nil
-}
-
-func (s *subscription) suspectGaps() {
-	for _, it := range s.items {
-		it.mayLag = true
+	if err := s.markLoss(ctx); err != nil {
+		return err
 	}
+	s.moveTo(next)
+	return nil
 }
 
 // take makes the message at cursor.Next the one to stage.
@@ -187,7 +192,6 @@ func (s *subscription) take(message *ua.NotificationMessage) {
 			changes = append(changes, notification.MonitoredItems...)
 		case *ua.StatusChangeNotification:
 			s.server.input.Log.Warn("the server has ended the subscription; another will be made", "cause", statusName(notification.Status))
-			s.cursor.Lossy = true
 		}
 	}
 	s.changes = changes[min(s.cursor.Done, len(changes)):]
@@ -203,6 +207,10 @@ func (s *subscription) stage(ctx context.Context, batch *source.Batch, change *u
 		return true, nil
 	}
 	r, p := toReading(change.Value), it.point
+	if s.catchUp.step == staging && (!s.cursor.Lossy || !it.hasHistory) && s.points.Unchanged(p, &r) {
+		s.points.Confirm(batch, p, r)
+		return true, nil
+	}
 	if s.fill == nil && (it.mayLag || overflowed(change.Value)) && it.hasHistory && !p.Time.IsZero() && p.Time.Before(r.Time) {
 		s.fill = &fill{client: s.client, node: it.node, after: p.Time, until: r.Time}
 	}
@@ -228,28 +236,4 @@ func (s *subscription) stage(ctx context.Context, batch *source.Batch, change *u
 	it.mayLag = false
 	s.points.Add(batch, p, r)
 	return true, nil
-}
-
-// confirm ends the outage of the points that have not changed since before it, of which the
-// subscription says nothing. One that has changed has its notification on the way.
-func (s *subscription) confirm(ctx context.Context) error {
-	var failed []variable
-	for _, it := range s.items {
-		if it.point.Failed {
-			failed = append(failed, variable{name: it.point.ID, id: it.node})
-		}
-	}
-	values, err := s.client.attributes(ctx, ua.AttributeIDValue, failed)
-	if err != nil || len(values) == 0 {
-		return err
-	}
-	now := map[string]reading.Reading{}
-	for i, v := range failed {
-		now[v.name] = toReading(values[i])
-	}
-	return s.points.Update(ctx, func(batch *source.Batch, p *source.Point) {
-		if r, ok := now[p.ID]; ok && s.points.Unchanged(p, &r) {
-			s.points.Confirm(batch, p, r)
-		}
-	})
 }

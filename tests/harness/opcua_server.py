@@ -3,7 +3,7 @@
   (none)      the folder Press, with a variable of each kind. It prints each write, and never answers one to Hang.
   secure DIR  the same, with DIR/server.pem and its key. It takes the user "ann", and DIR/user.pem.
   counting    Count and Logged rise together, and Logged has a history. SIGUSR1 ends every session and
-              counts 2,500 at once. SIGUSR2 makes it keep no message to send again.
+              counts 2,500 at once. SIGUSR2 counts and sets Once to 1, in a message that it loses for good.
   load N      N variables, which each change ten times a second.
 """
 
@@ -65,7 +65,7 @@ async def press(server, folder):
     server.subscribe_server_callback(CallbackType.PreWrite, print_write)
 
 
-async def count(server, nodes):
+async def count(server, once, nodes):
     await server.historize_node_data_change(nodes[1], count=100000)
     signals = []
     for number in signal.SIGUSR1, signal.SIGUSR2:
@@ -73,9 +73,6 @@ async def count(server, nodes):
     counter, service = itertools.count(1), server.iserver.subscription_service
     while True:
         steps, asked = 1, signals.pop() if signals else None
-        for subscription in [s for s in service.subscriptions.values() if s.pub_request_callback]:
-            if asked == signal.SIGUSR2:
-                subscription._no_acks_limit = 0
         if asked == signal.SIGUSR1:
             steps = 2500
             for session in list(server.iserver._external_sessions.values()):
@@ -83,6 +80,11 @@ async def count(server, nodes):
         for n in itertools.islice(counter, steps):
             for node in nodes:
                 await put(server, node, n)
+        if asked == signal.SIGUSR2:
+            await put(server, once, 1)
+            for subscription in [s for s in service.subscriptions.values() if s.pub_request_callback]:
+                subscription._pop_publish_result()
+                subscription._not_acknowledged_results.popitem()
         await asyncio.sleep(0.05)
         if asked:
             print("done", asked.name)
@@ -110,7 +112,7 @@ async def main():
         server.set_security_policy([ua.SecurityPolicyType.NoSecurity])
     folder = await server.nodes.objects.add_folder(2, "Press")
     if mode == "counting":
-        work = count(server, [await add(folder, name, 0) for name in ["Count", "Logged"]])
+        work = count(server, await add(folder, "Once", 0), [await add(folder, name, 0) for name in ["Count", "Logged"]])
     elif mode == "load":
         work = load(server, [await add(folder, f"Sensor{i}", 0.0) for i in range(int(argument))])
     else:
