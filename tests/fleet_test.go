@@ -44,7 +44,7 @@ func startFleet(t *testing.T, sites int) *managedFleet {
 		name := fmt.Sprint("hub-", i)
 		hub := harness.StartSluice(t, fmt.Sprintf(`
 site: %s
-fleet: {ca_key: %q, addresses: [%q, %q], cert_lifetime: 2m}
+fleet: {ca_key: %q, addresses: [%q, %q], cert_lifetime: 90s}
 ingress: {sites: {type: link, listen: %q, %s}}
 egress:
   core: {type: kafka, brokers: [%q]}

@@ -37,6 +37,7 @@ func TestMetricsOfAHubAreSoundDocumentedAndAllThatTheDashboardAndAlertsName(t *t
 	ca, devices, link := tlstest.New(t), harness.Addr(t), harness.Addr(t)
 	hub := harness.StartSluice(t, fmt.Sprintf(`
 site: hub
+fleet: {ca_key: %q, addresses: [%q]}
 tenants: {acme: {users: [acme-*]}}
 ingress:
   devices: {type: mqtt, listen: %q}
@@ -47,13 +48,18 @@ egress:
 routes:
   - {name: up, from: [sites], match: "#", to: [{egress: archive}, {egress: away}]}
   - {name: down, from: [devices], match: "cmd/{target}", to: [{egress: sites, site: "{target}"}]}
-`, devices, link, tlsKey(ca.Issue("hub")), harness.Addr(t)))
+`, filepath.Join(ca.Dir, "ca-key.pem"), link, devices, link, tlsKey(ca.Issue("hub")), harness.Addr(t)))
 	edge := startLinkEdge(t, "plant-7", ca.Issue("plant-7"), link, "")
 	harness.Publish(t, edge.devices, "secret-topic", "1", "2")
 	harness.Publish(t, devices, "cmd/made-up", "x")
 	hub.WaitStatus("egress.archive.delivered", 2)
 	hub.WaitStatus("egress.archive.backlog", 0)
-	hub.WaitStatus("ingress.sites.sites.made-up.commands", 1)
+	hub.WaitStatus("fleet.strays.made-up", 1)
+	managed := harness.NewSluice(t, "")
+	managed.Join(hub.Run("fleet", "invite", "plant-8"), strings.Clone)
+	managed.Start()
+	managed.Run("pause", "central")
+	hub.WaitStatus("fleet.sites.plant-8.findings.#", 1)
 	hub.Run("pause", "archive")
 	hub.Configure("egress: {archive: {type: lgo}}")
 	hub.Try("reload", "--admin", hub.Status("admin").Str)
@@ -68,7 +74,8 @@ routes:
 		`sluice_egress_oldest_message_age_seconds{egress="archive"}`: 0,
 		`sluice_egress_paused{egress="archive"}`:                     1,
 		`sluice_egress_paused{egress="away"}`:                        0,
-		`sluice_hub_edges{ingress="sites",state="online"}`:           1,
+		`sluice_hub_edges{ingress="sites",state="online"}`:           2,
+		`sluice_fleet_site_findings{edge="plant-8",level="fault"}`:   1,
 		`sluice_hub_edges{ingress="sites",state="offline"}`:          0,
 		`sluice_edge_messages_total{edge="plant-7",ingress="sites"}`: 2,
 		`sluice_config_last_reload_successful`:                       0,

@@ -28,6 +28,8 @@ type Expiry struct {
 	Kind    string    `json:"kind"` // cert, ca or crl
 	Expires time.Time `json:"expires"`
 	Days    float64   `json:"days"` // that are left; negative once it has expired
+	// Renews is set for a joined site's certificate, however short its life, until its renewal is long overdue.
+	Renews bool `json:"renews,omitempty"`
 }
 
 // Expiries reads c's files, and leaves out any that it cannot.
@@ -35,8 +37,8 @@ func (c *Config) Expiries() (all []Expiry) {
 	if c == nil {
 		return nil
 	}
-	note := func(kind string, file config.Path, expires time.Time) {
-		e := Expiry{string(file), kind, expires, float64(expires.Unix()-Now().Unix()) / (24 * 60 * 60)}
+	note := func(kind string, file config.Path, expires time.Time, renews bool) {
+		e := Expiry{string(file), kind, expires, float64(expires.Unix()-Now().Unix()) / (24 * 60 * 60), renews}
 		if n := len(all); n == 0 || all[n-1].Kind != kind {
 			all = append(all, e)
 		} else if expires.Before(all[n-1].Expires) {
@@ -46,7 +48,7 @@ func (c *Config) Expiries() (all []Expiry) {
 	noteCertificates := func(kind string, file config.Path) {
 		certs, _ := readCertificates(file)
 		for _, cert := range certs {
-			note(kind, file, cert.NotAfter)
+			note(kind, file, cert.NotAfter, Renewable(cert) && Now().Sub(RenewalDue(cert)) < cert.NotAfter.Sub(Now()))
 		}
 	}
 	noteCertificates("cert", c.Cert)
@@ -54,7 +56,7 @@ func (c *Config) Expiries() (all []Expiry) {
 	if r, _ := renewableRevocations(c.CRL).current(); r != nil {
 		for _, list := range r.lists {
 			if !list.NextUpdate.IsZero() {
-				note("crl", c.CRL, list.NextUpdate)
+				note("crl", c.CRL, list.NextUpdate, false)
 			}
 		}
 	}

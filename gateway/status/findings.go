@@ -67,7 +67,7 @@ func (s *Status) Assess() []Finding {
 		if c.Days < 0 {
 			what = fmt.Sprintf("%s expired on %s", c.File, c.Expires.Format(time.DateOnly))
 		}
-		all.add(c.Days < certificateNotice, Finding{Level: Warning, Part: "certificates", What: what, Advice: "renew it"})
+		all.add(c.Days < certificateNotice && !c.Renews, Finding{Level: Warning, Part: "certificates", What: what, Advice: "renew it"})
 	}
 	slices.SortStableFunc(all, func(a, b Finding) int { return slices.Index(levels, a.Level) - slices.Index(levels, b.Level) })
 	return all
