@@ -392,9 +392,11 @@ ingress: {web: {type: http, listen: %q}}
 routes: [{name: up, match: "#", rules: [{validate: schemas/v.json}], to: [{egress: central}]}]`, web), "schemas/v.json", `{"required": ["v"]}`))
 
 	submit(t, site, "web", "t", `{"w": 1}`)
-	f.await("a", "to report a dead letter", func(s status.FleetSite) bool { return s.Dead == 1 })
+	f.await("a", "to report a dead letter", func(s status.FleetSite) bool {
+		return s.Dead == 1 && strings.Contains(fmt.Sprint(s.Findings), "`sluice dead list central --site a`")
+	})
 	there, err := f.client().At("a").Status(t.Context())
-	if err != nil || there.Site != "a" || there.Egress["central"].Dead != 1 {
+	if err != nil || there.Site != "a" || there.Egress["central"].Dead != 1 || !strings.Contains(fmt.Sprint(there.Attention), "--site a`") {
 		t.Errorf("through the hub, the site's status is %+v, %v", there, err)
 	}
 	must(t, site.Stop())

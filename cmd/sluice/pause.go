@@ -4,6 +4,8 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
+
+	"sluice/gateway/status"
 )
 
 func pauseCommand() *cobra.Command {
@@ -35,7 +37,7 @@ func pausing(on bool, outcome string, cmd *cobra.Command) *cobra.Command {
 		if err := client.Pause(cmd.Context(), args[0], on); err != nil {
 			return err
 		}
-		fmt.Fprintf(cmd.OutOrStdout(), outcome, args[0])
+		fmt.Fprint(cmd.OutOrStdout(), status.AtSite(fmt.Sprintf(outcome, args[0]), cmd.Flag("site").Value.String()))
 		return nil
 	}
 	addAdminFlag(cmd)

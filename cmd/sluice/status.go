@@ -256,6 +256,8 @@ func printSites(w io.Writer, s *status.Status, now time.Time) {
 				state = "on " + string(site.Transport)
 			case site.Elsewhere != "":
 				state = "at " + site.Elsewhere
+			case s.Fleet != nil && s.Fleet.Sites[name].State == status.SiteRevoked:
+				state = status.SiteRevoked
 			case !site.Offline:
 				state = "awaited"
 			}

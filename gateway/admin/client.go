@@ -73,7 +73,11 @@ func (c *Config) Client(address string, token config.Secret) (*Client, error) {
 // Status returns the gateway's status.
 func (c *Client) Status(ctx context.Context) (*status.Status, error) {
 	s := new(status.Status)
-	return s, c.call(ctx, http.MethodGet, "/status", s)
+	err := c.call(ctx, http.MethodGet, "/status", s)
+	for i, f := range s.Attention {
+		s.Attention[i].Advice = status.AtSite(f.Advice, c.site)
+	}
+	return s, err
 }
 
 // Waiting returns the routes that have a backlog.

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"sluice/internal/config"
@@ -84,6 +86,18 @@ func (r Report) Bounded() Report {
 	}
 	r.Findings = findings
 	return r
+}
+
+var siteCommand = regexp.MustCompile("`sluice (dead|drain|losses|pause|reload|resume|sessions|status|why)\\b[^`]*`")
+
+// AtSite adds --site to the commands in a site's advice, which at a hub would act on the hub itself.
+func AtSite(advice, site string) string {
+	return siteCommand.ReplaceAllStringFunc(advice, func(command string) string {
+		if site == "" || strings.Contains(command, "--site") {
+			return command
+		}
+		return strings.TrimSuffix(command, "`") + " --site " + site + "`"
+	})
 }
 
 // The states of a FleetSite.

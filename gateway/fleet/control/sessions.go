@@ -119,6 +119,9 @@ func (h *Hub) takeReport(ctx context.Context, c *link.Conn, body []byte) ([]byte
 		return nil, fmt.Errorf("a report must be JSON of at most %d bytes", maxReport)
 	}
 	*report = report.Bounded()
+	for i, f := range report.Findings {
+		report.Findings[i].Advice = status.AtSite(f.Advice, c.Site)
+	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if c.Err() != nil {

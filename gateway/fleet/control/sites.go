@@ -153,7 +153,7 @@ func (h *Hub) describe(name, state string) status.FleetSite {
 	if seen.Report != nil {
 		site.Report = *seen.Report
 	}
-	if site.Findings == nil {
+	if site.Findings == nil || state == status.SiteRevoked {
 		site.Findings = []status.Finding{}
 	}
 	if !online {
