@@ -3,7 +3,6 @@ package tests
 import (
 	"fmt"
 	"net"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -166,17 +165,18 @@ func TestAFleetIsRunFromItsHubsUnderLoad(t *testing.T) {
 			t.Errorf("record %s can be read", r.Key)
 		}
 	}
-	for dir, events := range map[string][]string{
-		first.Data:      {"fleet invite", "fleet join", "fleet rollout", "fleet config failed", "fleet revoke"},
-		second.Data:     {"fleet call"},
-		f.edges[3].Data: {"fleet check", "fleet config applied", "fleet call"},
-		f.edges[0].Data: {"fleet renew"},
-	} {
-		audit, _ := os.ReadFile(filepath.Join(dir, "audit.log"))
-		for _, event := range events {
-			if !strings.Contains(string(audit), `"msg":"`+event+`"`) {
-				t.Errorf("the audit log in %s lacks %q", dir, event)
-			}
+	audit := func(site linkSite) string { return textOf(t, filepath.Join(site.Data, "audit.log")) }
+	// The hub that has a site's link at the time records what the site reports.
+	expectEvents(t, audit(first.linkSite)+audit(second.linkSite), "invite", "join", "rollout", "config failed", "call", "renew", "revoke")
+	expectEvents(t, audit(f.edges[3]), "check", "config applied", "call")
+	expectEvents(t, audit(f.edges[0]), "renew")
+}
+
+func expectEvents(t *testing.T, audit string, events ...string) {
+	t.Helper()
+	for _, event := range events {
+		if !strings.Contains(audit, `"msg":"fleet `+event+`"`) {
+			t.Errorf("the audit log lacks %q", "fleet "+event)
 		}
 	}
 }
