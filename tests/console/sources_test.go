@@ -42,7 +42,7 @@ routes: [{name: all, match: "#", to: [{egress: archive}]}]`, plc.Addr, kafka.Bro
 	b.click("Stories of upstream")
 	b.sees("tbody", `^\S+/0 Read from a source upstream .* 1 0 \S+/1 Read from a source upstream .* 2 0$`)
 	b.ask("upstream")
-	b.sees(".answer", "delivered to egress archive")
+	b.sees(`[aria-label="Last messages"] tbody`, topic+" .*Delivered to egress archive")
 
 	plc.Kill()
 	p.agree(b, "fault", "Ingress plc cannot read from its source", "NOT FLOWING: ingress plc")
