@@ -156,7 +156,7 @@ func TestWhatDevicesSendStaysText(t *testing.T) {
 	p.publish("telemetry/other/x", "unwanted")
 	p.publish("orders/bytes", "\xff\x00\xfe")
 	p.publish("orders/"+name, payload)
-	shows("tbody", shownName+"w* "+shownPayload+" orders .* hex ff 00 fe")
+	shows("tbody", shownName+"w*… "+shownPayload+" orders .* hex ff 00 fe")
 	b.sees("#page", "Tapping: 2 messages")
 	b.click("Show message")
 	shows("dialog", shownName+".*"+shownPayload)
@@ -227,7 +227,7 @@ func TestAllOfItWorksByKeyboard(t *testing.T) {
 	b.tabTo("Payload")
 	b.write(`{"severity": 4}`)
 	choose("Try it")
-	b.sees("#page", "Taken by 1 of 3 routes. alarms Matches To central, in the urgent lane Topic alarms/plant-7")
+	b.sees("#page", "Taken by 1 of 3 routes. alarms Matches .*severity 4 To central, in the urgent lane Topic alarms/plant-7")
 	if n := p.Status("routes.alarms.matched").Int(); n != 0 {
 		t.Errorf("trying was counted %d times", n)
 	}
