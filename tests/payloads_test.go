@@ -2,9 +2,13 @@ package tests
 
 import (
 	"encoding/base64"
+	"encoding/hex"
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -14,7 +18,6 @@ import (
 	"testing"
 
 	"github.com/tidwall/gjson"
-	"github.com/twmb/franz-go/pkg/sr/srfake"
 
 	"sluice/tests/harness"
 )
@@ -39,29 +42,34 @@ func startTahu(t *testing.T, addr string) tahuNode {
 
 func (n tahuNode) do(command string) { fmt.Fprintln(n.input, command) }
 
-// A schemaRegistry is franz-go's fake, which can be down.
+// A schemaRegistry is one test's way to Apicurio, which can be down.
 type schemaRegistry struct {
-	*srfake.Registry
+	URL  string
 	down atomic.Bool
 }
 
 func startRegistry(t *testing.T) *schemaRegistry {
-	r := &schemaRegistry{Registry: srfake.New()}
-	t.Cleanup(r.Close)
-	r.Intercept(func(w http.ResponseWriter, _ *http.Request) bool {
-		down := r.down.Load()
-		if down {
+	target, err := url.Parse(harness.SharedApicurio(t))
+	if err != nil {
+		t.Fatal(err)
+	}
+	r, proxy := new(schemaRegistry), httputil.NewSingleHostReverseProxy(&url.URL{Scheme: target.Scheme, Host: target.Host})
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		if r.down.Load() {
 			w.WriteHeader(http.StatusServiceUnavailable)
+			return
 		}
-		return down
-	})
+		proxy.ServeHTTP(w, request)
+	}))
+	t.Cleanup(server.Close)
+	r.URL = server.URL + target.Path
 	return r
 }
 
 // deserialize returns a topic's records as Confluent's client and deserializers read them, in JSON.
 func deserialize(t *testing.T, kafka *harness.Kafka, registry *schemaRegistry, topic string, n int, format ...string) []string {
 	python := harness.Python(t, "confluent_kafka", "fastavro")
-	args := append([]string{"testdata/clients/deserialize.py", kafka.Brokers(), registry.URL(), topic, fmt.Sprint(n)}, format...)
+	args := append([]string{"testdata/clients/deserialize.py", kafka.Brokers(), registry.URL, topic, fmt.Sprint(n)}, format...)
 	return strings.Split(strings.TrimSpace(harness.Output(t, "", python, args...)), "\n")
 }
 
@@ -76,7 +84,7 @@ func TestTheSparkplugExampleNamesEachValueOnceThroughCrashes(t *testing.T) {
 	kafka.CreateTopic(t, topic, 1)
 	db := harness.SharedPostgres(t)
 	registry.down.Store(true)
-	hub := top.start("hub.yaml", "hub", "", `"${KAFKA}"`, kafka.Brokers(), "${REGISTRY:-http://127.0.0.1:8081}", registry.URL(),
+	hub := top.start("hub.yaml", "hub", "", `"${KAFKA}"`, kafka.Brokers(), "${REGISTRY:-http://127.0.0.1:8081}", registry.URL,
 		"${PG_URL}", db.URL(), "topic: readings", "topic: "+topic, "reading.avsc", filepath.Join(folder, "reading.avsc"))
 	edge := top.start("edge.yaml", "plant-7", "", "hub.example:7447", hub.link, "assets.csv", filepath.Join(folder, "assets.csv"))
 	var want []string
@@ -140,14 +148,21 @@ func TestTheSparkplugExampleNamesEachValueOnceThroughCrashes(t *testing.T) {
 	}
 }
 
-func TestConfluentsDeserializersReadProtobufAndJSON(t *testing.T) {
-	t.Parallel()
-	kafka, registry, devices, stubs := harness.SharedKafka(t), startRegistry(t), harness.Addr(t), t.TempDir()
+// meterSchemas returns the folder of a meter's schemas, and that of protoc's Python for it.
+func meterSchemas(t *testing.T) (schemas, stubs string) {
 	schemas, err := filepath.Abs("../routing/codec/testdata")
 	if err != nil {
 		t.Fatal(err)
 	}
+	stubs = t.TempDir()
 	harness.Output(t, "", "protoc", "-I", schemas, "--python_out", stubs, "meter.proto", "common/place.proto")
+	return schemas, stubs
+}
+
+func TestConfluentsDeserializersReadProtobufAndJSON(t *testing.T) {
+	t.Parallel()
+	kafka, registry, devices := harness.SharedKafka(t), startRegistry(t), harness.Addr(t)
+	schemas, stubs := meterSchemas(t)
 	topic := harness.Unique("meters")
 	kafka.CreateTopic(t, topic+".proto", 1)
 	kafka.CreateTopic(t, topic+".json", 1)
@@ -160,7 +175,7 @@ routes:
     to:
       - {egress: core, topic: %[3]s/proto, encode: {format: protobuf, schema: %[4]s/meter.proto, message: acme.Meter, registry: %[5]q, register: true}}
       - {egress: core, topic: %[3]s/json, encode: {format: json, schema: %[4]s/meter.json, registry: %[5]q, register: true}}
-`, devices, kafka.Brokers(), topic, schemas, registry.URL()))
+`, devices, kafka.Brokers(), topic, schemas, registry.URL))
 	const meter = `{"id":"m","pulse_count":18446744073709551615,"place":{"hall":"n"}}`
 	harness.Publish(t, devices, "meters", `{"id":7}`, meter)
 
@@ -170,11 +185,101 @@ routes:
 	if got := deserialize(t, kafka, registry, topic+".json", 1, "json"); got[0] != meter {
 		t.Errorf("the JSON record is %s", got)
 	}
-	if !registry.SubjectExists(topic+".proto-value") || !registry.SubjectExists("common/place.proto") {
-		t.Error("a subject is missing")
+	subjects := harness.Output(t, "", "curl", "--silent", registry.URL+"/subjects")
+	if !strings.Contains(subjects, `"`+topic+`.proto-value"`) || !strings.Contains(subjects, `"common/place.proto"`) {
+		t.Errorf("the subjects are %s", subjects)
 	}
 	if dead := s.Run("dead", "list", "core"); strings.Count(dead, "payload.id") != 2 {
 		t.Errorf("the dead letters are\n%s", dead)
+	}
+}
+
+func TestEveryTypeOfPysparkplugIsReadByItsAlias(t *testing.T) {
+	t.Parallel()
+	python, devices := harness.Python(t, "pysparkplug"), harness.Addr(t)
+	s := harness.StartSluice(t, fmt.Sprintf(`
+ingress: {nodes: {type: mqtt, listen: %q}}
+egress: {archive: {type: log}}
+routes: [{name: plant, match: "spBv1.0/#", rules: [{decode: {format: sparkplug}}], to: [{egress: archive}]}]`, devices))
+	harness.Output(t, "", python, "testdata/clients/sparkplug.py", devices, "types")
+	want := []string{
+		"INT8 -128", "INT16 -32768", "INT32 -2147483648", "INT64 -9223372036854775808",
+		"UINT8 255", "UINT16 65535", "UINT32 4294967295", "UINT64 18446744073709551615",
+		"FLOAT 21.3", "DOUBLE 0.30000000000000004", "BOOLEAN true", `STRING "Grüße"`, `DATETIME "2030-05-06T07:08:09.5Z"`, `TEXT "a\nb"`,
+		`UUID "6ba7b810-9dad-11d1-80b4-00c04fd430c8"`, `BYTES "AP8="`, `FILE "AP8="`,
+		"INT8_ARRAY [-128,1]", "INT16_ARRAY [-32768,1]", "INT32_ARRAY [-2147483648,1]", "INT64_ARRAY [-9223372036854775808,1]",
+		"UINT8_ARRAY [255,1]", "UINT16_ARRAY [65535,1]", "UINT32_ARRAY [4294967295,1]", "UINT64_ARRAY [18446744073709551615,1]",
+		`FLOAT_ARRAY [21.3,"NaN"]`, `DOUBLE_ARRAY [0.1,"-Inf"]`, "BOOLEAN_ARRAY [true,false,false,false,false,false,false,false,true]",
+		`STRING_ARRAY ["a","","Grüße"]`, `DATETIME_ARRAY ["2030-05-06T07:08:09.5Z"]`,
+	}
+	s.WaitStatus("egress.archive.delivered", 2*len(want))
+	lines := strings.Split(s.Run("tail", "--from", "start"), "\n")
+	for i, metric := range want {
+		name, value, _ := strings.Cut(metric, " ")
+		const fields = "[name,value,time,tags.historical]"
+		if born := gjson.Get(lines[i], fields).Raw; born != fmt.Sprintf(`[%q,null,"2030-05-06T07:08:09.5Z"]`, name) {
+			t.Errorf("the birth gives %s", lines[i])
+		}
+		if data := lines[len(want)+i]; gjson.Get(data, fields).Raw != fmt.Sprintf(`[%q,%s,"2030-05-06T06:08:09.5Z","true"]`, name, value) {
+			t.Errorf("the data gives %s, not %s", data, metric)
+		}
+	}
+}
+
+func TestConfluentsRecordsAreDecodedAndLookedUpInACompactedTopicOffline(t *testing.T) {
+	t.Parallel()
+	python, kafka, registry := harness.Python(t, "confluent_kafka", "fastavro"), harness.SharedKafka(t), startRegistry(t)
+	schemas, stubs := meterSchemas(t)
+	devices, line, assets := harness.Addr(t), kafka.Proxy(t), harness.Unique("assets")
+	kafka.CreateTopic(t, assets, 1, "cleanup.policy=compact")
+	harness.Output(t, `m:{"hall":"old"}`+"\n"+`gone:{"hall":"west"}`+"\ngone:\n"+`m:{"hall":"north"}`+"\n",
+		"kcat", "-P", "-b", kafka.Brokers(), "-t", assets, "-K:", "-Z")
+	config := fmt.Sprintf(`
+ingress: {devices: {type: mqtt, listen: %q}, table: {type: kafka, brokers: [%q], topics: [%s]}}
+egress: {archive: {type: log}}
+routes:
+  - {name: assets, from: [table], match: "#", to: [{egress: subscribers, topic: "assets/{key}", retain: true}]}`, devices, line.Addr, assets)
+	want := map[string]string{
+		"avro":     `{"id":"m","value":9007199254740993,"state":"ON","at":"2030-05-06T07:08:09.5Z","price":-12.34,"tags":{"raw":"AP8="},"kids":[],"hall":"north"}`,
+		"protobuf": `{"id":"m","kwh":0,"pulse_count":18446744073709551615,"raw":"AP8=","state":"ON","place":{"hall":"n"},"phases":[-1,2],"totals":{},"hall":"north"}`,
+		"json":     `{"id":"gone","place":{"hall": "n"}}`,
+	}
+	for format := range want {
+		config += fmt.Sprintf(`
+  - name: %[1]s
+    match: %[1]s
+    rules: [{decode: {format: %[1]s, registry: %q}}, {lookup: {retained: "assets/{payload.id}"}}]
+    to: [{egress: archive}]`, format, registry.URL)
+	}
+	s := harness.StartSluice(t, config)
+	s.WaitStatus("egress.subscribers.delivered", 4)
+	records := harness.Output(t, "", python, "testdata/clients/serialize.py", registry.URL, schemas, stubs)
+	publish := func() {
+		for record := range strings.Lines(records) {
+			format, digits, _ := strings.Cut(strings.TrimSpace(record), " ")
+			payload, err := hex.DecodeString(digits)
+			if err != nil {
+				t.Fatal(err)
+			}
+			harness.Output(t, string(payload), "mosquitto_pub", "-h", "127.0.0.1", "-p", harness.Port(devices), "-q", "1", "-t", format, "-s")
+		}
+		s.WaitStatus("egress.archive.delivered", len(want))
+	}
+	publish()
+	s.Stop()
+	registry.down.Store(true)
+	line.Cut()
+	s.Start()
+	publish()
+
+	lines := strings.Split(strings.TrimSpace(s.Run("tail", "--from", "start", "--format", "json")), "\n")
+	for _, line := range lines {
+		if got, format := gjson.Get(line, "payload").String(), gjson.Get(line, "topic").Str; got != want[format] {
+			t.Errorf("the %s record gives %s", format, got)
+		}
+	}
+	if len(lines) != 2*len(want) {
+		t.Errorf("the log has %q", lines)
 	}
 }
 
@@ -209,7 +314,13 @@ routes:
 		want += result + "\n"
 		s.WaitStatus("egress.archive.delivered", strings.Count(want, "\n"))
 	}
-	tap, err := http.Post("http://"+s.Admin+"/api/v1/tap?filter=meters", "", nil)
+	token, err := os.ReadFile(filepath.Join(s.Data, "admin-token"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	request, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, "http://"+s.Admin+"/api/v1/tap?filter=meters", nil)
+	request.Header.Set("Authorization", "Bearer "+strings.TrimSpace(string(token)))
+	tap, err := http.DefaultClient.Do(request)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -19,18 +19,16 @@ import (
 //go:embed java
 var javaSources embed.FS
 
-// fetchJars returns a folder in the user's cache with these files, and under libs the jars
-// that pom.xml among them names. When it makes the folder it also calls finish.
-func fetchJars(t T, name string, files map[string][]byte, finish func(home string)) (home string) {
+const dependencyPlugin = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1"
+
+// cachedFolder returns a Java server's folder in the user's cache. It calls install unless an
+// earlier call has finished.
+func cachedFolder(t T, name string, install func(home string)) (home string) {
 	t.Helper()
 	Need(t, "java")
 	cache, err := os.UserCacheDir()
 	must(t, err)
-	sum := sha256.New()
-	for _, file := range slices.Sorted(maps.Keys(files)) {
-		sum.Write(files[file])
-	}
-	home = filepath.Join(cache, "sluice", fmt.Sprintf("%s-%x", name, sum.Sum(nil)[:4]))
+	home = filepath.Join(cache, "sluice", name)
 	must(t, os.MkdirAll(home, 0o750))
 
 	// The tests of several packages run at once.
@@ -41,14 +39,27 @@ func fetchJars(t T, name string, files map[string][]byte, finish func(home strin
 	if _, err := os.Stat(filepath.Join(home, "installed")); err == nil {
 		return home
 	}
-	for file, text := range files {
-		must(t, os.WriteFile(filepath.Join(home, file), text, 0o600))
-	}
-	Output(t, "", "mvn", "--batch-mode", "--quiet", "--file", filepath.Join(home, "pom.xml"),
-		"org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies", "-DoutputDirectory="+filepath.Join(home, "libs"))
-	finish(home)
+	install(home)
 	must(t, os.WriteFile(filepath.Join(home, "installed"), nil, 0o600))
 	return home
+}
+
+// fetchJars returns a folder in the user's cache with these files, and under libs the jars
+// that pom.xml among them names. When it makes the folder it also calls finish.
+func fetchJars(t T, name string, files map[string][]byte, finish func(home string)) (home string) {
+	t.Helper()
+	sum := sha256.New()
+	for _, file := range slices.Sorted(maps.Keys(files)) {
+		sum.Write(files[file])
+	}
+	return cachedFolder(t, fmt.Sprintf("%s-%x", name, sum.Sum(nil)[:4]), func(home string) {
+		for file, text := range files {
+			must(t, os.WriteFile(filepath.Join(home, file), text, 0o600))
+		}
+		Output(t, "", "mvn", "--batch-mode", "--quiet", "--file", filepath.Join(home, "pom.xml"),
+			dependencyPlugin+":copy-dependencies", "-DoutputDirectory="+filepath.Join(home, "libs"))
+		finish(home)
+	})
 }
 
 // JavaVersion returns the version of kafka, pulsar, rocketmq, activemq or artemis that the harness

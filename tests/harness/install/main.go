@@ -9,4 +9,5 @@ func main() {
 	defer scope.Close()
 	harness.InstallKafka(&scope)
 	harness.InstallJavaBrokers(&scope)
+	harness.InstallApicurio(&scope)
 }
