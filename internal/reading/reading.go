@@ -92,7 +92,6 @@ func (r *Reading) AppendJSON(to []byte) []byte {
 
 // AppendValue appends a value as a reading has it. After an error it has appended nothing.
 func AppendValue(to []byte, value any) ([]byte, error) {
-	var float float64
 	switch v := value.(type) {
 	case int64:
 		return strconv.AppendInt(to, v, 10), nil
@@ -103,15 +102,28 @@ func AppendValue(to []byte, value any) ([]byte, error) {
 	case string:
 		return AppendString(to, v), nil
 	case float32:
-		float = float64(v)
+		return appendFloat(to, float64(v), 32), nil
 	case float64:
-		float = v
-	}
-	if math.IsNaN(float) || math.IsInf(float, 0) {
-		return AppendString(to, strconv.FormatFloat(float, 'g', -1, 64)), nil
+		return appendFloat(to, v, 64), nil
 	}
 	encoded, err := json.Marshal(value)
 	return append(to, encoded...), err
+}
+
+// appendFloat has an exponent only where JavaScript would.
+func appendFloat(to []byte, f float64, bits int) []byte {
+	switch size := math.Abs(f); {
+	case math.IsNaN(f) || math.IsInf(f, 0):
+		return AppendString(to, strconv.FormatFloat(f, 'g', -1, 64))
+	case size == 0 || size >= 1e-6 && size < 1e21:
+		return strconv.AppendFloat(to, f, 'f', -1, bits)
+	}
+	var value any = f
+	if bits == 32 {
+		value = float32(f)
+	}
+	encoded, _ := json.Marshal(value) // it is finite
+	return append(to, encoded...)
 }
 
 // AppendString appends text as JSON.
