@@ -263,7 +263,13 @@ routes:
 			}
 			harness.Output(t, string(payload), "mosquitto_pub", "-h", "127.0.0.1", "-p", harness.Port(devices), "-q", "1", "-t", format, "-s")
 		}
-		s.WaitStatus("egress.archive.delivered", len(want))
+		harness.Eventually(t, "the records to be decoded", func() bool {
+			archive := s.Status("egress.archive")
+			return int(archive.Get("delivered").Int()+archive.Get("dead").Int()) >= len(want)
+		})
+		if s.Status("egress.archive.dead").Int() > 0 {
+			t.Fatalf("the dead letters are\n%s", s.Run("dead", "list", "archive"))
+		}
 	}
 	publish()
 	s.Stop()

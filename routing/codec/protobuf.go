@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/bufbuild/protocompile"
+	"github.com/bufbuild/protocompile/walk"
 	"github.com/twmb/franz-go/pkg/sr"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -47,9 +48,27 @@ func (sources protoSources) FindFileByPath(name string) (protocompile.SearchResu
 	data, err := base64.StdEncoding.DecodeString(text)
 	if err == nil && proto.Unmarshal(data, file) == nil {
 		file.Name = &name
+		_ = walk.DescriptorProtos(file, addJSONName) // which returns no error
 		return protocompile.SearchResult{Proto: file}, nil
 	}
 	return protocompile.SearchResult{Source: strings.NewReader(text)}, nil
+}
+
+// addJSONName completes a field as protoc does. The descriptors in generated code, which Confluent's
+// serializers register, leave that name out, and the compiler would take all their fields for namesakes.
+func addJSONName(_ protoreflect.FullName, element proto.Message) error {
+	field, ok := element.(*descriptorpb.FieldDescriptorProto)
+	if !ok || field.JsonName != nil {
+		return nil
+	}
+	words := strings.Split(field.GetName(), "_")
+	for i, word := range words {
+		if i > 0 && word != "" {
+			words[i] = strings.ToUpper(word[:1]) + word[1:]
+		}
+	}
+	field.JsonName = new(strings.Join(words, ""))
+	return nil
 }
 
 // compile finds a message in the named files or their imports, or else takes the last file's first.

@@ -134,6 +134,9 @@ func TestADescriptorSetServesAsASchema(t *testing.T) {
 		set.File = append(set.File, protodesc.ToFileDescriptorProto(file.Imports().Get(i)))
 	}
 	set.File = append(set.File, protodesc.ToFileDescriptorProto(file))
+	for _, field := range set.GetFile()[len(set.GetFile())-1].GetMessageType()[1].GetField() {
+		field.JsonName = nil // as in generated code
+	}
 	data, _ := proto.Marshal(set)
 	path := filepath.Join(t.TempDir(), "meter.binpb")
 	if err := os.WriteFile(path, data, 0o600); err != nil {
