@@ -78,13 +78,14 @@ func Load(name string) (*Config, error) {
 
 // Peek is Load for a command that needs only some top-level keys. It passes over
 // faults under the others, so the command works in a shell that has neither the
-// gateway's secrets nor the right to read its keys. The result cannot be started.
+// gateway's secrets nor the right to read its keys. A route's secrets are always passed over,
+// as few messages need them. The result cannot be started.
 func Peek(name string, keys ...string) (*Config, error) {
 	c, err := load(name)
 	problems, ok := errors.AsType[config.Problems](err)
 	if ok {
 		problems = slices.DeleteFunc(problems, func(p config.Problem) bool {
-			return p.Warning || p.Key != "" && !concerns(p.Key, keys)
+			return p.Warning || p.Secret && under(p.Key, "routes") || p.Key != "" && !concerns(p.Key, keys)
 		})
 		err = problems
 		if len(problems) == 0 {

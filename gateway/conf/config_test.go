@@ -8,10 +8,12 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"sluice/gateway/adapter"
 	"sluice/gateway/catalog"
 	"sluice/internal/config"
+	"sluice/routing/rehearsal"
 )
 
 func write(t *testing.T, name, text string) {
@@ -66,6 +68,27 @@ func TestPeekMindsOnlyTheKeysAskedFor(t *testing.T) {
 		if fails != (err != nil) || !fails && cfg.Data != "/d" {
 			t.Errorf("%q gave %v", text, err)
 		}
+	}
+}
+
+func TestRoutesAreRehearsedWithoutTheirSecrets(t *testing.T) {
+	name := filepath.Join(t.TempDir(), "s.yaml")
+	write(t, filepath.Join(filepath.Dir(name), "any.json"), "{}")
+	write(t, name, `
+egress: {core: {type: log}}
+routes:
+  - {name: out, match: out, to: [{egress: core, encode: {format: json, schema: any.json, registry: "${TEST_UNSET}", register: true}}]}
+  - {name: in, match: in, rules: [{decode: {format: json, registry: "http://127.0.0.1:1", registry_token: {file: absent}}}], to: [{egress: core}]}`)
+	if _, err := Load(name); err == nil || strings.Count(err.Error(), "\n") != 1 {
+		t.Errorf("a gateway should be told of each secret and no more, and gets: %v", err)
+	}
+	cfg, err := Peek(name, "routes")
+	if err != nil {
+		t.Fatal(err)
+	}
+	got := cfg.Rehearsal().Run(time.Now(), []rehearsal.Input{{Topic: "out", Payload: "7"}, {Topic: "in", Payload: "\x00\x00\x00\x00\x017"}})
+	if len(got) != 2 || string(got[0].Encoded) != "\x00\x00\x00\x00\x007" || !strings.Contains(got[1].Dead, "cannot be read here") {
+		t.Errorf("the outcomes are %+v", got)
 	}
 }
 

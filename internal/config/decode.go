@@ -96,8 +96,8 @@ func (d *decoder) decode(n *node, v reflect.Value, path []any) {
 	case isTyped:
 		d.decodeTyped(n, typed, path)
 	case n.kind == empty:
-	case n.kind == section && v.Type() == reflect.TypeFor[Secret]():
-		d.decodeSecretFile(n, v, path)
+	case v.Type() == reflect.TypeFor[Secret]():
+		d.decodeSecret(n, v, path)
 	case v.Kind() == reflect.Struct && isDefaulted && n.kind == scalar:
 		d.decode(n, v.FieldByIndex(Keys(v.Type())[defaulted.DefaultKey()].Index), path)
 	case v.Kind() == reflect.Struct && !isText:

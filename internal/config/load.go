@@ -21,6 +21,7 @@ type Problem struct {
 	Key          string // such as routes[0].to[0].egress; empty for the file as a whole
 	Text         string
 	Warning      bool
+	Secret       bool // the key is a secret's, whose value could not be had
 }
 
 // String gives FILE:LINE:COLUMN: key: what is wrong.
@@ -80,7 +81,7 @@ func parse(name, dir string, data []byte, scope *Scope, into Settings) (warnings
 		for _, f := range faults.All() {
 			if !d.undecided && !d.explained(f.Path) {
 				at := root.locate(f.Path, f.Offset)
-				d.problems = append(d.problems, Problem{name, at.line, at.column, keyName(f.Path), f.Text, f.Warning})
+				d.problems = append(d.problems, Problem{File: name, Line: at.line, Column: at.column, Key: keyName(f.Path), Text: f.Text, Warning: f.Warning})
 			}
 		}
 	}

@@ -15,6 +15,7 @@ type Secret string
 
 const (
 	hidden        = "[secret]"
+	unreadSecret  = "\x00unread"
 	maxSecretSize = 64 << 10
 )
 
@@ -46,6 +47,26 @@ func ReadSecret(path Path) (Secret, error) {
 		return "", fmt.Errorf("%s is empty; put the secret in it", path)
 	}
 	return Secret(text), nil
+}
+
+// Unread reports whether the config gives a secret that could not be had, such as from a variable
+// that is not set. Only a command that passes over a Problem with Secret set meets one.
+func (s Secret) Unread() bool { return s == unreadSecret }
+
+func (d *decoder) decodeSecret(n *node, v reflect.Value, path []any) {
+	earlier := len(d.problems)
+	if n.kind == section {
+		d.decodeSecretFile(n, v, path)
+	} else {
+		text, ok := d.text(n, path)
+		if ok {
+			v.SetString(text)
+		}
+	}
+	for i := earlier; i < len(d.problems); i++ {
+		d.problems[i].Secret = true
+		v.SetString(unreadSecret)
+	}
 }
 
 // decodeSecretFile reads a Secret that is written as a section. Its fault quotes

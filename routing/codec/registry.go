@@ -65,8 +65,8 @@ func (s *schemaText) flatten(all []*schemaText) []*schemaText {
 // A registry is asked once in a run for each answer, and the answer is kept on disk. The disk
 // serves only while the registry does not, so that one which was rebuilt is believed after a restart.
 type registry struct {
-	client *sr.Client
-	name   string // its URLs, without their passwords
+	client *sr.Client // nil if its URL or token is not known
+	name   string     // its URLs, without their passwords
 }
 
 // registry returns nil if there is none.
@@ -76,6 +76,9 @@ func (s *Schemas) registry(f config.Faults) *registry {
 			f.Addf("registry_token and registry_tls need a registry; add its URL")
 		}
 		return nil
+	}
+	if s.Registry.Unread() || s.RegistryToken.Unread() {
+		return new(registry)
 	}
 	var urls []string
 	var user *url.Userinfo
@@ -130,6 +133,9 @@ func lacks(err error) bool {
 
 // recall asks the registry a question. If that fails and stale allows, it returns the last answer.
 func (r *registry) recall(c call, question string, ask func() (*schemaText, error), stale func(error) bool) (*schemaText, error) {
+	if r.client == nil {
+		return nil, errors.New("this needs the registry, whose URL or token cannot be read here; set its variable, or run this as the gateway's user")
+	}
 	key := fmt.Sprintf("schemas/1/%x", sha256.Sum256([]byte(r.name+" "+question)))
 	var stored []byte
 	if c.Load != nil {
