@@ -15,7 +15,7 @@ import (
 	"sluice/tests/harness"
 )
 
-var codecs = scenario{"codecs", "Sparkplug data with 20 aliased metrics in a message goes through a route's decode on one goroutine, with no disk. " +
+var codecs = scenario{"codecs", "Sparkplug data with 20 aliased metrics in a message goes through a route's decode with no disk, and is timed by the CPU that it takes, garbage collection included. " +
 	"For Avro, a backlog is drained into Kafka, exactly once, as records of three fields and as the JSON that it came as.", runCodecs}
 
 func runCodecs(b *bench) []row {
@@ -38,7 +38,7 @@ func runCodecs(b *bench) []row {
 	b.within(func() { drain("")() }) // the broker's JVM is slow until it has compiled itself
 	got := b.alternate(drain(fmt.Sprintf(", encode: {format: avro, schema: %q, registry: %q, register: true}", schema, registry.URL())), drain(""))
 	return []row{
-		{what: "Sparkplug metrics decoded a second", ours: decoded[0][rate], target: atLeast(200_000)},
+		{what: "Sparkplug metrics decoded a second on one core", ours: decoded[0][rate], target: atLeast(200_000)},
 		{"Avro records into Kafka a second", got[0][rate], "as JSON", got[1][rate], atLeastTimes(0.5)},
 	}
 }
@@ -74,7 +74,7 @@ routes: [{name: plant, match: "#", rules: [{decode: {format: sparkplug}}], to: [
 	for seq := 1; seq < 256; seq++ {
 		inputs = append(inputs, rehearsal.Input{Topic: "spBv1.0/plant/NDATA/line", Payload: sparkplugPayload(seq, false)})
 	}
-	site, began, decoded := cfg.Rehearsal(), time.Now(), 0
+	site, began, busy, decoded := cfg.Rehearsal(), time.Now(), b.cpuTime(os.Getpid()), 0
 	for time.Since(began) < b.duration {
 		outcomes := site.Run(began, inputs)
 		if len(outcomes) != len(inputs)*sparkplugMetrics {
@@ -82,5 +82,5 @@ routes: [{name: plant, match: "#", rules: [{decode: {format: sparkplug}}], to: [
 		}
 		decoded += len(outcomes)
 	}
-	return figures{rate: float64(decoded) / time.Since(began).Seconds()}
+	return figures{rate: float64(decoded) / (b.cpuTime(os.Getpid()) - busy).Seconds()}
 }
