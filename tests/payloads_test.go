@@ -242,7 +242,7 @@ routes:
 	want := map[string]string{
 		"avro":     `{"id":"m","value":9007199254740993,"state":"ON","at":"2030-05-06T07:08:09.5Z","price":-12.34,"tags":{"raw":"AP8="},"kids":[],"hall":"north"}`,
 		"protobuf": `{"id":"m","kwh":0,"pulse_count":18446744073709551615,"raw":"AP8=","state":"ON","place":{"hall":"n"},"phases":[-1,2],"totals":{},"hall":"north"}`,
-		"json":     `{"id":"gone","place":{"hall": "n"}}`,
+		"json":     `{"id":"gone","place":{"hall":"n"}}`,
 	}
 	for format := range want {
 		config += fmt.Sprintf(`
