@@ -143,7 +143,8 @@ func TestTheSmallBuildLeavesOutTheHeavyLibraries(t *testing.T) {
 	full, small := imported(""), imported("small")
 	for _, library := range []string{
 		"github.com/apache/pulsar-client-go", "github.com/Azure/go-amqp", "github.com/bufbuild/protocompile", "github.com/hamba/avro",
-		"github.com/jackc/pgx", "github.com/minio/minio-go", "github.com/simonvetter/modbus", "go.opentelemetry.io/proto", "google.golang.org/grpc",
+		"github.com/gopcua", "github.com/jackc/pgx", "github.com/minio/minio-go", "github.com/openconfig",
+		"github.com/simonvetter/modbus", "go.opentelemetry.io/proto", "google.golang.org/grpc",
 	} {
 		if !strings.Contains(full, library) || strings.Contains(small, library) {
 			t.Errorf("%s should be in the full build, and only there", library)
