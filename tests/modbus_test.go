@@ -111,7 +111,9 @@ func wantValues(t *testing.T, s *harness.Sluice, fields string, want map[string]
 	}()
 	harness.Eventually(t, fmt.Sprint(want), func() bool {
 		for _, r := range readingsOn(s, "") {
-			got[r.Get("name").Str] = r.Get(fields).Raw
+			if !r.Get("result").Exists() {
+				got[r.Get("name").Str] = r.Get(fields).Raw
+			}
 		}
 		for name, value := range want {
 			if got[name] != value {
@@ -189,7 +191,9 @@ ingress:
 		"alarm": `["press",true,"good"]`, "last": `["press",0,"good"]`, "missing": `["press",null,"bad"]`, "count": `["press",-70000,"good"]`,
 		"run": `["press",true,"good"]`, "door": `["press",false,"good"]`, "other": `["press@7",77,"good"]`,
 	})
-	harness.Eventually(t, "a warning, and no outage", func() bool { return strings.Contains(s.Status("attention").Raw, "cannot read some of its points") })
+	partly := harness.StartSluice(t, fmt.Sprintf("ingress: {in: {type: modbus, address: %q, timeout: 1m, points: {a: {holding: 0}, b: {holding: 32}}}}", plc.Addr)+archiveAll)
+	harness.Eventually(t, "a warning, and no outage", func() bool { return strings.Contains(partly.Status("attention").Raw, "cannot read some of its points") })
+	partly.Kill()
 	if out, _, _ := s.Try("doctor", "--timeout", "1m"); !strings.Contains(out, `missing: the device answers with the exception "illegal data address"`) || !strings.Contains(out, "press@7 answers") {
 		t.Errorf("the doctor says:\n%s", out)
 	}

@@ -164,7 +164,7 @@ func set(into reflect.Value, value writes.Value) error {
 		fits = !math.IsInf(into.Float(), 0)
 	}
 	if !fits {
-		return writes.Refusef("the node is a %v, which cannot hold %.80s", into.Type(), text)
+		return writes.Refusef("the node has the type %v, which cannot hold %.80s", into.Type(), text)
 	}
 	return nil
 }
