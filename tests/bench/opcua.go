@@ -20,7 +20,7 @@ func runOPCUA(b *bench) []row {
 	})
 	b.requireRoom(s)
 	return []row{
-		{what: "Changes a second", ours: got[rate]},
+		{what: "Changes a second", ours: got[rate], target: &target{"10,000, less 5%", func(r row) bool { return r.ours >= 0.95*wanted }}},
 		{what: "Cores used for 10,000 a second", ours: got[cpu] * wanted / 1e6, target: atMost(0.2)},
 		{what: "Peak memory, MiB", ours: got[memory], target: smallEnough},
 	}
