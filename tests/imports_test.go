@@ -73,6 +73,7 @@ var rooms = []struct {
 	{"tls/*", nil},
 	{"internal/message", nil},
 	{"internal/reading", nil},
+	{"internal/story", nil},
 	{"internal/config", nil},
 	{"internal/config/schema", nil},
 	{"internal/diagnosis", nil},
