@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
@@ -55,16 +56,18 @@ var pushes = []struct{ path, body, header, answer, topic, whenFull string }{
 
 func TestACollectorIsAnsweredOnlyOnceItsPushIsOnDisk(t *testing.T) {
 	simulate(t, Config{}, func(t *testing.T, s *site) {
+		var drained []message.ID // a cut may take the egress's cursor back
 		for _, c := range pushes {
 			s.serveRouted()
 			if got := s.push(c.path, c.body, c.header); got != c.answer {
 				t.Errorf("%s gave %q", c.path, got)
 			}
 			s.cutPower()
-			got := s.Drain()
+			got := slices.DeleteFunc(s.Drain(), func(m *message.Message) bool { return slices.Contains(drained, m.ID) })
 			if len(got) != 1 || got[0].Topic != c.topic || got[0].ContentType != "application/json" {
 				t.Fatalf("%s stored %+v", c.path, got)
 			}
+			drained = append(drained, got[0].ID)
 			if strings.Contains(c.path, "bucket") && (len(got[0].Headers) != 1 || got[0].Headers[0] != message.Header{Name: "bucket", Value: "b"}) {
 				t.Errorf("the headers are %v", got[0].Headers)
 			}

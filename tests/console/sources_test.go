@@ -28,7 +28,7 @@ egress: {archive: {type: log}}
 routes: [{name: all, match: "#", to: [{egress: archive}]}]`, plc.Addr, kafka.Brokers(), topic))
 	b := open(t, p.ConsoleLink())
 	p.agree(b, "warning", "Data is flowing, but ingress plc cannot read 1 of its 2 targets", "Flowing: ")
-	b.sees(ingressCard+`[data-key="plc"]`, "Cannot read 1 press@7 Polls 2 targets")
+	b.sees(ingressCard+`[data-key="plc"]`, "Cannot read some press@7 2 targets")
 	b.sees(ingressCard+`[data-key="upstream"]`, "Reading")
 	b.picture("sources")
 

@@ -53,19 +53,16 @@ function card(column, name, kind, perSecond, tone, ...details) {
   return h("li", { "data-key": name }, h("div", { class: `card ${tone ?? ""}` }, title, detail));
 }
 
-/** @param {Ingress} source */
-const failingTargets = ({ details }) => Object.keys(details?.troubles ?? {});
-
 /**
+ * How grave a source's trouble is, is the gateway's to say.
+ * @param {string} name
  * @param {Ingress} source
  * @returns {[Tone, string]}
  */
-function sourceCondition(source) {
-  const { cause, details } = source;
-  const failing = failingTargets(source).length;
-  if (failing > 0 && failing < (details?.targets ?? 0)) return ["warning", `Cannot read ${number(failing)}`];
-  if (cause) return ["fault", "Cannot read"];
-  return details?.connected === false ? ["idle", "Connecting"] : ["good", "Reading"];
+function sourceCondition(name, { cause, details }) {
+  if (!cause) return details?.connected === false ? ["idle", "Connecting"] : ["good", "Reading"];
+  const finding = latest.attention?.find((f) => f.part === "ingress" && f.name === name && f.cause === cause);
+  return finding?.level === "warning" ? ["warning", "Cannot read some"] : ["fault", "Cannot read"];
 }
 
 /**
@@ -77,9 +74,11 @@ function sourceDetails(name, source) {
   if (source.type === "link") return "Commands from the hub";
   const targets = source.details?.targets;
   return [
-    state(...sourceCondition(source)),
-    failingTargets(source).slice(0, mostNamed).map(storyLink),
-    !!targets && h("span", {}, `Polls ${count(targets, "target")}`),
+    state(...sourceCondition(name, source)),
+    Object.keys(source.details?.troubles ?? {})
+      .slice(0, mostNamed)
+      .map(storyLink),
+    !!targets && h("span", {}, count(targets, "target")),
     h(
       "a",
       { href: `#devices?${new URLSearchParams({ search: name })}`, "aria-label": `Stories of ${name}` },
@@ -94,7 +93,7 @@ function ingressCard([name, ingress]) {
   const detail = listen
     ? [h("span", {}, count(connections, "connection")), code(listen)]
     : sourceDetails(name, ingress);
-  return card("ingress", name, type, ingress.rate, cause ? sourceCondition(ingress)[0] : undefined, detail);
+  return card("ingress", name, type, ingress.rate, cause ? sourceCondition(name, ingress)[0] : undefined, detail);
 }
 
 /** @param {[string, Route]} entry */
@@ -234,11 +233,11 @@ export function refresh(status) {
   const place = (/** @type {number} */ i, /** @type {unknown[]} */ all) => (i + 0.5) / all.length;
 
   // Rates are known for each ingress and each route, not for each pair, so they meet at one point.
-  const taken = ingresses.map(([, ingress], i) => ({
+  const taken = ingresses.map(([name, ingress], i) => ({
     from: place(i, ingresses),
     to: 0.5,
     rate: ingress.rate,
-    blocked: sourceCondition(ingress)[0] === "fault",
+    blocked: sourceCondition(name, ingress)[0] === "fault",
   }));
   const matched = routes.map(({ rate }, i) => ({ from: 0.5, to: place(i, routes), rate }));
   const sent = routes.flatMap(({ to, rate }, i) =>
