@@ -51,7 +51,7 @@ const isOnline = ({ link, member }) => (member ? member.state === "online" : Boo
 function severity({ link, member }) {
   if (!member) return link?.offline ? 1 : 3;
   if (member.state !== "online") return member.state === "offline" ? 1 : 4;
-  return { fault: 0, warning: 2, notice: 3 }[member.findings[0]?.level ?? "notice"];
+  return { fault: 0, warning: 2, notice: 3, good: 3 }[member.findings[0]?.level ?? "notice"];
 }
 
 /** @param {string | undefined} since */
@@ -91,7 +91,7 @@ function configOf(member) {
   const next = member.trial
     ? ` trying rollout ${member.trial.rollout}`
     : member.pending && ` due rollout ${member.pending}`;
-  return [code(member.config), next || false];
+  return [code(member.config), next || ""];
 }
 
 /** @param {Row[]} rows */
