@@ -132,7 +132,7 @@ func parse(data []byte) (p *Payload, uuid string, body field, err error) {
 	if len(data) > maxSize {
 		return nil, "", body, fmt.Errorf("the payload is over %d MiB", maxSize>>20)
 	}
-	p = new(Payload)
+	p = &Payload{Metrics: make([]Metric, 0, countMetrics(data))}
 	err = field{bytes: data}.each(func(f field) error {
 		switch f.number {
 		case payloadTime:
@@ -156,6 +156,17 @@ func parse(data []byte) (p *Payload, uuid string, body field, err error) {
 		p.Metrics = []Metric{{name: "body", typ: Bytes, value: value{bytesSlot, body}}}
 	}
 	return p, uuid, body, err
+}
+
+// countMetrics is cheaper than growing a list of them.
+func countMetrics(data []byte) (n int) {
+	_ = field{bytes: data}.each(func(f field) error { // parse reports the fault
+		if f.number == payloadMetric {
+			n++
+		}
+		return nil
+	})
+	return min(n, MaxMetrics)
 }
 
 func (p *Payload) inflate(body field) (_ []byte, err error) {

@@ -42,7 +42,7 @@ type reader struct {
 
 // Read makes a reading of each value. One with no time, in a payload with none, gets arrived.
 func (t *Table) Read(p *Payload, source string, arrived time.Time) (all Readings) {
-	r := reader{table: t, json: make([]byte, 0, min(len(p.Metrics)*(128+len(source)), 1<<20))}
+	r := reader{table: t, json: make([]byte, 0, min(len(p.Metrics)*(128+len(source)), 1<<20)), ends: make([]int, 0, len(p.Metrics))}
 	for i := range p.Metrics {
 		m, size, count := &p.Metrics[i], len(r.json), len(r.ends)
 		err := r.metric(m, "", reading.Reading{Source: source, Time: arrived}, p.Time, 0)
