@@ -10,8 +10,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-
-	"sluice/tests/harness"
 )
 
 // leaves may be imported by every package.
@@ -134,23 +132,6 @@ var confined = map[string]string{
 	"github.com/gopcua/":       "ingress/opcua",
 	"github.com/openconfig/":   "ingress/gnmi",
 	"github.com/spf13/":        "cmd/sluice",
-}
-
-func TestTheSmallBuildLeavesOutTheHeavyLibraries(t *testing.T) {
-	t.Parallel()
-	imported := func(tags string) string {
-		return harness.Output(t, "", "go", "list", "-deps", "-tags="+tags, "sluice/cmd/sluice")
-	}
-	full, small := imported(""), imported("small")
-	for _, library := range []string{
-		"github.com/apache/pulsar-client-go", "github.com/Azure/go-amqp", "github.com/bufbuild/protocompile", "github.com/hamba/avro",
-		"github.com/gopcua", "github.com/jackc/pgx", "github.com/minio/minio-go", "github.com/openconfig",
-		"github.com/simonvetter/modbus", "go.opentelemetry.io/proto", "google.golang.org/grpc",
-	} {
-		if !strings.Contains(full, library) || strings.Contains(small, library) {
-			t.Errorf("%s should be in the full build, and only there", library)
-		}
-	}
 }
 
 func mayImport(pkg string) (patterns []string, known bool) {

@@ -44,6 +44,7 @@ func TestTheSmallBuildLeavesTheHeavyLibrariesOut(t *testing.T) {
 	for _, heavy := range []string{
 		"github.com/gopcua/opcua", "github.com/openconfig/gnmi", "github.com/simonvetter/modbus", "google.golang.org/grpc", "go.opentelemetry.io/proto/otlp",
 		"github.com/apache/pulsar-client-go", "github.com/jackc/pgx/v5", "github.com/minio/minio-go/v7", "github.com/Azure/go-amqp", "github.com/hamba/avro/v2",
+		"github.com/bufbuild/protocompile",
 	} {
 		if !slices.Contains(full, heavy) || slices.Contains(small, heavy) {
 			t.Errorf("%s must be in the full build, and not in the small one", heavy)
