@@ -8,16 +8,23 @@ import (
 	"sluice/tests/harness"
 )
 
-var idle = scenario{"idle", "10,000 MQTT connections that say nothing after CONNECT. " +
-	"The figure is the growth in the server's resident memory; the kernel's sockets are not in it.", runIdle}
+var idle = scenario{"idle", "The resident memory of the full build with an MQTT listener and a Kafka egress that is down, and no client. " +
+	"Then, its growth for 10,000 MQTT connections that say nothing after CONNECT; the kernel's sockets are not in it.", runIdle}
 
 const idleConnections = 10_000
 
 func runIdle(b *bench) []row {
 	hold := b.holdIdle(idleConnections)
-	got := b.alternate(b.sluiceBroker(hold), b.mosquittoBroker(mosquittoSettings, hold))
+	got := b.alternate(b.sluiceBroker(hold), b.mosquittoBroker(mosquittoSettings, hold), func() figures {
+		s, _ := b.startCutOff("mqtt", everything)
+		time.Sleep(2 * b.duration)
+		return figures{memory: b.residentKiB(s.Process) / 1024}
+	})
 	const toKiBEach = 1024.0 / idleConnections
-	return []row{{"KiB a connection", got[0][memory] * toKiBEach, "Mosquitto", got[1][memory] * toKiBEach, atMost(8)}}
+	return []row{
+		{what: "With no client, MiB", ours: got[2][memory], target: atMost(32)},
+		{"KiB a connection", got[0][memory] * toKiBEach, "Mosquitto", got[1][memory] * toKiBEach, atMost(8)},
+	}
 }
 
 // holdIdle finds how long n connections take to make, and the MiB that they cost.

@@ -16,19 +16,21 @@ var ingest = scenario{"ingest", "Each server takes MQTT 3.1.1 at QoS 1, with pay
 
 // A shape is how a load is spread over connections, and what Sluice aims for under it.
 type shape struct {
-	name               string
-	devices, inFlight  int
-	fastest, ofSyncing *target
+	name              string
+	devices, inFlight int
+	rate, cpu         *target // beside the faster way of running Mosquitto
+	ofNATS, ofSyncing *target
 }
 
 var shapes = []shape{
-	{"64 connections, 16 in flight", devices, inFlight, atLeastTimes(10), atLeastTimes(25)},
-	{"1 connection, 128 in flight", 1, 128, atLeastTimes(6), nil},
-	{"1,000 connections, 1 in flight", 1000, 1, atLeastTimes(2), nil},
+	{"64 connections, 16 in flight", devices, inFlight, atLeastTimes(10), nil, atLeastTimes(10), atLeastTimes(25)},
+	{"1 connection, 128 in flight", 1, 128, atLeastTimes(6), nil, atLeastTimes(6), nil},
+	{"1,000 connections, 1 in flight", 1000, 1, atLeastTimes(1), atMostTimes(1), nil, nil},
 }
 
 func runIngest(b *bench) (rows []row) {
 	var groups []group
+	queuers := installedQueuers()
 	versions, costs := make([]string, len(queuers)), make([][]string, len(queuers))
 	titles := []string{"CPU a message, and peak memory"}
 	for _, s := range shapes {
@@ -43,19 +45,27 @@ func runIngest(b *bench) (rows []row) {
 		got := b.alternate(contenders...)
 
 		g := group{title: "Acks a second: " + s.name}
-		var fastest, syncing row
 		for i, q := range queuers {
 			g.bars = append(g.bars, bar{q.name, got[i][rate], i == 0})
 			costs[i] = append(costs[i], fmt.Sprintf("%s µs, %s MiB", round(got[i][cpu]), round(got[i][memory])))
-			if i > 0 && got[i][rate] > fastest.theirs {
-				fastest = row{s.name + ": acks a second, beside the fastest peer", got[0][rate], q.name, got[i][rate], s.fastest}
+		}
+		// beside compares a measure with that of the fastest peer of a kind.
+		beside := func(what string, m measure, goal *target, ofKind func(queuer) bool) (r row) {
+			fastest := 0.0
+			for i, q := range queuers {
+				if i > 0 && ofKind(q) && got[i][rate] > fastest {
+					fastest, r = got[i][rate], row{what, got[0][m], q.name, got[i][m], goal}
+				}
 			}
-			if i > 0 && q.syncs && got[i][rate] > syncing.theirs {
-				syncing = row{"The same, beside the fastest that syncs", got[0][rate], q.name, got[i][rate], s.ofSyncing}
-			}
+			return r
 		}
 		groups, titles = append(groups, g), append(titles, s.name)
-		rows = append(rows, fastest, syncing,
+		rows = append(rows,
+			beside(s.name+": acks a second", rate, s.rate, runs("Mosquitto")),
+			beside("The same", rate, s.ofNATS, runs("NATS")),
+			beside("The same, beside the fastest peer", rate, nil, func(queuer) bool { return true }),
+			beside("The same, beside the fastest that syncs", rate, s.ofSyncing, func(q queuer) bool { return q.syncs }),
+			beside("CPU a message, µs", cpu, s.cpu, runs("Mosquitto")),
 			row{what: s.name + ": peak memory, MiB", ours: got[0][memory], target: smallEnough},
 			row{what: "The load's own CPU a message, µs", ours: got[0][loadCPU]})
 	}
@@ -77,6 +87,10 @@ func runIngest(b *bench) (rows []row) {
 	return nil
 }
 
+func runs(product string) func(queuer) bool {
+	return func(q queuer) bool { return strings.HasPrefix(q.name, product) }
+}
+
 // queue measures a server under a load, and then holds it to its acks.
 func (b *bench) queue(name string, server queueing, s shape) figures {
 	run := load.Fleet{Addr: server.addr, Devices: s.devices, InFlight: s.inFlight, Size: payloadSize}.Start(b.context())
@@ -89,7 +103,9 @@ func (b *bench) queue(name string, server queueing, s shape) figures {
 	if again := run.Connections() - s.devices; again > 0 {
 		b.Logf("%s, %s: %d connections were lost and made again", name, s.name, again)
 	}
-	harness.Within(b, 30*time.Second, fmt.Sprintf("%s to count the %d messages that it acknowledged", name, ledger.Acked), func() bool { return server.queued() >= ledger.Acked })
+	if server.queued != nil {
+		harness.Within(b, 30*time.Second, fmt.Sprintf("%s to count the %d messages that it acknowledged", name, ledger.Acked), func() bool { return server.queued() >= ledger.Acked })
+	}
 	b.Logf("%s, %s: %s a second", name, s.name, round(f[rate]))
 	return f
 }

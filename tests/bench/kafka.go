@@ -19,33 +19,37 @@ var toKafka = scenario{"kafka", "From a device to a Kafka consumer, which reads 
 	"Beside it, a bare producer sends as many straight to the broker, with no linger and no transactions. " +
 	"Memory is taken apart from that, under the load of 64 connections with 16 in flight, flat out.", runKafka}
 
-const partitions = 6
+const (
+	partitions   = 6
+	bareProducer = "a bare producer"
+)
 
 func runKafka(b *bench) []row {
 	kafka := harness.StartKafka(b, 1)
 	b.describe("Kafka", harness.JavaVersion("kafka"), "One broker, six partitions, acks=all and snappy. Exactly once, unless a row says otherwise.",
 		"In the broker's page cache: Kafka trusts to replicas, and does not sync.")
-	delivery := func(mode string) core {
-		return core{
-			egress: fmt.Sprintf("type: kafka, brokers: [%q], compression: snappy, delivery: %s", kafka.Brokers(), mode),
-			create: func(topic string) { kafka.CreateTopic(b, topic, partitions) },
-		}
-	}
-	exactly, atLeast := delivery("exactly_once"), delivery("at_least_once")
+	exactly, atLeast := b.kafkaCore(kafka, "exactly_once"), b.kafkaCore(kafka, "at_least_once")
 	drained := b.drainIntoKafka(kafka, exactly, atLeast)
 	b.sweep("Kafka", exactly)
 
-	got := b.alternate(b.deviceToConsumer(kafka, exactly), b.deviceToConsumer(kafka, atLeast), b.producerToConsumer(kafka, atLeast))
-	const bare = "a bare producer"
+	paced := pacing{pacedDevices, 1000 * pacedDevices}
+	got := b.alternate(b.deviceToConsumer(kafka, exactly, paced), b.deviceToConsumer(kafka, atLeast, paced), b.producerToConsumer(kafka, atLeast, paced))
 	var loaded figures
 	b.within(func() { loaded = b.sustain(b.through(exactly.egress, byDevice("topic: "+exactly.newTopic())), 0)() })
 	return []row{
 		{what: "Exactly once: median, ms", ours: 1000 * got[0][delay]},
 		{what: "Exactly once: 99th percentile, ms", ours: 1000 * got[0][tail], target: atMost(50)},
-		{"At least once: median, ms", 1000 * got[1][delay], bare, 1000 * got[2][delay], nil},
-		{"At least once: 99th percentile, ms", 1000 * got[1][tail], bare, 1000 * got[2][tail], atMost(10)},
+		{"At least once: median, ms", 1000 * got[1][delay], bareProducer, 1000 * got[2][delay], nil},
+		{"At least once: 99th percentile, ms", 1000 * got[1][tail], bareProducer, 1000 * got[2][tail], atMost(10)},
 		{what: "Peak memory while draining a backlog to Kafka, MiB", ours: drained, target: smallEnough},
 		{what: "Peak memory while also under full load, MiB", ours: loaded[memory], target: smallEnough},
+	}
+}
+
+func (b *bench) kafkaCore(kafka *harness.Kafka, delivery string) core {
+	return core{
+		egress: fmt.Sprintf("type: kafka, brokers: [%q], compression: snappy, delivery: %s", kafka.Brokers(), delivery),
+		create: func(topic string) { kafka.CreateTopic(b, topic, partitions) },
 	}
 }
 
@@ -73,23 +77,24 @@ func (b *bench) drainIntoKafka(kafka *harness.Kafka, exactly, atLeast core) floa
 	return max(got[0][memory], got[1][memory])
 }
 
-func (b *bench) deviceToConsumer(kafka *harness.Kafka, c core) func() figures {
+func (b *bench) deviceToConsumer(kafka *harness.Kafka, c core, p pacing) func() figures {
 	return func() figures {
 		topic := c.newTopic()
 		_, addr := b.through(c.egress, byDevice("topic: "+topic))()
-		return b.toConsumer(kafka, topic, func(period time.Duration) *load.Timing { return b.pace(addr, 1000*pacedDevices, period) })
+		return b.toConsumer(kafka, topic, func(period time.Duration) *load.Timing { return b.pace(addr, p, period) })
 	}
 }
 
-func (b *bench) producerToConsumer(kafka *harness.Kafka, c core) func() figures {
+func (b *bench) producerToConsumer(kafka *harness.Kafka, c core, p pacing) func() figures {
 	return func() figures {
 		topic := c.newTopic()
 		client := kafka.Client(b, kgo.DefaultProduceTopic(topic), kgo.ProducerBatchCompression(kgo.SnappyCompression()), kgo.ProducerLinger(0))
 		return b.toConsumer(kafka, topic, func(period time.Duration) *load.Timing {
 			ctx, began, timing := b.context(), time.Now(), new(load.Timing)
-			for n := range pacedDevices * int(period.Milliseconds()) {
-				time.Sleep(time.Until(began.Add(time.Duration(n/pacedDevices) * time.Millisecond)))
-				device := fmt.Sprint("paced-", n%pacedDevices)
+			each := p.perSecond / 1000 // Go's timers are no finer than a millisecond
+			for n := range each * int(period.Milliseconds()) {
+				time.Sleep(time.Until(began.Add(time.Duration(n/each) * time.Millisecond)))
+				device := fmt.Sprint("paced-", n%p.devices)
 				timing.Sent = append(timing.Sent, time.Now())
 				// One that fails is missed by the consumer.
 				client.Produce(ctx, &kgo.Record{Key: []byte(device), Value: load.AppendPayload(nil, device, n, payloadSize)}, nil)

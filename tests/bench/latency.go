@@ -19,7 +19,7 @@ const pacedDevices = 16
 func runLatency(b *bench) []row {
 	got := b.alternate(func() figures {
 		_, addr := b.startCutOff("mqtt", everything)
-		timing := b.pace(addr, 5000, b.duration)
+		timing := b.pace(addr, pacing{pacedDevices, 5000}, b.duration)
 		var waits []time.Duration
 		for n, sent := range timing.Sent {
 			waits = append(waits, timing.Acked[n].Sub(sent))
@@ -35,9 +35,12 @@ func runLatency(b *bench) []row {
 	}
 }
 
-func (b *bench) pace(addr string, perSecond float64, period time.Duration) *load.Timing {
-	each := perSecond / pacedDevices
-	timing, err := load.Fleet{Addr: addr, Devices: pacedDevices, Rate: each, Count: 1 + int(each*period.Seconds()), Size: payloadSize}.Pace(b.patience())
+// A pacing is an open load: its devices take turns, at even intervals.
+type pacing struct{ devices, perSecond int }
+
+func (b *bench) pace(addr string, p pacing, period time.Duration) *load.Timing {
+	each := float64(p.perSecond) / float64(p.devices)
+	timing, err := load.Fleet{Addr: addr, Devices: p.devices, Rate: each, Count: 1 + int(each*period.Seconds()), Size: payloadSize}.Pace(b.patience())
 	b.must(err)
 	return timing
 }

@@ -30,7 +30,7 @@ type queuer struct {
 type queueing struct {
 	*harness.Process
 	addr, version string
-	queued        func() int // for the consumer, by the server's own count
+	queued        func() int // for the consumer, by the server's own count; nil if it drops what it has acknowledged
 }
 
 var queuers = []queuer{
@@ -40,6 +40,18 @@ var queuers = []queuer{
 	{"NATS JetStream", false, "Written to a file, which is synced every 2 minutes.", nil, queueInNATS},
 	{"NATS JetStream, syncing", true, "Synced to disk.", []string{"sync_interval: always"}, queueInNATS},
 	{"RabbitMQ, quorum queue", true, "Synced to the Raft log of the queue's one member.", []string{"mqtt.durable_queue_type = quorum"}, queueInRabbitMQ},
+}
+
+// flashMQ has the highest limits that it takes.
+var flashMQ = queuer{"FlashMQ", false, "In memory, or dropped: it keeps at most 65,535 messages for a client, so its count is not checked.",
+	[]string{"max_qos_msg_pending_per_client 65535", "max_qos_bytes_pending_per_client 1000000000", "allow_anonymous true"}, queueInFlashMQ}
+
+// installedQueuers adds FlashMQ, which no package source of ours has, if it is on the PATH.
+func installedQueuers() []queuer {
+	if _, err := exec.LookPath("flashmq"); err != nil {
+		return queuers
+	}
+	return append(slices.Clone(queuers), flashMQ)
 }
 
 // These have Mosquitto, like Sluice, drop nothing and keep up to 256 messages in flight to a
@@ -93,6 +105,23 @@ func (b *bench) mosquittoVersion(m *harness.Mosquitto) string {
 	return versionPattern.FindString(m.Log())
 }
 
+func queueInFlashMQ(b *bench, settings []string) queueing {
+	addr, conf := harness.Addr(b), filepath.Join(b.TempDir(), "flashmq.conf")
+	b.must(os.WriteFile(conf, fmt.Appendf(nil, "%s\nlisten {\nprotocol mqtt\ninet_protocol ip4\ninet4_bind_address 127.0.0.1\nport %s\n}\n",
+		strings.Join(settings, "\n"), harness.Port(addr)), 0o600))
+	p := harness.Start(b, exec.Command("flashmq", "--config-file", conf))
+	b.awaitMQTT("FlashMQ", addr)
+	b.leaveSession(addr)
+	return queueing{p, addr, versionPattern.FindString(harness.Output(b, "", "flashmq", "--version")), nil}
+}
+
+func (b *bench) awaitMQTT(server, addr string) {
+	harness.Eventually(b, server+"'s MQTT listener", func() bool {
+		_, err := load.Connect(b.context(), addr, "early", false)
+		return err == nil
+	})
+}
+
 func queueInNATS(b *bench, settings []string) queueing {
 	dir, addr, monitor := b.TempDir(), harness.Addr(b), harness.Addr(b)
 	conf := filepath.Join(dir, "nats.conf")
@@ -130,10 +159,7 @@ func queueInRabbitMQ(b *bench, settings []string) queueing {
 	addr := harness.Addr(b)
 	r := harness.StartRabbitMQ(b, nil, append([]string{"mqtt.listeners.tcp.1 = " + addr,
 		"anonymous_login_user = " + harness.User, "anonymous_login_pass = " + harness.Password}, settings...)...)
-	harness.Eventually(b, "RabbitMQ's MQTT listener", func() bool {
-		_, err := load.Connect(b.context(), addr, "early", false)
-		return err == nil
-	})
+	b.awaitMQTT("RabbitMQ", addr)
 	b.leaveSession(addr)
 	channel := r.Channel(b)
 	return queueing{r.Process, addr, b.rabbitMQVersion(r), func() int {

@@ -74,12 +74,14 @@ func (b *bench) sustain(start delivering, perSecond float64) func() figures {
 
 		const samples = 10
 		var backlog [2]float64
-		began, acked, before := time.Now(), run.Acked(), delivered(s)
+		began, acked, before, busy := time.Now(), run.Acked(), delivered(s), b.cpuTime(s.PID())
 		for i := range 2 * samples {
 			time.Sleep(b.duration / samples)
 			backlog[i/samples] += s.Status("egress.core.backlog").Float() / samples
 		}
-		f[rate] = float64(delivered(s)-before) / time.Since(began).Seconds()
+		handled := float64(delivered(s) - before)
+		f[rate] = handled / time.Since(began).Seconds()
+		f[cpu] = float64((b.cpuTime(s.PID()) - busy).Microseconds()) / max(1, handled)
 		f[growth] = 100 * (backlog[1] - backlog[0]) / (float64(max(1, run.Acked()-acked)) / 2)
 		f[memory] = b.peakMiB(s.Process)
 		b.requireRoom(s)
