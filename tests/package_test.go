@@ -106,6 +106,7 @@ func TestAReleaseBuiltFromACloneRunsFromItsPackage(t *testing.T) {
 		{textOf(t, root, "DEBIAN/control"), `Version: 1\.2\.3~rc\.1\n`},
 		{textOf(t, root, "DEBIAN/conffiles"), `^/etc/sluice/sluice.yaml\n`},
 		{textOf(t, root, "usr/share/bash-completion/completions/sluice"), `__start_sluice`},
+		{textOf(t, root, "usr/lib/systemd/system/sluice.service"), `\nExecStartPre=-\+/sbin/modprobe -q tcp_bbr\n`},
 		{listing, `-rw-r----- root/sluice .* ./etc/sluice/sluice.yaml\n`},
 		{listing, `drwxr-x--- sluice/sluice .* ./var/lib/sluice/\n`},
 		{listing, ` ./usr/share/doc/sluice/docs/runbook.md\n`},

@@ -20,7 +20,8 @@ var badLine = scenario{"line", "A backlog crosses a line of 10 Mbit/s, 200 ms ro
 	"The line drops IP packets on a TUN device, so TCP and QUIC lose alike. It carries 300,000 JSON readings of about 170 B " +
 	"from 100 devices, at QoS 1, to a subscriber at the far end, for up to 8 times -duration. Bytes are of IP packets, both ways. " +
 	"The Mosquitto bridge has no TLS and the system's congestion control; it runs with max_inflight_messages at its default, " +
-	"and with no limit. Sluice's default starts on QUIC, and moves to TCP under such loss if the kernel has BBR.", runBadLine}
+	"with no limit, and with Cubic, which is most systems' default. Sluice's default starts on QUIC, and moves to TCP under such loss " +
+	"if the kernel has BBR, which the packages load. Without BBR it stays on QUIC, and a bridge has Cubic.", runBadLine}
 
 var metered = scenario{"metered", "What an idle link costs at the default timeout. " +
 	"It counts IP packets both ways over three rounds of pings. TCP's own keep-alives, every 4 minutes, are not in it.", runMetered}
@@ -30,9 +31,9 @@ const lineBacklog = 300_000
 func runBadLine(b *bench) (rows []row) {
 	b.runs = 1 // a run is long, and the line sets its pace
 	got := tryBadLine(b)
-	stock, tuned := got[3], got[4]
+	stock, tuned, cubic := got[3], got[4], got[5]
 	speed, cost := group{title: "Messages a second"}, group{title: "Bytes on the line a message"}
-	for i, name := range []string{"Sluice, by default", "Sluice, QUIC alone", "Sluice, TCP alone", "Mosquitto bridge", "Mosquitto bridge, no limit"} {
+	for i, name := range []string{"Sluice, by default", "Sluice, QUIC alone", "Sluice, TCP alone", "Mosquitto bridge", "Mosquitto bridge, no limit", "Mosquitto bridge, Cubic"} {
 		speed.bars, cost.bars = append(speed.bars, bar{name, got[i][rate], i < 3}), append(cost.bars, bar{name, got[i][written], i < 3})
 	}
 	b.chart("Messages a second and bytes a message over a bad line", speed, cost)
@@ -45,7 +46,7 @@ func runBadLine(b *bench) (rows []row) {
 			row{transport + ": seconds for an alarm to pass the backlog", got[i][delay], "", 0, atMost(1)},
 		)
 	}
-	return rows
+	return append(rows, row{"With no BBR in the kernel: messages a second", got[1][rate], "Mosquitto, Cubic", cubic[rate], atLeastTimes(5)})
 }
 
 func tryBadLine(b *bench) []figures {
@@ -57,9 +58,12 @@ func tryBadLine(b *bench) []figures {
 			return b.crossLine(l, near, true, func() string { hub.Start(); return far })
 		}
 	}
-	mosquitto := func(inFlight int) func() figures {
+	mosquitto := func(inFlight int, cubic bool) func() figures {
 		return func() figures {
 			l, listen, dial := b.startLine(0.01)
+			if cubic {
+				harness.Output(b, "", "ip", "route", "replace", farHost, "dev", "line", "congctl", "cubic")
+			}
 			common := []string{"persistence true", "max_queued_messages 0", "connection_messages false"}
 			near := harness.StartMosquitto(b, append(common, fmt.Sprint("max_inflight_messages ", inFlight),
 				"connection uplink", "address "+dial, "topic # out 1", "cleansession false", "restart_timeout 1", "notifications false")...)
@@ -68,7 +72,7 @@ func tryBadLine(b *bench) []figures {
 			})
 		}
 	}
-	return b.alternate(sluice("auto"), sluice("quic"), sluice("tcp"), mosquitto(20), mosquitto(0))
+	return b.alternate(sluice("auto"), sluice("quic"), sluice("tcp"), mosquitto(20, false), mosquitto(0, false), mosquitto(20, true))
 }
 
 // newCA makes an authority, and returns what issues a site's pair from it.
