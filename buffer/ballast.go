@@ -19,6 +19,7 @@ func (c *committer) untilRoom(write func() error) error {
 		if !isDiskFull(err) {
 			return err
 		}
+		c.dropSpares()
 		_ = c.folder.fs.Remove(c.folder.path(ballastFile))
 		c.setDiskFull(true)
 		if attempt > 0 {
@@ -35,12 +36,15 @@ func (c *committer) untilRoom(write func() error) error {
 
 // allocate creates a segment, of the usual size if the disk has room for that.
 func (c *committer) allocate(s *segment, h *header, need, usual int64) (size int64, err error) {
+	if !c.roomForSpares(need) {
+		c.dropSpares()
+	}
 	err = c.untilRoom(func() error {
 		size = max(need, usual)
 		if c.diskFull.Load() {
 			size = max(need, c.budget.ballast/16)
 		}
-		err := c.folder.createSegment(s, h, size)
+		err := c.folder.createSegment(s, h, size, c.takeSpare(s.log))
 		if isDiskFull(err) {
 			_ = c.folder.fs.Remove(s.path)
 		}

@@ -46,12 +46,14 @@ type committer struct {
 	sizes       [logCount]int64 // on disk, of the commit in hand
 	compaction  compaction
 	lastRetired uint64 // the commit that made the store's last segment under an old key
+	spares      []*segment
 	encrypted   []byte // the memory of the last frames that were encrypted
 }
 
 func (c *committer) loop() {
 	defer close(c.stopped)
 	defer c.compaction.close()
+	defer c.dropSpares()
 	tick := time.NewTicker(housekeeping)
 	defer tick.Stop()
 	var lazy <-chan time.Time
@@ -260,7 +262,7 @@ func (c *committer) roll(i int, need int64) error {
 	if err != nil {
 		return err
 	}
-	l.active, l.header, l.limit, l.primed, l.stale = s, h, s.size+size, 0, false
+	l.active, l.header, l.limit, l.primed, l.stale = s, h, s.size+size, h.Stale, false
 	if i == storeLog {
 		c.store.add(s)
 	}

@@ -113,7 +113,7 @@ func (l *damageLog) setAside(path string, offset, end int64) string {
 		}
 	}
 	to := filepath.Join(dir, fmt.Sprintf("%06d-%s.%d", number+1, filepath.Base(path), offset))
-	if n == 0 || l.folder.writeFile(to, data[:n], int64(n)) != nil || fs.SyncDir(dir) != nil {
+	if n == 0 || l.folder.writeFile(to, os.O_TRUNC, data[:n], int64(n)) != nil || fs.SyncDir(dir) != nil {
 		return ""
 	}
 	return to

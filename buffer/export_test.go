@@ -43,3 +43,11 @@ func Forge(path string, data []byte, which int, edit func(body []byte) []byte) e
 func SmallIndex(o *Options) {
 	o.tuneIndex = func(l *indexLimits) { l.cache, l.recent, l.work = 2*kib, 600, 300 }
 }
+
+// PlantFrame makes the bytes at an offset of a segment pass both checks of a frame, as any may by chance.
+func PlantFrame(path string, data []byte, offset int64, commit, seq uint64) error {
+	s, name := new(segment), filepath.Base(path)
+	err := s.parseName(name[strings.Index(name, "-"):])
+	sealFrames(endFrame(data[offset:offset+frameHead+1], 0), s.salt, offset, commit, seq, flagLogs)
+	return err
+}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"hash/crc32"
 	"io"
+	"math"
 )
 
 // A segment is a sequence of frames, with all numbers little-endian:
@@ -23,7 +24,8 @@ import (
 // from anywhere else never pass for a frame. Each frame stands alone: after
 // damage, a reader finds the next one by its head check.
 const (
-	frameHead = 29
+	frameHead  = 29
+	maxCommits = 1 << 48 // while one segment is written
 
 	flagLogs  = 1<<logCount - 1
 	flagFirst = 1 << 6
@@ -95,6 +97,9 @@ type scanner struct {
 	window  []byte // read, and not yet scanned
 	garbage int64  // where the last bytes that were neither a frame nor zeros end
 
+	// The segment's frames have these numbers or later ones. Zero allows a header's.
+	firstCommit, firstSeq uint64
+
 	cipher *segmentCipher // nil if the bodies are plain
 
 	// stopAtZeros ends the scan at the unwritten part of a segment, rather than
@@ -114,7 +119,7 @@ func (s *scanner) next() (frame, bool, error) {
 		if s.stopAtZeros && bytes.HasPrefix(head, zeros[:frameHead]) {
 			return frame{}, false, nil
 		}
-		if len(head) < frameHead || le.Uint32(head[8:]) == 0 || le.Uint32(head) != headCheck(head, s.salt, s.offset) {
+		if !s.isHead(head) {
 			s.skipGarbage()
 			continue
 		}
@@ -137,15 +142,37 @@ func (s *scanner) next() (frame, bool, error) {
 	}
 }
 
+// isHead tests the numbers too. Among the millions of offsets in what an earlier segment
+// left in the file, the check alone would now and then pass by chance.
+func (s *scanner) isHead(head []byte) bool {
+	return len(head) >= frameHead && le.Uint32(head[8:]) != 0 &&
+		le.Uint64(head[12:])-s.firstCommit < maxCommits && le.Uint64(head[20:])-s.firstSeq <= s.maxFrames() &&
+		le.Uint32(head) == headCheck(head, s.salt, s.offset)
+}
+
+// maxFrames is the most that can come before the window. It is unknown while the header is read.
+func (s *scanner) maxFrames() uint64 {
+	if s.firstCommit == 0 {
+		return math.MaxUint64
+	}
+	return uint64(s.offset / frameHead)
+}
+
 func (s *scanner) skipGarbage() {
 	if bytes.HasPrefix(s.window, zeros[:]) {
 		s.skip(len(zeros) - frameHead) // a frame can begin with zeros
 		return
 	}
-	if s.window[0] != 0 {
-		s.garbage = s.offset + 1
+	// The top byte of a head's sequence number is zero.
+	n := 1
+	if len(s.window) >= frameHead {
+		before, _, _ := bytes.Cut(s.window[frameHead-1:], zeros[:1])
+		n += len(before)
 	}
-	s.skip(1)
+	if dirty := len(bytes.TrimRight(s.window[:n], "\x00")); dirty > 0 {
+		s.garbage = s.offset + int64(dirty)
+	}
+	s.skip(n)
 }
 
 func (s *scanner) skip(n int) { s.window, s.offset = s.window[n:], s.offset+int64(n) }

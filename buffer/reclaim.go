@@ -1,8 +1,6 @@
 package buffer
 
 import (
-	"errors"
-	"os"
 	"slices"
 	"time"
 
@@ -119,7 +117,7 @@ func (c *committer) deleteOldest(i int) error {
 	if i == storeLog {
 		c.store.forgetOldest()
 	}
-	if err := c.folder.fs.Remove(s.path); err != nil && !errors.Is(err, os.ErrNotExist) {
+	if err := c.retire(s); err != nil {
 		return err
 	}
 	// Deletions must land in order: a store segment that came back without the one

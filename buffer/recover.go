@@ -30,7 +30,11 @@ func (f folder) readTail(s *segment) (t tail, err error) {
 	for unbroken := false; ; {
 		frame, ok, err := r.next()
 		if err != nil || !ok {
-			t.dirty = max(t.end, r.garbage)
+			// In a file that is used again, only a sound head shows that a write had begun.
+			t.dirty = t.end
+			if r.header == nil || r.garbage > r.header.Stale {
+				t.dirty = max(t.end, r.garbage)
+			}
 			return t, err
 		}
 		if frame.commit != t.commit {
@@ -124,6 +128,9 @@ func (b *Buffer) recover() (uint64, error) {
 		return 0, err
 	}
 	if err := b.folder.fs.SyncDir(b.folder.dir); err != nil {
+		return 0, err
+	}
+	if err := b.folder.removeSpares(); err != nil {
 		return 0, err
 	}
 	for i, segments := range logs {

@@ -11,6 +11,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"sluice/internal/message"
 )
@@ -25,7 +26,7 @@ import (
 //	zeros up to a multiple of 4 KiB, so that one bad block cannot take both copies
 //	the header's frame again
 //	frames, all of one run
-//	zeros, while it is the log's last
+//	zeros, or an earlier segment's bytes (spare.go), while it is the log's last
 //
 // Format 1 is read too. Its header is JSON alone, and it has no op that deletes a prefix.
 const (
@@ -59,6 +60,7 @@ type header struct {
 	Key       string            `json:"key,omitempty"`       // the id of the key that encrypts the frames
 	Created   int64             `json:"created"`             // by the steady clock
 	Wall      int64             `json:"wall"`                // the same, by the wall clock
+	Stale     int64             `json:"stale,omitempty"`     // how far the file was written before it was this segment
 	Addresses []headerAddress   `json:"addresses,omitempty"` // records name these by index
 	Totals    map[string]uint64 `json:"totals,omitempty"`    // of earlier records, by consumer
 }
@@ -80,6 +82,8 @@ type segment struct {
 	cipher *segmentCipher // set if this run made it, and it is encrypted
 	size   int64          // up to the end of its last synced frame; guarded by Buffer.mu
 	file   File           // open while it is written
+
+	readers atomic.Int32 // of a lane, that have it open or are about to
 }
 
 // segments lists each log's segments, oldest first.
@@ -131,9 +135,14 @@ func (f folder) newSegment(log int, commit, first uint64) (s *segment, err error
 	return s, err
 }
 
-// createSegment makes s's file with room for size bytes of frames. The file has
-// its name only once its header is durable.
-func (f folder) createSegment(s *segment, h *header, size int64) (err error) {
+// createSegment makes s's file with room for size bytes of frames, out of the spare if
+// there is one. The file has its name only once its header is durable.
+func (f folder) createSegment(s *segment, h *header, size int64, spare *segment) (err error) {
+	temp, flag := f.path(newSegment), os.O_TRUNC
+	h.Stale = 0
+	if spare != nil {
+		temp, flag, h.Stale = f.sparePath(spare), 0, spare.size
+	}
 	body, err := json.Marshal(h)
 	if err != nil {
 		return err
@@ -147,8 +156,7 @@ func (f folder) createSegment(s *segment, h *header, size int64) (err error) {
 	start := appendHeader(append([]byte(magic), formatVersion))
 	start = appendHeader(append(start, make([]byte, blockSize-len(start)%blockSize)...))
 
-	temp := f.path(newSegment)
-	if err := f.writeFile(temp, start, int64(len(start))+size); err != nil {
+	if err := f.writeFile(temp, flag, start, int64(len(start))+size); err != nil {
 		return err
 	}
 	if err := f.fs.Rename(temp, s.path); err != nil {
@@ -163,8 +171,8 @@ func (f folder) createSegment(s *segment, h *header, size int64) (err error) {
 }
 
 // writeFile makes a synced file of size bytes that begins with data, or no file.
-func (f folder) writeFile(path string, data []byte, size int64) error {
-	file, err := f.fs.Open(path, os.O_RDWR|os.O_CREATE|os.O_TRUNC)
+func (f folder) writeFile(path string, flag int, data []byte, size int64) error {
+	file, err := f.fs.Open(path, os.O_RDWR|os.O_CREATE|flag)
 	if err != nil {
 		return err
 	}
@@ -211,7 +219,7 @@ func (f folder) read(s *segment, limit int64) (*segmentReader, error) {
 		_ = file.Close()
 		return nil, err
 	}
-	r.cipher = cipher
+	r.cipher, r.firstCommit, r.firstSeq = cipher, s.commit, s.first
 	return r, nil
 }
 

@@ -188,7 +188,7 @@ func (f *indexFile) writeSnapshot(saved snapshot) error {
 		return err
 	}
 	data, temp := append(le.AppendUint32(nil, checksum(body)), body...), f.folder.path(newSnapshot)
-	if err := f.folder.writeFile(temp, data, int64(len(data))); err != nil {
+	if err := f.folder.writeFile(temp, os.O_TRUNC, data, int64(len(data))); err != nil {
 		return err
 	}
 	if err := f.folder.fs.Rename(temp, f.folder.path(snapshotName)); err != nil {
