@@ -32,7 +32,7 @@ type scenario struct {
 }
 
 var scenarios = []scenario{
-	deviceToKafka, fleet,
+	deviceToKafka, toKafkaOnceASecond,
 	ingest, sustained, latency, payloads, scale, idle, receiveMemory, rules, remembering, stories, codecs, guarded, encryption, protocols, remoteWrite, syslogLines, polling, opcuaChanges, fanOut, backlogs, wear,
 	toKafka, rabbitMQ, toPulsar, rocketMQ, activeMQ, toGRPC, toZeroMQ, webhook, toS3, toPostgres, badLine, metered, managedIdle, rollout, sites, takeover,
 }

@@ -41,7 +41,7 @@ func TestTheManualHasAPlaceForEveryResult(t *testing.T) {
 		}
 		manual += string(page)
 	}
-	for _, name := range strings.Fields(`tokafka fleet ingest sustained latency payloads scale idle rules remembering codecs access encryption protocols
+	for _, name := range strings.Fields(`tokafka devices ingest sustained latency payloads scale idle rules remembering codecs access encryption protocols
 		fanout backlogs wear kafka cores drain destinations line metered managed rollout sites takeover hubs`) {
 		if _, found := (block{name: name}).into(manual); !found {
 			t.Errorf("no page has the block %s", name)

@@ -10,7 +10,7 @@ var deviceToKafka = scenario{"tokafka", "64 connections, each with 16 messages o
 	"Mosquitto, in the faster of its two set-ups, only acknowledges, from memory. " +
 	"Growth is the share of acknowledged messages that stay behind.", runDeviceToKafka}
 
-var fleet = scenario{"fleet", "10,000 devices that each publish 256 B once a second, at even intervals, into Kafka. " +
+var toKafkaOnceASecond = scenario{"devices", "10,000 devices that each publish 256 B once a second, at even intervals, into Kafka. " +
 	"Latency is to a consumer that reads only what is committed. " +
 	"Beside it, a bare producer sends as many straight to the broker, with no linger and no transactions.", runFleet}
 
