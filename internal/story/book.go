@@ -36,6 +36,7 @@ type shard struct {
 type recency struct {
 	order      list.List
 	bytes, max int
+	messages   int // that each record keeps
 }
 
 type record struct {
@@ -55,6 +56,7 @@ func NewBook(bytes int) *Book {
 	for i := range b.shards {
 		s := &b.shards[i]
 		s.named, s.whole.max, s.brief.max, s.strangers.max = map[string]*record{}, each/8*3, each/2, each/8
+		s.whole.messages, s.brief.messages = maxMessages, 1
 	}
 	return b
 }
@@ -93,7 +95,7 @@ func (b *Book) hear(name string, admitted bool, at time.Time, change func(*recor
 		s.named[r.Name] = r
 		s.strangers.add(r)
 	}
-	if admitted && r.in != &s.whole {
+	if admitted && r.in != &s.whole && !s.staysBrief(r) {
 		r.in.remove(r)
 		s.whole.add(r)
 	}
@@ -101,6 +103,13 @@ func (b *Book) hear(name string, admitted bool, at time.Time, change func(*recor
 	r.Heard = at
 	change(r)
 	s.fit(r)
+}
+
+// staysBrief reports whether a record that was cut down speaks more seldom than all the whole
+// ones. Among more clients than fit, which take turns, each would otherwise cut down the next to speak.
+func (s *shard) staysBrief(r *record) bool {
+	crowded := s.whole.bytes > s.whole.max/8*7
+	return r.in == &s.brief && crowded && r.Heard.Before(s.whole.order.Back().Value.(*record).Heard)
 }
 
 // amend changes a story, if there is one. It does not count as hearing from the client.

@@ -114,6 +114,37 @@ func TestABatchForAKnownClientAllocatesNothing(t *testing.T) {
 	}
 }
 
+func TestACrowdThatTakesTurnsAllocatesNothing(t *testing.T) {
+	b, batch := NewBook(4<<20), new(Batch)
+	crowd := make([]*Draft, 1200)
+	for n := range crowd {
+		m := &message.Message{Client: fmt.Sprint("pump-", n), Topic: "a/b"}
+		crowd[n] = NewDraft(m)
+		crowd[n].Add(m, message.Normal, false, oneRoute, []int32{0})
+	}
+	round := func() {
+		for _, d := range crowd {
+			batch.Wall++
+			b.Stored(d, batch)
+		}
+	}
+	for range 10 * maxMessages {
+		round()
+	}
+	if n := testing.AllocsPerRun(5, round); n > 0 {
+		t.Errorf("%v allocations a round", n)
+	}
+	for n := range crowd {
+		name := fmt.Sprint("pump-", n)
+		for i := range int64(3) {
+			store(b, name, batch.Wall+int64(n)*3+i, fmt.Sprint(i))
+		}
+		if s, _ := b.Read(name); len(s.Messages) < 3 || string(s.Messages[0].Topic) != "2" {
+			t.Fatalf("%s, which has begun to speak often, has %+v", name, s.Messages)
+		}
+	}
+}
+
 // BenchmarkBatch is all that a story costs a batch of 16 messages on one topic.
 func BenchmarkBatch(b *testing.B) {
 	book, m, taken, batch := NewBook(32<<20), &message.Message{Client: "pump-17", Topic: "telemetry/pump-17/temp"}, []int32{0}, new(Batch)

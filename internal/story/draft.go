@@ -148,12 +148,12 @@ func (r *run) joinWith(later *run) {
 
 // nextMessage returns the place for a message, which is the oldest one's once the story is full.
 func (r *record) nextMessage() *Message {
-	if len(r.Messages) < maxMessages {
+	if len(r.Messages) < r.in.messages {
 		r.Messages = append(r.Messages, Message{})
 		return &r.Messages[len(r.Messages)-1]
 	}
 	m := &r.Messages[r.next]
-	r.next = (r.next + 1) % maxMessages
+	r.next = (r.next + 1) % len(r.Messages)
 	return m
 }
 
