@@ -15,6 +15,10 @@ type Batch struct {
 	// with the next commit, or within a tenth of a second.
 	Lazy bool
 
+	// Occasional says that the batch's publisher speaks seldom, so that a moment's wait does not
+	// limit its rate. Unless it is urgent, it forces no sync within 2 ms of the start of the last.
+	Occasional bool
+
 	// Relayed lets the batch use the room kept for other sites. Two sites that are
 	// both full can then still empty into each other.
 	Relayed bool

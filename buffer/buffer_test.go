@@ -114,6 +114,33 @@ func TestWhenSyncsHappen(t *testing.T) {
 	})
 }
 
+func TestOccasionalBatchesShareSyncsAndHoldNoOtherUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, 0)
+		submit := func(occasional bool, lane message.Lane) buffer.Receipt {
+			batch := buffer.Batch{Occasional: occasional}
+			r.stage(&batch, lane, "p")
+			receipt, err := r.Submit(ctx, &batch)
+			r.must(err)
+			synctest.Wait()
+			return receipt
+		}
+		if !submit(true, message.Normal).Ready() {
+			t.Error("one waited although the disk was idle")
+		}
+		start, commits := time.Now(), r.Stats().Commits
+		submit(true, message.Normal)
+		time.Sleep(time.Millisecond)
+		r.must(submit(true, message.Bulk).Wait(ctx))
+		if took, made := time.Since(start), r.Stats().Commits-commits; took != 2*time.Millisecond || made != 1 {
+			t.Errorf("two took %v and %d commits", took, made)
+		}
+		if !submit(true, message.Urgent).Ready() || !submit(false, message.Normal).Ready() {
+			t.Error("an urgent batch, or a busy publisher's, waited")
+		}
+	})
+}
+
 func TestCloseDuringTheSyncIntervalCommitsAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, 0, func(o *buffer.Options) { o.Config.SyncInterval = 10 * time.Second })

@@ -12,6 +12,7 @@ import (
 
 const (
 	lazyDelay    = 100 * time.Millisecond // the longest that a lazy batch waits
+	spacing      = 2 * time.Millisecond   // between commits that only occasional batches wait for
 	housekeeping = time.Second            // how often moved cursors are saved
 )
 
@@ -21,6 +22,7 @@ type urgency uint8
 const (
 	never urgency = iota
 	soon
+	spaced
 	now
 )
 
@@ -41,7 +43,7 @@ type committer struct {
 	number      uint64 // of the last commit
 	started     bool
 	hasBallast  bool
-	lastSync    time.Time
+	lastSync    time.Time // when the last commit began
 	lastSave    clockReading
 	sizes       [logCount]int64 // on disk, of the commit in hand
 	compaction  compaction
@@ -56,12 +58,12 @@ func (c *committer) loop() {
 	defer c.dropSpares()
 	tick := time.NewTicker(housekeeping)
 	defer tick.Stop()
-	var lazy <-chan time.Time
+	var delayed <-chan time.Time
 	for {
 		due := never
 		select {
 		case <-c.kick:
-		case <-lazy:
+		case <-delayed:
 			due = now
 		case <-c.quit:
 			due = now
@@ -74,20 +76,25 @@ func (c *committer) loop() {
 		due = max(due, c.due)
 		closing := c.closing
 		c.mu.Unlock()
-		if due < now {
-			if due == soon && lazy == nil {
-				lazy = time.After(lazyDelay)
-			}
+		wait := spacing - time.Since(c.lastSync)
+		switch {
+		case due == spaced && wait > 0:
+			delayed = time.After(wait)
+			continue
+		case due == soon && delayed == nil:
+			delayed = time.After(lazyDelay)
+			continue
+		case due <= soon:
 			continue
 		}
-		lazy = nil
+		delayed = nil
 		if interval := c.opts.Config.SyncInterval; interval > 0 && !closing {
 			select {
 			case <-time.After(interval - time.Since(c.lastSync)):
 			case <-c.hurried:
 			}
-			c.lastSync = time.Now()
 		}
+		c.lastSync = time.Now()
 		// The goroutine that wakes this one puts it ahead of all others. Those with messages
 		// in hand go first, or on one core each would get a sync to itself.
 		runtime.Gosched()

@@ -117,9 +117,12 @@ func (b *Buffer) join(batch *Batch, patient bool) (r Receipt, retry <-chan struc
 		m.cursor.move(m.to)
 		b.saveDue = true
 	}
-	if batch.Lazy {
+	switch {
+	case batch.Lazy:
 		b.wake(soon)
-	} else {
+	case batch.Occasional && lanes&(1<<message.Urgent) == 0:
+		b.wake(spaced)
+	default:
 		b.wake(now)
 	}
 	b.latest = b.open

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"sluice/buffer"
 	"sluice/internal/message"
@@ -22,6 +23,8 @@ type Publisher struct {
 	answers   bool       // subscribers are offered its messages, whatever the input
 	level     string     // the first of all its topics, if that is known
 	mounted   []byte     // the topics of the message in hand, in its tenant's space
+
+	lastBegun int64 // when its last batch was, by the steady clock
 
 	routes []*routing.Route
 	to     []*buffer.Address
@@ -56,10 +59,15 @@ func (p *Publisher) SetClient(name string) { p.client = name }
 // those even by a source, since the one who asked may be among them.
 func (d *Input) Responder() *Publisher { return &Publisher{input: d, answers: true} }
 
+// occasionalGap is the least time between the batches of a publisher that is not waiting on its acks.
+const occasionalGap = 100 * time.Millisecond
+
 func (p *Publisher) begin() {
 	if !p.begun {
 		b := p.input.gate.opts.Buffer
 		p.begun, p.wall, p.steady, p.batch.Lazy = true, b.Date().UnixNano(), b.Now(), true
+		p.batch.Occasional = p.lastBegun != 0 && p.steady-p.lastBegun >= int64(occasionalGap)
+		p.lastBegun = p.steady
 	}
 }
 

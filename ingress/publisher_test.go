@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"sluice/buffer"
 	"sluice/buffer/simdisk"
@@ -165,4 +166,22 @@ func TestAListenerOffLoopbackMustSaySo(t *testing.T) {
 			t.Errorf("%+v: %v", endpoint, all)
 		}
 	}
+}
+
+func TestOnlyAPublisherThatSpeaksSeldomWaitsToShareASync(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, input := openGate(t)
+		took := func(p *ingress.Publisher) time.Duration {
+			began := time.Now()
+			submit(t, p, p.Add(&message.Message{Topic: "plant/pump", QoS: 1}))
+			return time.Since(began)
+		}
+		seldom := input.Publisher("seldom")
+		time.Sleep(time.Millisecond)
+		took(seldom)
+		time.Sleep(200 * time.Millisecond)
+		if first, late, next := took(input.Publisher("new")), took(seldom), took(seldom); first != 0 || late != 2*time.Millisecond || next != 0 {
+			t.Errorf("a first message took %v, one after a pause %v, and the next %v", first, late, next)
+		}
+	})
 }
