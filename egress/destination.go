@@ -141,9 +141,17 @@ type Item struct {
 // topic, the sites it came through if any, and then the publisher's headers.
 func (it *Item) Headers() iter.Seq2[string, string] {
 	return func(yield func(string, string) bool) {
+		if yield(message.HeaderID, it.Message.ID.String()) {
+			it.HeadersAfterID()(yield)
+		}
+	}
+}
+
+// HeadersAfterID is Headers for a destination that spells the id into memory of its own.
+func (it *Item) HeadersAfterID() iter.Seq2[string, string] {
+	return func(yield func(string, string) bool) {
 		m := it.Message
-		if yield(message.HeaderID, m.ID.String()) && yield(message.HeaderSite, m.Site) &&
-			yield(message.HeaderTopic, m.Topic) &&
+		if yield(message.HeaderSite, m.Site) && yield(message.HeaderTopic, m.Topic) &&
 			(len(m.Via) == 0 || yield(message.HeaderVia, strings.Join(m.Via, ","))) {
 			m.AllHeaders()(yield)
 		}

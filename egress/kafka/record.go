@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"sluice/egress"
+	"sluice/internal/message"
 	wire "sluice/internal/wire/kafka"
 )
 
@@ -68,8 +69,10 @@ func (rs *records) add(item *egress.Item, stamps *stamps) *kgo.Record {
 		r.Value = []byte{}
 	}
 
-	first := len(rs.headers)
-	for name, value := range item.Headers() {
+	first, id := len(rs.headers), len(rs.text)
+	rs.text = m.ID.Append(rs.text)
+	rs.headers = append(rs.headers, kgo.RecordHeader{Key: message.HeaderID, Value: rs.text[id:]})
+	for name, value := range item.HeadersAfterID() {
 		rs.headers = append(rs.headers, kgo.RecordHeader{Key: name, Value: rs.bytes(value)})
 	}
 	taken := time.Unix(0, m.Time)

@@ -49,11 +49,14 @@ type ID struct {
 func (id ID) IsZero() bool { return id.Run == 0 }
 
 // String gives the ID's text, such as 9f2c51be00a4c3d7-n-8811.
-func (id ID) String() string {
+func (id ID) String() string { return string(id.Append(make([]byte, 0, 40))) }
+
+// Append appends the ID's text to b.
+func (id ID) Append(b []byte) []byte {
 	var run [8]byte
 	binary.BigEndian.PutUint64(run[:], id.Run)
-	b := append(hex.AppendEncode(make([]byte, 0, 40), run[:]), '-', laneNames[id.Lane][0], '-')
-	return string(strconv.AppendUint(b, id.Seq, 10))
+	b = append(hex.AppendEncode(b, run[:]), '-', laneNames[id.Lane][0], '-')
+	return strconv.AppendUint(b, id.Seq, 10)
 }
 
 // ParseID reads what String wrote, in any letter case.
