@@ -105,6 +105,9 @@ func (c *committer) loop() {
 }
 
 func (c *committer) keepHouse() error {
+	if time.Since(c.lastSync) > spareLife {
+		c.dropSpares()
+	}
 	c.restoreBallast()
 	c.expire()
 	if err := c.store.tend(c.spareRoom(), true); err != nil {

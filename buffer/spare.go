@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 )
 
 // A spare is the file of a lane's segment that has been consumed, kept to hold a later one.
@@ -16,7 +17,8 @@ import (
 // none of the old frames passes for one of its own. Its header says that they are there.
 const (
 	sparePrefix = "spare-"
-	maxSpares   = 4 // cursors are saved once a second, which can free several segments at once
+	maxSpares   = 4                // cursors are saved once a second, which can free several segments at once
+	spareLife   = 10 * time.Second // after the last commit
 )
 
 // retire removes a segment's file, or keeps it as a spare. The caller syncs the folder.

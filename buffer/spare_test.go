@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"sluice/buffer"
 	"sluice/buffer/simdisk"
@@ -111,6 +113,18 @@ func TestAFileThatWasWrittenUnderAnotherKeyIsNotKept(t *testing.T) {
 	if r.onDisk("plain plain") {
 		t.Error("a consumed message is still on disk in plain text")
 	}
+}
+
+func TestAnIdleBufferGivesItsSparesBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, 1)
+		r.fillAndConsume()
+		kept := len(r.files("spare"))
+		time.Sleep(12 * time.Second)
+		if left := r.files("spare"); kept != 2 || len(left) > 0 {
+			t.Errorf("of %d spares, these are left: %v", kept, left)
+		}
+	})
 }
 
 // Otherwise the sweep of faults would say nothing of spares.
