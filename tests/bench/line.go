@@ -29,7 +29,9 @@ const (
 )
 
 // needsLine reports whether a scenario starts a line, and so runs in a network that has no way out.
-func needsLine(s scenario) bool { return s.name == badLine.name || s.name == metered.name }
+func needsLine(s scenario) bool {
+	return s.name == badLine.name || s.name == metered.name || s.name == managedIdle.name
+}
 
 // startLine returns a line that is not yet open, and a free port's two ends.
 func (b *bench) startLine(loss float64) (l *line, listen, dial string) {
