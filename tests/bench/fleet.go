@@ -26,7 +26,7 @@ import (
 )
 
 var rollout = scenario{"rollout", "`sluice fleet apply` gives 1,000 simulated sites of one hub a config with a 100 kB file, with the default waves and soak. " +
-	"Each site has joined by a token and has its own link. It fetches the config, reports and soaks as a real one does, but opens no listener and writes no disk.", runRollout}
+	"Each site has joined by a token and has its own link, with a `timeout` of 5m. It fetches the config, reports and soaks as a real one does, but opens no listener and writes no disk.", runRollout}
 
 var managedIdle = scenario{"managed", "What an idle link costs when its site is managed and runs a config from the hub, beside one that is not. " +
 	"It is counted as for an idle link.", runManagedIdle}
@@ -109,8 +109,9 @@ func joinSimulated(ctx context.Context, hub *admin.Client, name string) error {
 	}
 	secure := &cryptotls.Config{Certificates: []cryptotls.Certificate{pair}, RootCAs: x509.NewCertPool(), MinVersion: cryptotls.VersionTLS13}
 	secure.RootCAs.AppendCertsFromPEM(identity.CA)
+	// A simulated site does not dial again, so its link must outlast a stall of this one process.
 	dialer := link.Dialer{
-		Hello: link.Hello{Site: name, Egress: protocol.Link, Run: 1, TimeoutMS: 25_000}, TLS: secure,
+		Hello: link.Hello{Site: name, Egress: protocol.Link, Run: 1, TimeoutMS: 300_000}, TLS: secure,
 		Handlers: link.Handlers{protocol.RequestCheck: link.Answer(checkSimulated)},
 	}
 	conn, err := dialer.Dial(ctx, token.Hubs[0])
