@@ -31,6 +31,11 @@ type channel struct {
 	timeout time.Duration
 	token   *ua.NodeID // of the session, once there is one
 
+	// The library writes into adopted whatever policy and certificate the answer to an opening or a
+	// renewal names, and trusts them from then on. It offers no hook there.
+	offered uasc.Config
+	adopted *uasc.Config
+
 	alive context.Context // its cause is why the connection was lost
 	lose  context.CancelCauseFunc
 }
@@ -41,7 +46,7 @@ func openChannel(ctx context.Context, url string, settings uasc.Config) (*channe
 	greeting, cancelGreeting := context.WithTimeout(ctx, settings.RequestTimeout)
 	defer cancelGreeting()
 	limits := uacp.Acknowledge{ReceiveBufSize: maxChunk, SendBufSize: maxChunk, MaxMessageSize: maxReply, MaxChunkCount: maxChunks}
-	ch := &channel{timeout: settings.RequestTimeout}
+	ch := &channel{timeout: settings.RequestTimeout, offered: settings, adopted: &settings}
 	conn, err := (&uacp.Dialer{ClientACK: new(limits)}).Dial(greeting, url)
 	if err != nil {
 		return nil, explain(err, ch.timeout)
@@ -50,7 +55,7 @@ func openChannel(ctx context.Context, url string, settings uasc.Config) (*channe
 	limits.SendBufSize = conn.ReceiveBufSize()
 	ch.conn, _ = uacp.NewConn(conn.TCPConn, &limits) // it fails only with no connection
 
-	asked, faults := settings, make(chan error, 8)
+	faults := make(chan error, 8)
 	settings.Lifetime = uint32(time.Hour.Milliseconds())
 	ch.secure, err = uasc.NewSecureChannel(url, ch.conn, &settings, faults)
 	if err != nil {
@@ -59,12 +64,7 @@ func openChannel(ctx context.Context, url string, settings uasc.Config) (*channe
 	}
 	ch.alive, ch.lose = context.WithCancelCause(context.Background())
 	go ch.watch(faults)
-	err = ch.await(ctx, ch.timeout, ch.secure.Open)
-	// The library takes over whatever policy and certificate the answer names.
-	if err == nil && (settings.SecurityPolicyURI != asked.SecurityPolicyURI || !bytes.HasPrefix(settings.RemoteCertificate, asked.RemoteCertificate)) {
-		err = errors.New("the server answered under another certificate or policy than it had offered")
-	}
-	if err != nil {
+	if err := ch.await(ctx, ch.timeout, ch.secure.Open); err != nil {
 		ch.close()
 		return nil, err
 	}
@@ -99,15 +99,29 @@ func (ch *channel) await(ctx context.Context, timeout time.Duration, exchange fu
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	defer context.AfterFunc(ch.alive, cancel)()
+	if err := ch.checkPeer(); err != nil {
+		return err
+	}
 	err := exchange(ctx)
 	if err == nil {
-		return nil
+		return ch.checkPeer()
 	}
 	if code, ok := errors.AsType[ua.StatusCode](err); ok && ch.alive.Err() == nil {
 		return refusal{code}
 	}
 	ch.lose(explain(err, timeout))
 	return context.Cause(ch.alive)
+}
+
+var errImpostor = errors.New("the server answered under another certificate or policy than it had offered")
+
+// checkPeer ends a connection whose peer is no longer the one that was trusted.
+func (ch *channel) checkPeer() error {
+	if ch.adopted.SecurityPolicyURI == ch.offered.SecurityPolicyURI && bytes.HasPrefix(ch.adopted.RemoteCertificate, ch.offered.RemoteCertificate) {
+		return nil
+	}
+	ch.lose(errImpostor)
+	return errImpostor
 }
 
 // call sends a request, and returns its answer, which is an R.
