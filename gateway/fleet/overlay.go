@@ -58,7 +58,7 @@ func ReplaceFile(name string, data []byte, mode os.FileMode) error {
 	if err != nil {
 		return err
 	}
-	defer os.Remove(file.Name()) //nolint:errcheck // it is gone once it is renamed
+	defer os.Remove(file.Name()) // It is gone once it is renamed.
 	_, err = file.Write(data)
 	if err := errors.Join(err, file.Chmod(mode), file.Sync(), file.Close()); err != nil {
 		return err

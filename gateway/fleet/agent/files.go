@@ -189,7 +189,7 @@ func (a *Agent) rehearse(bundle *fleet.Bundle, target fleet.Target) (*conf.Confi
 	if err := os.RemoveAll(scratch); err != nil {
 		return nil, err
 	}
-	defer os.RemoveAll(scratch) //nolint:errcheck // the next check removes it first
+	defer os.RemoveAll(scratch) // If this fails, the next check removes it first.
 	overlay, err := a.unpack(bundle, target, scratch)
 	if err != nil {
 		return nil, err
