@@ -52,7 +52,8 @@ func TestEveryLinkAndAnchorResolves(t *testing.T) {
 		t.Fatal(err)
 	}
 
-	linked := map[string]bool{}
+	const contents = "docs/README.md"
+	listed := map[string]bool{contents: true}
 	for name, page := range pages {
 		for _, found := range link.FindAllStringSubmatch(quoted.ReplaceAllString(page, ""), -1) {
 			file, anchor, _ := strings.Cut(found[1], "#")
@@ -62,7 +63,7 @@ func TestEveryLinkAndAnchorResolves(t *testing.T) {
 			target := name
 			if file != "" {
 				target = path.Join(path.Dir(name), file)
-				linked[target] = true
+				listed[target] = listed[target] || name == contents
 			}
 			if _, err := fs.Stat(root, target); err != nil {
 				t.Errorf("%s links to %s: %v", name, found[1], err)
@@ -72,11 +73,11 @@ func TestEveryLinkAndAnchorResolves(t *testing.T) {
 		}
 	}
 	for name := range pages {
-		if path.Dir(name) == "docs" && name != "docs/README.md" && !linked[name] {
-			t.Errorf("no page links to %s", name)
+		if path.Dir(name) == "docs" && !listed[name] {
+			t.Errorf("%s does not list %s", contents, name)
 		}
 	}
-	if len(linked) == 0 {
+	if len(listed) == 1 {
 		t.Error("no link was found")
 	}
 }
