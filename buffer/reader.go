@@ -57,7 +57,7 @@ func (r *Reader) Grown() <-chan struct{} { return r.grown }
 func (r *Reader) Close() {
 	if r.source != nil {
 		_ = r.source.Close()
-		r.source.segment.readers.Add(-1)
+		r.cursor.buffer.countReaders(r.source.segment, -1)
 		r.source = nil
 	}
 }
@@ -178,7 +178,7 @@ func (r *Reader) extend() (more bool, err error) {
 func (r *Reader) open(s *segment, size int64) error {
 	r.Close()
 	b := r.cursor.buffer
-	s.readers.Add(1)
+	b.countReaders(s, 1)
 	source, err := b.folder.read(s, size)
 	if errors.Is(err, os.ErrNotExist) {
 		// It has just been dropped, or else someone has deleted it. Either way it has no frames.
@@ -186,7 +186,7 @@ func (r *Reader) open(s *segment, size int64) error {
 		source, err = &segmentReader{scanner: scanner{file: empty}, Closer: io.NopCloser(empty), segment: s}, nil
 	}
 	if err != nil {
-		s.readers.Add(-1)
+		b.countReaders(s, -1)
 		return err
 	}
 	r.source, r.sound, r.scanned = source, source.offset, size

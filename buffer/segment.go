@@ -11,7 +11,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"sync/atomic"
 
 	"sluice/internal/message"
 )
@@ -83,7 +82,7 @@ type segment struct {
 	size   int64          // up to the end of its last synced frame; guarded by Buffer.mu
 	file   File           // open while it is written
 
-	readers atomic.Int32 // of a lane, that have it open or are about to
+	readers int // of a lane, that have it open or are about to; guarded by Buffer.mu
 }
 
 // segments lists each log's segments, oldest first.

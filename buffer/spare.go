@@ -53,13 +53,21 @@ func (c *committer) roomForSpares(more int64) bool {
 // takeSpare returns a spare for a new segment of a log, or nil. A reader is counted before it
 // opens a segment by its name, which a spare no longer has, so none can come after this check.
 func (c *committer) takeSpare(log int) *segment {
-	i := slices.IndexFunc(c.spares, func(s *segment) bool { return s.readers.Load() == 0 })
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	i := slices.IndexFunc(c.spares, func(s *segment) bool { return s.readers == 0 })
 	if i < 0 || log == storeLog {
 		return nil
 	}
 	spare := c.spares[i]
 	c.spares = slices.Delete(c.spares, i, i+1)
 	return spare
+}
+
+func (b *Buffer) countReaders(s *segment, change int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	s.readers += change
 }
 
 // dropSpares ignores errors, since the next start removes what is left.
