@@ -103,8 +103,8 @@ func (s *server) Read(ctx context.Context, batch *source.Batch) error {
 
 func (w *Writer) oldestResults() (keys []string, results []*message.Message, err error) {
 	const atOnce = 256
-	w.mu.Lock()
-	defer w.mu.Unlock()
+	w.turn <- struct{}{}
+	defer func() { <-w.turn }()
 	err = w.input.Scan(w.resultPrefix(), func(key string, value []byte) error {
 		var m message.Message
 		if err := m.Decode(value); err != nil {

@@ -12,7 +12,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"sync"
 	"time"
 
 	"sluice/egress"
@@ -52,13 +51,13 @@ type Writer struct {
 	input    *ingress.Input
 	stored   chan struct{} // signals that there is a result to publish
 
-	mu       sync.Mutex // held for a whole command, so that no result is read before it is final
-	sequence int64      // of the last result
+	turn     chan struct{} // a lock, taken for a whole command so that no result is read before it is final
+	sequence int64         // of the last result
 }
 
 // Add gives a source's parts a destination, which takes commands for the points that are true in writable.
 func Add(parts adapter.Parts, device Device, writable map[string]bool, input *ingress.Input) adapter.Parts {
-	w := &Writer{device: device, writable: writable, input: input, stored: make(chan struct{}, 1)}
+	w := &Writer{device: device, writable: writable, input: input, stored: make(chan struct{}, 1), turn: make(chan struct{}, 1)}
 	parts.Server, parts.Destination = &server{source: parts.Server, writer: w}, w
 	return parts
 }
@@ -134,8 +133,8 @@ func (s *session) Send(_ context.Context, batch *egress.Batch) (func(context.Con
 
 func (s *session) carryOut(ctx context.Context, item *egress.Item, cursor message.Cursor) error {
 	w := s.writer
-	w.mu.Lock()
-	defer w.mu.Unlock()
+	w.turn <- struct{}{}
+	defer func() { <-w.turn }()
 	if !w.input.Room() {
 		return errors.New("the buffer has no room for a command's result; mend the egress that holds results up, or raise buffer.max_size")
 	}
