@@ -152,10 +152,11 @@ func (p *point) encodeNumber(value writes.Value) (raw uint64, err error) {
 	var fits bool
 	switch p.kind {
 	case "float32":
-		single, _ := n.Float32()
-		raw, fits = uint64(math.Float32bits(single)), !math.IsInf(float64(single), 0)
+		float, ok := writes.Float(n, 32)
+		raw, fits = uint64(math.Float32bits(float32(float))), ok
 	case "float64":
-		raw, fits = math.Float64bits(double), !math.IsInf(double, 0)
+		float, ok := writes.Float(n, 64)
+		raw, fits = math.Float64bits(float), ok
 	default:
 		raw, fits = writes.Integer(n, numberBits[p.kind], p.kind[0] == 'i')
 	}

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"math"
 	"reflect"
 	"time"
 
@@ -159,9 +158,9 @@ func set(into reflect.Value, value writes.Value) error {
 	case into.CanUint():
 		into.SetUint(raw)
 	default:
-		float, _ := number.Float64()
+		var float float64
+		float, fits = writes.Float(number, into.Type().Bits())
 		into.SetFloat(float)
-		fits = !math.IsInf(into.Float(), 0)
 	}
 	if !fits {
 		return writes.Refusef("the node has the type %v, which cannot hold %.80s", into.Type(), text)

@@ -96,6 +96,20 @@ func Decimal(float float64, bits int) *big.Rat {
 	return n
 }
 
+// Float returns the nearest float of that many bits. Few fractions have an exact one, but a whole
+// number fits only if it would be read back the same.
+func Float(n *big.Rat, bits int) (float float64, fits bool) {
+	float, exact := n.Float64()
+	if bits == 32 {
+		single, exactSingle := n.Float32()
+		float, exact = float64(single), exactSingle
+	}
+	if math.IsInf(float, 0) {
+		return 0, false
+	}
+	return float, exact || !n.IsInt() || Decimal(float, bits).Cmp(n) == 0
+}
+
 // Integer returns n in two's complement, if an integer of that kind can hold it. It forgives only
 // the error of a sender's floating point, since a rounded command is another command.
 func Integer(n *big.Rat, bits int, signed bool) (raw uint64, fits bool) {
