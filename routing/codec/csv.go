@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -33,6 +34,9 @@ var csvFormat = &format{name: "csv", decodeKeys: []string{"columns", "separator"
 		}
 		var all batch
 		for _, r := range sheet.rows {
+			if r.width < len(sheet.header) {
+				return nil, fmt.Errorf("at line %d: the row has %d of %d cells", r.line, r.width, len(sheet.header))
+			}
 			err := all.add(sheet.object(r, func(column int) bool { return slices.Contains(s.Text, sheet.header[column]) }))
 			if err != nil {
 				return nil, err
@@ -62,10 +66,13 @@ type sheet struct {
 	comma  rune
 	header []string // a column with no name has no values
 	rows   []row
+
+	decimalComma bool // some cell has one, so a point can only part thousands
 }
 
 type row struct {
 	line  int
+	width int // with the empty cells at its end
 	cells []string
 }
 
@@ -99,10 +106,12 @@ func readSheet(text string, comma rune, header []string) (*sheet, error) {
 		if err != nil {
 			return nil, err
 		}
+		width := len(cells)
 		cells = trimCells(cells)
 		if len(cells) > 0 {
 			line, _ := r.FieldPos(0)
-			s.rows = append(s.rows, row{line, cells})
+			s.rows = append(s.rows, row{line, width, cells})
+			s.decimalComma = s.decimalComma || s.comma == ';' && slices.ContainsFunc(cells, withDecimalComma.MatchString)
 		}
 	}
 	return s, s.findHeader()
@@ -190,12 +199,40 @@ func (r row) cell(column int) string {
 	return ""
 }
 
+var (
+	withDecimalComma = regexp.MustCompile(`^-?[0-9.]+,[0-9]+$`)
+	withThousands    = regexp.MustCompile(`^-?[1-9][0-9]{0,2}(\.[0-9]{3})+(,[0-9]+)?$`)
+)
+
 // literal also reads a decimal comma where semicolons part the cells, since that is why they do.
 func (s *sheet) literal(cell string) (json string, ok bool) {
-	if s.comma == ';' {
-		cell = strings.Replace(cell, ",", ".", 1)
+	if !s.decimalComma {
+		return literal(cell)
 	}
-	return literal(cell)
+	if withThousands.MatchString(cell) {
+		cell = strings.ReplaceAll(cell, ".", "")
+	}
+	return literal(strings.Replace(cell, ",", ".", 1))
+}
+
+// checkPoints refuses a number like 1.450 between semicolons, if no other shows what a point means there.
+func (s *sheet) checkPoints(isText []bool) (err error) {
+	if s.comma != ';' || s.decimalComma {
+		return nil
+	}
+	for _, r := range s.rows {
+		for i, cell := range r.cells {
+			switch {
+			case isText[i] || !strings.Contains(cell, "."):
+			case !withThousands.MatchString(cell):
+				return nil
+			case err == nil:
+				err = fmt.Errorf("at line %d: the point in %s may part thousands or decimals; save the numbers with no thousands "+
+					"separator and with a decimal comma, or list the column in text", r.line, cell)
+			}
+		}
+	}
+	return err
 }
 
 // object returns a row as JSON, with null for an empty cell.

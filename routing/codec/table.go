@@ -94,6 +94,9 @@ func (t *Table) readCSV(text string, textColumns []string) error {
 			isText[i] = isText[i] || !typed && cell != ""
 		}
 	}
+	if err := s.checkPoints(isText); err != nil {
+		return err
+	}
 	size := 0
 	for _, r := range s.rows {
 		object := s.object(r, func(column int) bool { return isText[column] })

@@ -44,6 +44,7 @@ func TestAFaultyTableNamesItsLine(t *testing.T) {
 		cleanTable + ",x\n":        "at line 4: the row has no id",
 		cleanTable + "p,x,1,2,3\n": "at line 4: column 5",
 		"id,a,a\n1,2,3":            `at line 1: two columns are named "a"`,
+		"id;rpm\nm1;1.450\nm2;980": "at line 2: the point in 1.450 may part thousands or decimals",
 		"":                         "no header",
 		"PK\x03\x04":               "save the sheet as CSV",
 		`[{"id":1},{"x":2}]`:       `row 2: it is not an object with text or a number in "id"`,

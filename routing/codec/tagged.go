@@ -94,9 +94,10 @@ func appendTagged(b []byte, from tagged, size, depth int) ([]byte, error) {
 		brackets = "{}"
 	}
 	b = append(b, brackets[0])
+	keys := map[string]bool{}
 	for n := c.items; n > 0 || n < 0 && !from.ends(); n-- {
 		if c.isMap {
-			b, err = appendTaggedKey(b, from, size, depth+1)
+			b, err = appendTaggedKey(b, keys, from, size, depth+1)
 		}
 		if err == nil {
 			b, err = appendTagged(b, from, size, depth+1)
@@ -110,7 +111,7 @@ func appendTagged(b []byte, from tagged, size, depth int) ([]byte, error) {
 }
 
 // appendTaggedKey makes text of a key that is a number, as SenML's are.
-func appendTaggedKey(b []byte, from tagged, size, depth int) ([]byte, error) {
+func appendTaggedKey(b []byte, seen map[string]bool, from tagged, size, depth int) ([]byte, error) {
 	offset := size - from.left()
 	key, err := appendTagged(nil, from, size, depth)
 	switch {
@@ -118,10 +119,14 @@ func appendTaggedKey(b []byte, from tagged, size, depth int) ([]byte, error) {
 		return nil, err
 	case key[0] == '[' || key[0] == '{':
 		return nil, at(offset, errors.New("a list or a map is used as a key"))
-	case key[0] == '"':
-		return append(append(b, key...), ':'), nil
+	case key[0] != '"':
+		key = reading.AppendString(nil, string(key))
 	}
-	return appendKey(b, string(key)), nil
+	if seen[string(key)] {
+		return nil, at(offset, fmt.Errorf("the key %.60s is there twice", key))
+	}
+	seen[string(key)] = true
+	return append(append(b, key...), ':'), nil
 }
 
 type cborSource struct{ rest []byte }
