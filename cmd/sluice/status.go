@@ -92,7 +92,8 @@ func watchStatus(ctx context.Context, w io.Writer, client *admin.Client, asJSON 
 // printVerdict says whether messages are flowing and, if not, why and what to do. It
 // returns the findings that it has left unsaid.
 func printVerdict(w io.Writer, s *status.Status, now time.Time) (rest []status.Finding) {
-	v, lead, joint := s.Verdict, "", "; but "
+	var lead string
+	v, joint := s.Verdict, "; but "
 	switch v.State {
 	case status.Flowing:
 		lead = fmt.Sprintf("Flowing: %s in, %s out", perSecond(v.In), perSecond(v.Out))

@@ -129,7 +129,7 @@ func TestTheClientDropsOnlyWhatItNames(t *testing.T) {
 		t.Fatalf("got %v, %v", letters, err)
 	}
 	if n, err := client.Drop(ctx, "archive", letters[0].Number); n.Count != 1 || err != nil {
-		t.Fatalf("dropped %d: %v", n, err)
+		t.Fatalf("dropped %d: %v", n.Count, err)
 	}
 	if _, err := client.Letter(ctx, "archive", letters[0].Number); err == nil {
 		t.Error("the dropped letter is still there")
