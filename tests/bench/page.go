@@ -40,7 +40,7 @@ func (b *bench) publish(news block) {
 		page, err := os.ReadFile(path)
 		b.must(err)
 		if changed, found := news.into(string(page)); found {
-			b.must(os.WriteFile(path, []byte(changed), 0o644))
+			b.must(os.WriteFile(path, []byte(withoutTargets(changed)), 0o644))
 			return
 		}
 	}

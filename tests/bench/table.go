@@ -68,6 +68,23 @@ func formatRows(rows []row) string {
 	return table.String()
 }
 
+// withoutTargets takes the last two columns off each table under rowsHead. Targets are for whoever
+// runs the benchmarks, and the manual has only figures.
+func withoutTargets(page string) string {
+	const columns = 5
+	title, _, _ := strings.Cut(rowsHead, "\n")
+	var out strings.Builder
+	inTable := false
+	for line := range strings.Lines(page) {
+		inTable = strings.HasPrefix(line, title) || inTable && strings.HasPrefix(line, "|")
+		if inTable {
+			line = strings.Join(strings.SplitAfter(line, "|")[:columns+1], "") + "\n"
+		}
+		out.WriteString(line)
+	}
+	return out.String()
+}
+
 // cells returns one line of a table.
 func cells(texts ...string) string { return "| " + strings.Join(texts, " | ") + " |\n" }
 

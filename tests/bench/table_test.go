@@ -27,3 +27,12 @@ func TestATableJudgesMediansAgainstTargets(t *testing.T) {
 		t.Errorf("the verdict is\n%s", got)
 	}
 }
+
+func TestTheManualGetsFiguresAndNoTargets(t *testing.T) {
+	other := "\n" + head("A", "B", "C", "D", "E", "F")
+	got := withoutTargets(rowsHead + formatRows([]row{{"Rate", 4, "Peer", 2, atLeastTimes(3)}}) + other)
+	want := "| Measure | Sluice | Beside | Its figure | Ratio |\n| --- | ---: | --- | ---: | ---: |\n| Rate | 4 | Peer | 2 | 2× |\n" + other
+	if got != want {
+		t.Errorf("got\n%s", got)
+	}
+}
