@@ -27,6 +27,11 @@ import (
 // kept for `lateness` too, so that a late reading can open it again for a higher revision.
 // When it is forgotten it raises its key's floor, and a reading below that is a dead letter.
 // So no reading ever starts a second window with the same bounds.
+//
+// A payload's time may be wrong, so it is held against the reading's arrival. One that leaps
+// ahead of that is counted in its window, but moves no mark until the next reading agrees, as
+// it does if the device's clock is fast or the site's is unset. A mark in the future goes back
+// when the readings do.
 
 var aggregateRule = stepKind("aggregate", "aggregate sums up a key's messages in windows of time.", compileAggregate)
 
@@ -88,6 +93,7 @@ type feeder struct {
 	feed  Feed
 	clock message.Clock
 	mark  int64 // the latest time among its readings, if they are by a payload's clock
+	lead  int64 // how far its last such reading was ahead of its arrival, or zero
 	heard int64 // roughly when its last reading came, by the steady clock
 }
 
@@ -105,7 +111,7 @@ func (s *series) Append(b []byte) []byte {
 		b, before = appendVarints(b, start-before), start
 	}
 	for _, f := range s.feeders {
-		b = appendVarints(append(f.feed.Append(b), byte(f.clock)), f.mark, f.heard)
+		b = appendVarints(append(f.feed.Append(b), byte(f.clock)), f.mark, f.lead, f.heard)
 	}
 	return b
 }
@@ -121,7 +127,7 @@ func (*aggregator) Decode(f *message.Fields) State {
 			s.open = append(s.open, start)
 		}
 		for len(f.Rest) > 0 {
-			s.feeders = append(s.feeders, feeder{ReadFeed(f), message.Clock(f.Uvarint()), f.Varint(), f.Varint()})
+			s.feeders = append(s.feeders, feeder{ReadFeed(f), message.Clock(f.Uvarint()), f.Varint(), f.Varint(), f.Varint()})
 		}
 		return s
 	}
@@ -170,11 +176,12 @@ func (a *aggregator) Take(t Turn, m *message.Message) error {
 	start := now.Time - now.Time%a.length
 	s, own := a.series(t, id), windowID(id, start)
 	w, _ := t.Get(own).(*window)
-	if err := a.checkLateness(t, s, w, now, start+a.length); err != nil {
+	arrived := arrival(t, m)
+	if err := a.checkLateness(s, w, now, arrived, start+a.length); err != nil {
 		return err
 	}
 
-	before, changed := a.hear(t, s, now)
+	before, after, changed := a.hear(t, s, now, arrived)
 	if w == nil {
 		w = &window{start: start, end: start + a.length, result: envelope(m), lane: now.Lane}
 		if a.keys.given() {
@@ -204,7 +211,7 @@ func (a *aggregator) Take(t Turn, m *message.Message) error {
 	} else {
 		a.review(t, own, s, w)
 	}
-	if now.Clock == message.PayloadClock && before < start {
+	if now.Clock == message.PayloadClock && before < min(start, after) {
 		a.reviewOpen(t, id, s, before-a.length, start)
 	}
 	return nil
@@ -223,12 +230,12 @@ func (a *aggregator) numbers(m *message.Message, texts []string, numbers []decim
 	return texts, numbers, err
 }
 
-func (a *aggregator) checkLateness(t Turn, s *series, w *window, now Moment, end int64) error {
+func (a *aggregator) checkLateness(s *series, w *window, now Moment, arrived, end int64) error {
 	if w != nil && w.open {
 		return nil
 	}
 	i, known := slices.BinarySearchFunc(s.feeders, feeder{feed: now.Feed, clock: now.Clock}, compareFeeders)
-	if known && now.Clock == message.PayloadClock && s.feeders[i].mark-end > a.lateness && !clockMended(t, s.feeders[i].mark, now.Time) {
+	if known && now.Clock == message.PayloadClock && s.feeders[i].mark-end > a.lateness && !clockMended(s.feeders[i].mark, now.Time, arrived) {
 		return fmt.Errorf("its time is %s, and its key's has reached %s, which is more than lateness (%v) past the end of its window",
 			formatDate(now.Time), formatDate(s.feeders[i].mark), time.Duration(a.lateness))
 	}
@@ -239,15 +246,9 @@ func (a *aggregator) checkLateness(t Turn, s *series, w *window, now Moment, end
 	return nil
 }
 
-// clockMended reports whether a device that was days ahead of this site has come back to
-// the present. Its mark then goes back too, or all its readings would be late for as long.
-func clockMended(t Turn, mark, now int64) bool {
-	return mark-t.Date() > 7*int64(day) && max(now-t.Date(), t.Date()-now) < int64(day)
-}
-
-// hear notes a reading's feeder. It returns the feeder's mark as it was, and whether the
+// hear notes a reading's feeder. It returns the feeder's mark as it was and as it is, and whether the
 // series needs storing.
-func (a *aggregator) hear(t Turn, s *series, now Moment) (before int64, changed bool) {
+func (a *aggregator) hear(t Turn, s *series, now Moment, arrived int64) (before, after int64, changed bool) {
 	heard := feeder{feed: now.Feed, clock: now.Clock, heard: t.Now()}
 	i, known := slices.BinarySearchFunc(s.feeders, heard, compareFeeders)
 	if !known {
@@ -255,13 +256,17 @@ func (a *aggregator) hear(t Turn, s *series, now Moment) (before int64, changed 
 	}
 	f := &s.feeders[i]
 	before, changed = f.mark, !known || t.Now()-f.heard > a.lateness/heardSteps
-	if now.Clock == message.PayloadClock && (now.Time > f.mark || clockMended(t, f.mark, now.Time)) {
-		f.mark, changed = now.Time, true
+	if now.Clock == message.PayloadClock {
+		lead := max(0, now.Time-arrived)
+		if now.Time > f.mark && !leaps(f.lead, lead) || clockMended(f.mark, now.Time, arrived) {
+			f.mark = now.Time
+		}
+		f.lead, changed = lead, changed || f.mark != before || f.lead != lead
 	}
 	if changed {
 		f.heard = t.Now()
 	}
-	return before, changed
+	return before, f.mark, changed
 }
 
 // prolong has a window wait for what may follow a reading.
@@ -370,6 +375,9 @@ func (a *aggregator) Wake(t Turn, id string, state State, why Waking) {
 	key := keyOfWindow(id)
 	s := a.series(t, key)
 	switch {
+	case !w.open && why == Due && w.start > t.Date() && w.start-t.Date() < int64(day):
+		// Its true readings are yet to come. They are to revise it, and no floor is to bar those before them.
+		t.Put(id, w, Plan{Class: Spare, Steady: at(t.Now() + w.end - t.Date() + a.lateness)})
 	case !w.open:
 		// A window in the future is of a wrong clock, and must not bar the present.
 		if w.end > s.floor && w.start <= t.Date()+int64(time.Hour) {

@@ -104,8 +104,16 @@ func (r *alarmer) judge(m *message.Message) (raised, says bool, err error) {
 
 // overtaken reports whether a later message has come first. Where one site's clock stamps
 // one feed, the order of arrival is the true one, whatever that clock has done. A message
-// over a day older is more likely of a clock that was reset.
-func (a *alarm) overtaken(now Moment) bool {
+// over a day older is more likely of a clock that was reset. A payload's time that is in
+// the future overtakes nothing of the present.
+func (a *alarm) overtaken(t Turn, m *message.Message, now Moment) bool {
+	present := t.Date()
+	if now.Feed == a.last.Feed {
+		present = arrival(t, m) // the last one came in before it
+	}
+	if a.last.Clock == message.PayloadClock && clockMended(a.last.Time, now.Time, present) {
+		return false
+	}
 	inOrder := now.Feed == a.last.Feed && now.Clock == message.SiteClock
 	return !inOrder && now.Time < a.last.Time && a.last.Time-now.Time < int64(day)
 }
@@ -125,7 +133,7 @@ func (r *alarmer) Take(t Turn, m *message.Message) error {
 	}
 	now := t.Moment(m)
 	a, known := t.Get(id).(*alarm)
-	if !known && !raised && now.Feed.Local() && now.Clock == message.SiteClock || known && a.overtaken(now) {
+	if !known && !raised && now.Feed.Local() && now.Clock == message.SiteClock || known && a.overtaken(t, m, now) {
 		t.Drop()
 		return nil
 	}

@@ -3,6 +3,7 @@ package routing
 import (
 	"fmt"
 	"strings"
+	"time"
 
 	"sluice/internal/message"
 )
@@ -26,4 +27,24 @@ func compileTime(name string, c *compilation) edit {
 		m.Time, m.Clock = t.UnixNano(), message.PayloadClock
 		return nil
 	}
+}
+
+// arrival returns the date at which a message came in at its first site. It goes by this site's
+// clock and the message's age, so a hub finds for a backlog what the edge found live.
+func arrival(t Turn, m *message.Message) int64 {
+	return t.Date() - int64(min(m.AgeAt(t.Now(), false), longestTime))
+}
+
+// leaps reports whether a reading is much further ahead of its arrival than the one before it
+// was. The more a clock is known to be off, the more its readings may differ, up to a day.
+func leaps(lastLead, lead int64) bool {
+	return lead-lastLead > min(max(lastLead, int64(time.Minute)), int64(day))
+}
+
+// clockMended reports whether a device's latest time is in the future, and its reading at now
+// has come back from there: at least half way to the present, or by a week, which is all
+// that can be told at a site whose own clock is unset.
+func clockMended(latest, now, present int64) bool {
+	const jitter = int64(5 * time.Second) // between good clocks, and in a message's age
+	return latest > present+jitter && latest-now > min(max(0, now-present), 7*int64(day))
 }

@@ -147,6 +147,7 @@ func TestALateReadingRevisesItsWindowAndAWrongClockClosesNoOther(t *testing.T) {
 		if end := time.Unix(0, r.got[1].Message.Time).UTC().Format(time.TimeOnly); end != "00:01:00" {
 			t.Errorf("the destination got the time %s", end)
 		}
+		time.Sleep(20 * time.Minute)
 		reading("good", "2000-01-01T00:20:00Z")
 		reading("good", "2000-01-01T00:00:55Z")
 		reading("good", "yesterday")
@@ -226,4 +227,53 @@ func TestABootIn1970ExpiresNothingAndRevivesNothing(t *testing.T) {
 		r.setDown(false)
 		r.after(2*time.Minute, "fresh", "new")
 	})
+}
+
+func TestAReadingFromTheFutureHoldsUpNoOther(t *testing.T) {
+	const year = 365 * 24 * time.Hour
+	for name, c := range map[string]struct {
+		site, device time.Duration // how far each clock is off
+		strays       []time.Duration
+	}{
+		"years ahead":       {strays: []time.Duration{10 * year}},
+		"minutes ahead":     {strays: []time.Duration{40 * time.Minute}},
+		"twice":             {strays: []time.Duration{10 * year, 10*year + time.Hour}},
+		"in a replay":       {device: -year, strays: []time.Duration{10 * year}},
+		"from a fast clock": {device: 5 * time.Minute, strays: []time.Duration{10 * year}},
+		"at a box in 1970":  {site: -30 * year, strays: []time.Duration{10 * year}},
+		"twice in 1970":     {site: -30 * year, strays: []time.Duration{10 * year, 10*year + time.Hour}},
+	} {
+		inBubble(t, route(`rules: [{time: ts}, {aggregate: {window: 1m, lateness: 5m}}, {pick: [count, revision]}]`), func(r *rig) {
+			r.stop()
+			r.wallStep = c.site
+			r.start()
+			reading := func(off time.Duration) { r.publish("a", fmt.Sprintf(`{"ts":%d}`, time.Now().Add(c.device+off).Unix())) }
+			for i := range 61 {
+				reading(0)
+				if i == 3 {
+					for _, off := range c.strays {
+						reading(off)
+					}
+					r.restart()
+				}
+				time.Sleep(30 * time.Second)
+			}
+			want := slices.Concat(slices.Repeat([]string{`{"count":1}`}, len(c.strays)), slices.Repeat([]string{`{"count":2}`}, 30))
+			if got := slices.Sorted(slices.Values(r.payloads())); !slices.Equal(got, want) || len(r.reasons()) > 0 {
+				t.Errorf("%s: the windows are %s, and the dead letters %q", name, got, r.reasons())
+			}
+		})
+	}
+}
+
+func TestAReadingFromTheFutureSilencesNoRule(t *testing.T) {
+	for _, rule := range []string{`alarm: {raise: payload.v == 1}`, `limit: {per: 1m}`, `dedupe: {key: k, within: 1m}`, `change: {fields: [v], heartbeat: 1h}`} {
+		inBubble(t, route(`rules: [{time: ts}, {`+rule+`}, {pick: [v]}]`), func(r *rig) {
+			for i, off := range []time.Duration{6 * time.Hour, 0, 0} {
+				r.publish("a", fmt.Sprintf(`{"ts":%d,"v":%d}`, time.Now().Add(off).Unix(), 1-i%2))
+				time.Sleep(2 * time.Minute)
+			}
+			r.after(0, `{"v":1}`, `{"v":0}`, `{"v":1}`)
+		})
+	}
 }
