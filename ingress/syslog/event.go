@@ -34,6 +34,7 @@ type event struct {
 	Data    map[string]map[string]any `json:"data,omitempty"`
 	Message string                    `json:"message,omitempty"`
 
+	Unsynchronised bool   `json:"unsynchronised,omitempty"`
 	Truncated      bool   `json:"truncated,omitempty"`
 	Unparsed       bool   `json:"unparsed,omitempty"`
 	Original       string `json:"original,omitempty"`
@@ -55,7 +56,9 @@ func (e *event) topic() string {
 
 func (e *event) setLevel(level int) { e.Level, e.Severity = &level, severities[level] }
 
-func (e *event) setTime(t timestamp) { e.Time, e.lossy = t.Time, e.lossy || t.IsZero() }
+func (e *event) setTime(t timestamp) {
+	e.Time, e.Unsynchronised, e.lossy = t.Time, t.unsynchronised, e.lossy || t.IsZero()
+}
 
 // A parser turns lines into events. It has no state, so goroutines may share one.
 type parser struct {

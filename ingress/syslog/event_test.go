@@ -186,3 +186,19 @@ func BenchmarkLines(b *testing.B) {
 	}
 	b.ReportMetric(float64(b.N)/b.Elapsed().Seconds(), "lines/s")
 }
+
+func TestATimeWithNoYearIsNotFarAheadAndAnUnsynchronisedClockShows(t *testing.T) {
+	now := time.Date(2026, 12, 31, 12, 0, 0, 0, time.UTC)
+	for line, want := range map[string]string{
+		"<189>45: sw1: *Mar  1 18:46:11.123: %LINEPROTO-5-UPDOWN: x": "2026-03-01 true",
+		"<189>.Dec 31 11:00:00: %LINEPROTO-5-UPDOWN: x":              "2026-12-31 true",
+		"<189>Jan  1 01:00:00 sw1 a: x":                              "2027-01-01 false",
+		"<189>Jan  9 01:00:00 sw1 a: x":                              "2026-01-09 false",
+		"<189>Mar  1 2027 01:00:00 sw1 a: x":                         "2027-03-01 false",
+	} {
+		e, _ := parser{zone: time.UTC}.parse([]byte(line), "::1", now)
+		if got := fmt.Sprint(e.Time.Format(time.DateOnly), " ", e.Unsynchronised); got != want {
+			t.Errorf("%q gave %s, want %s", line, got, want)
+		}
+	}
+}

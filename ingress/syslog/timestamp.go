@@ -9,7 +9,13 @@ import (
 
 // A timestamp is zero if the line has one that names no certain moment, such as 30 February
 // or a time in a zone that is not known.
-type timestamp struct{ time.Time }
+type timestamp struct {
+	time.Time
+	unsynchronised bool // its sender says so of its clock
+}
+
+// maxAhead is how far in the future a time with no year may be put. A wrong zone explains up to 26 hours.
+const maxAhead = 48 * time.Hour
 
 var (
 	months   = []string{"january", "february", "march", "april", "may", "june", "july", "august", "september", "october", "november", "december"}
@@ -38,17 +44,17 @@ type timeReader struct {
 }
 
 // cutTimestamp reads a date and a time of day in any usual spelling. What they leave out is
-// taken from now: its zone, and the year that puts them nearest to it.
+// taken from now: its zone, and the latest year that puts them no more than maxAhead past it.
 func cutTimestamp(text string, now time.Time) (t timestamp, rest string, ok bool) {
 	r := timeReader{text: text, year: -1}
-	r.skip("*.") // Cisco's marks for a clock that is not synchronised
+	marked := r.skip("*.") // Cisco's marks for a clock that is not synchronised
 	if !r.date() || !r.clock() {
 		return t, text, false
 	}
 	r.yearAfterClock()
 	r.zoneOf(now)
 	r.yearAfterClock()
-	return r.resolve(now), r.text, true
+	return timestamp{r.resolve(now), marked}, r.text, true
 }
 
 // cutEpoch reads seconds since 1970 with a fraction.
@@ -59,7 +65,7 @@ func cutEpoch(text string) (t timestamp, rest string, ok bool) {
 		return t, text, false
 	}
 	seconds, _ := strconv.ParseInt(whole, 10, 64)
-	return timestamp{time.Unix(seconds, int64(nanoseconds(fraction))).UTC()}, rest, true
+	return timestamp{Time: time.Unix(seconds, int64(nanoseconds(fraction))).UTC()}, rest, true
 }
 
 func nanoseconds(fraction string) (n int) {
@@ -283,7 +289,7 @@ func ownZone(name string, now time.Time) (east int, ok bool) {
 	return 0, false
 }
 
-func (r *timeReader) resolve(now time.Time) (best timestamp) {
+func (r *timeReader) resolve(now time.Time) (best time.Time) {
 	if r.uncertain || r.month < 1 || r.month > 12 || r.hour > 23 || r.minute > 59 || r.second > 60 {
 		return best
 	}
@@ -297,8 +303,8 @@ func (r *timeReader) resolve(now time.Time) (best timestamp) {
 	for year := first; year <= last; year++ {
 		// Go's times have no leap second, so that one is given as the second before it.
 		t := time.Date(year, time.Month(r.month), r.day, r.hour, r.minute, min(r.second, 59), r.nanos, r.zone)
-		if t.Day() == r.day && (best.IsZero() || t.Sub(now).Abs() < best.Sub(now).Abs()) {
-			best.Time = t
+		if t.Day() == r.day && (r.year >= 0 || t.Sub(now) <= maxAhead) {
+			best = t
 		}
 	}
 	return best

@@ -36,7 +36,7 @@ func (e *event) readCisco(text string, now time.Time) bool {
 			if i == 0 && e.Time.IsZero() && e.Host == "" {
 				return false
 			}
-			h.setTime(timestamp{cmp.Or(t.Time, h.Time)})
+			h.setTime(timestamp{cmp.Or(t.Time, h.Time), t.unsynchronised})
 			h.lossy = h.lossy || t.IsZero()
 			timed, text = true, strings.TrimPrefix(skipBlanks(rest), ":")
 			if numbered {
