@@ -186,11 +186,26 @@ func (p *Principal) Mount(filter string) string {
 // Allow says why the client may not subscribe to a filter, as the site calls it.
 // One that takes messages from other subscribers must be allowed whole.
 func (p *Principal) Allow(filter string, whole bool) error {
+	if err := p.checkSubscription(filter, whole); err != nil {
+		return p.refuse(err)
+	}
+	return nil
+}
+
+// Tolerate is Allow under lenient_acl, where a forbidden subscription is accepted and Show
+// withholds its messages. Only the client's story tells of it.
+func (p *Principal) Tolerate(filter string) {
+	if err := p.checkSubscription(filter, false); err != nil {
+		p.input.noteRefusal(fmt.Errorf("%w; lenient_acl accepts the subscription, but the ACL withholds its messages", err), p.who())
+	}
+}
+
+func (p *Principal) checkSubscription(filter string, whole bool) error {
 	own, ok := p.unmount(filter)
 	if ok && (p.isReplyAddress(own) || p.rights.MaySubscribe(own, whole)) {
 		return nil
 	}
-	return p.refuse(fmt.Errorf("%w to subscribe to %.200q", ErrForbidden, cmp.Or(own, filter)))
+	return fmt.Errorf("%w to subscribe to %.200q", ErrForbidden, cmp.Or(own, filter))
 }
 
 // SeesAll reports whether the client may read all that a filter matches, as the site calls it.

@@ -15,6 +15,7 @@ import (
 	"sluice/internal/access"
 	"sluice/internal/config"
 	"sluice/internal/message"
+	"sluice/internal/story"
 	"sluice/routing"
 )
 
@@ -115,5 +116,25 @@ func TestANewGuardOrAnOperatorEndsOnlyThoseConcerned(t *testing.T) {
 	}
 	if want := map[string]error{"": ingress.ErrRevoked, "bob": ingress.ErrRevoked, "ann": ingress.ErrDisconnected}; !maps.Equal(ended, want) {
 		t.Error(ended)
+	}
+}
+
+func TestAToleratedSubscriptionIsInItsClientsStory(t *testing.T) {
+	b, _ := openGate(t)
+	acl, book := filepath.Join(t.TempDir(), "acl"), story.NewBook(1<<20)
+	routes := routing.Compile(nil, nil, nil, config.NewFaults())
+	input := ingress.NewGate(ingress.Options{Buffer: b, Routes: routes, Stories: book}).Input("devices")
+	err := errors.Join(os.WriteFile(acl, []byte("pattern read down/%c"), 0o600),
+		input.Guard(&ingress.Endpoint{Anonymous: true, Auth: &access.Config{ACL: config.Path(acl)}}))
+	principal, loginErr := input.Login(t.Context(), ingress.Credentials{Client: "pump"})
+	if err = errors.Join(err, loginErr); err != nil {
+		t.Fatal(err)
+	}
+	defer principal.Close()
+	principal.Tolerate("down/#")
+	principal.Tolerate("secrets/#")
+	told, _ := book.Read("pump")
+	if len(told.Refusals) != 1 || !strings.Contains(told.Refusals[0].Cause, `"secrets/#"; lenient_acl`) {
+		t.Errorf("the story has %+v", told.Refusals)
 	}
 }

@@ -204,7 +204,8 @@ func (c *claims) release() {
 // match finds a message's routes and addresses, and returns the most urgent of their lanes.
 func (p *Publisher) match(m *message.Message, relayed bool) message.Lane {
 	s := p.claims.snapshot(p.input.gate)
-	p.routes, p.to = s.table.Match(m, p.routes[:0]), p.to[:0]
+	p.unanswered = p.unanswered[:0]
+	p.routes, p.to = s.table.MatchNoting(m, p.routes[:0], &p.unanswered), p.to[:0]
 	mostUrgent := message.Bulk
 	for _, route := range p.routes {
 		to := p.claims.consumers(route, &s.paths[route.Index])

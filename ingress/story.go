@@ -49,7 +49,11 @@ func (p *Publisher) draftStory(m *message.Message, lane message.Lane, subscriber
 	for _, route := range p.routes {
 		taken = append(taken, int32(route.Index))
 	}
-	p.draftOf(m).Add(m, lane, subscribers, p.claims.snapshots[len(p.claims.snapshots)-1].story, taken)
+	draft := p.draftOf(m)
+	draft.Add(m, lane, subscribers, p.claims.snapshots[len(p.claims.snapshots)-1].story, taken)
+	for _, u := range p.unanswered {
+		draft.Unanswered(u.Route.Lineage, u.Cause.Error())
+	}
 }
 
 // draftOf returns the batch's draft for the story that a message is part of.

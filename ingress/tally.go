@@ -14,6 +14,7 @@ type observed struct {
 	tallies  []tally
 	glimpses []glimpse
 
+	unanswered  []routing.Unanswered // of the message in hand
 	drafts      []*story.Draft       // one for each sender, of which only a source's batch has several
 	storyTeller func(buffer.Receipt) // tellStory, bound once so that a batch allocates nothing
 }

@@ -113,12 +113,21 @@ func (t *Table) Uncounted() *Table {
 
 // Match appends the routes that take m to out, in the config's order. Only a
 // condition can make it allocate.
-func (t *Table) Match(m *message.Message, out []*Route) []*Route {
+func (t *Table) Match(m *message.Message, out []*Route) []*Route { return t.MatchNoting(m, out, nil) }
+
+// Unanswered is why a route's condition neither held nor failed to.
+type Unanswered struct {
+	Route *Route
+	Cause error
+}
+
+// MatchNoting is Match, and also appends to unanswered unless that is nil.
+func (t *Table) MatchNoting(m *message.Message, out []*Route, unanswered *[]Unanswered) []*Route {
 	start := len(out)
 	out = t.index.Match(m.Topic, out)
 	end := start
 	for _, r := range out[start:] {
-		if r.listensTo(m) && (r.when == nil || r.accepts(m)) {
+		if r.listensTo(m) && (r.when == nil || r.accepts(m, unanswered)) {
 			out[end] = r
 			end++
 		}
@@ -161,7 +170,7 @@ func (r *Route) listensTo(m *message.Message) bool {
 	return len(r.settings.From) == 0 || slices.Contains(r.settings.From, m.Ingress)
 }
 
-func (r *Route) accepts(m *message.Message) bool {
+func (r *Route) accepts(m *message.Message, unanswered *[]Unanswered) bool {
 	ok, err := r.when.eval(m)
 	switch {
 	case err == nil:
@@ -172,6 +181,9 @@ func (r *Route) accepts(m *message.Message) bool {
 		failure := err // so that only a failure moves to the heap
 		r.lastFailure.Store(&failure)
 		r.failed.Add(1)
+	}
+	if unanswered != nil {
+		*unanswered = append(*unanswered, Unanswered{r, err})
 	}
 	return false
 }

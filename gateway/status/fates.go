@@ -25,14 +25,19 @@ func (t *Teller) fates(m *story.Message) (all []Fate) {
 		return append(all, passedOver...)
 	}
 	f := Fate{Outcome: unrouted, Level: Warning, Count: m.Count, advice: "mend the message, or try it on the routes with `sluice route test`"}
-	if len(passedOver) > 0 {
+	suggestion := suggestTopic(m)
+	// A route that listens elsewhere was hardly meant, if one that listens here nearly matches.
+	conditional := slices.ContainsFunc(m.Routes.All, func(r story.Route) bool {
+		return r.ListensTo(m.Ingress) && message.Match(r.Filter, string(m.Topic))
+	})
+	if len(passedOver) > 0 && (conditional || suggestion == "") {
 		var reasons []string
 		for _, route := range passedOver {
 			reasons = append(reasons, route.What)
 		}
-		f.What = "discarded: " + strings.Join(reasons, "; ")
+		f.What = "discarded: " + strings.Join(reasons, "; ") + suggestion
 	} else {
-		f.What = "discarded, since no route or subscriber matches the topic" + suggestTopic(string(m.Topic), m.Routes)
+		f.What = "discarded, since no route or subscriber matches the topic" + suggestion
 		f.advice = "mend the topic, or add a route"
 	}
 	return []Fate{f}
@@ -46,7 +51,12 @@ func passedOver(m *story.Message) (all []Fate) {
 		}
 		f := Fate{Outcome: unmatched, Level: Notice, Count: m.Count, Route: r.Name}
 		f.What = fmt.Sprintf("not taken by route %s, whose condition did not hold: %s", r.Name, r.When)
-		if len(r.From) > 0 && !slices.Contains(r.From, m.Ingress) {
+		for _, noted := range m.Fates {
+			if noted.Outcome == story.Unanswered && noted.Lineage == r.Lineage {
+				f.What = fmt.Sprintf("not taken by route %s, whose condition %s has no answer: %s", r.Name, r.When, noted.Reason)
+			}
+		}
+		if !r.ListensTo(m.Ingress) {
 			f.What = fmt.Sprintf("not taken by route %s, which listens to %s and not to %s", r.Name, strings.Join(r.From, ", "), m.Ingress)
 		}
 		all = append(all, f)
@@ -54,10 +64,14 @@ func passedOver(m *story.Message) (all []Fate) {
 	return all
 }
 
-// suggestTopic offers the nearest topic that differs in one level, and that a route would match.
-func suggestTopic(topic string, routes *story.Routes) string {
+// suggestTopic offers the nearest topic that differs in one level, and that another route of the ingress would match.
+func suggestTopic(m *story.Message) string {
+	topic := string(m.Topic)
 	var candidates []string
-	for _, r := range routes.All {
+	for _, r := range m.Routes.All {
+		if !r.ListensTo(m.Ingress) || message.Match(r.Filter, topic) {
+			continue
+		}
 		levels := strings.Split(topic, "/")
 		for i, wanted := range strings.Split(r.Filter, "/") {
 			if i < len(levels) && wanted != "+" && wanted != "#" && wanted != levels[i] {

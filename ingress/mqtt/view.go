@@ -21,6 +21,7 @@ func (v listenerView) Mount(filter string) string {
 // Allow stays strict for a member of a group, which takes messages from the others.
 func (v listenerView) Allow(filter string, whole bool) error {
 	if v.cfg.LenientACL && !whole {
+		v.Tolerate(filter)
 		return nil // Show checks each message
 	}
 	return v.Principal.Allow(filter, whole)

@@ -19,6 +19,11 @@ type Route struct {
 	Holder        string // the first of those rules that keeps messages for later
 }
 
+// ListensTo reports whether the route takes messages from this ingress.
+func (r *Route) ListensTo(ingress string) bool {
+	return len(r.From) == 0 || slices.Contains(r.From, ingress)
+}
+
 // Routes are those of one config, in its order. They never change.
 type Routes struct{ All []Route }
 
@@ -52,6 +57,7 @@ type Draft struct {
 type run struct {
 	topic            []byte
 	taken            []int32
+	unanswered       []Fate // of its last message
 	routes           *Routes
 	count            uint64
 	lane             message.Lane
@@ -84,14 +90,20 @@ func (d *Draft) Add(m *message.Message, lane message.Lane, subscribers bool, rou
 	if d.used > 0 {
 		last := &d.runs[(d.used-1)%maxMessages]
 		if string(last.topic) == topic && last.routes == routes && last.subscribers == subscribers && slices.Equal(last.taken, taken) {
-			last.count++
+			last.count, last.unanswered = last.count+1, last.unanswered[:0]
 			return
 		}
 	}
 	r := &d.runs[d.used%maxMessages]
-	r.topic, r.taken = append(r.topic[:0], topic...), append(r.taken[:0], taken...)
+	r.topic, r.taken, r.unanswered = append(r.topic[:0], topic...), append(r.taken[:0], taken...), r.unanswered[:0]
 	r.routes, r.count, r.lane, r.cut, r.subscribers = routes, 1, lane, len(topic) < len(m.Topic), subscribers
 	d.used++
+}
+
+// Unanswered notes why a route's condition had no answer for the message that was added last.
+func (d *Draft) Unanswered(lineage, cause string) {
+	r := &d.runs[(d.used-1)%maxMessages]
+	r.unanswered = append(r.unanswered, Fate{Outcome: Unanswered, Lineage: lineage, Reason: cause})
 }
 
 // A Batch is what the messages of a draft have in common.
@@ -135,6 +147,9 @@ func (b *Book) Stored(d *Draft, batch *Batch) {
 			m.Cut, m.Count, m.Lane, m.Subscribers, m.Routes = from.cut, from.count, from.lane, from.subscribers, from.routes
 			m.Time, m.received, m.Ingress, m.Stored, m.Shed = at, batch.Steady, batch.Ingress, batch.Stored, batch.Shed
 			m.user = user
+			for _, f := range from.unanswered[:min(len(from.unanswered), maxFates/2)] { // the rest is for what happens later
+				m.Fates = addFate(m.Fates, f)
+			}
 		}
 	})
 }

@@ -150,6 +150,8 @@ const (
 	Dead    Outcome = "dead"
 	Parked  Outcome = "parked"
 	Retried Outcome = "retried" // it was a dead letter, and has been sent again
+
+	Unanswered Outcome = "unanswered" // a route's condition could not be worked out, so the route did not take it
 )
 
 // A Fate is how many messages had one outcome on one way out.
@@ -157,7 +159,7 @@ type Fate struct {
 	Outcome Outcome
 	Lineage string // of the route
 	Egress  string // empty for all of the route's
-	Reason  string // the rule that dropped them, why they are dead, or the topic that they are parked for
+	Reason  string // the rule that dropped them, why they are dead or unanswered, or the topic that they are parked for
 	Count   uint64
 }
 
