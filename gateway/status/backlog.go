@@ -82,9 +82,12 @@ func (s *Status) RouteOf(lineage string) (string, Route) {
 	return lineage, Route{}
 }
 
+// PartStranded is the Part of a Finding about Stranded messages.
+const PartStranded = "stranded"
+
 func (all *findings) ofBacklogs(s *Status) {
 	for _, stranded := range s.Stranded {
-		all.add(true, Finding{Level: Fault, Part: "stranded", Name: stranded.Name, What: stranded.What(), Advice: "the buffer can fill up behind them; " + stranded.Advice()})
+		all.add(true, Finding{Level: Warning, Part: PartStranded, Name: stranded.Name, What: stranded.What(), Advice: "the buffer can fill up behind them; " + stranded.Advice()})
 	}
 	each(s.Routes, func(name string, r Route) {
 		all.add(r.Unusable != "", Finding{

@@ -109,9 +109,13 @@ func (all *findings) ofBuffer(s *Status) {
 }
 
 func (all *findings) ofEgress(name string, e Egress) {
+	advice := "check the destination and the way to it; messages wait on disk, and go by themselves once it is back"
+	if link.SaysRevoked(e.Cause) {
+		advice = "messages wait on disk until this site joins again, with a new token from `sluice fleet invite` at the hub"
+	}
 	all.add(e.Cause != "", Finding{
 		Level: Fault, Part: "egress", Name: name, What: fmt.Sprintf("egress %s is not delivering", name), Cause: e.Cause, Since: e.Since,
-		Advice: "check the destination and the way to it; messages wait on disk, and go by themselves once it is back",
+		Advice: advice,
 	})
 	all.add(e.Paused, Finding{
 		Level: Fault, Part: "egress", Name: name, What: fmt.Sprintf("egress %s is paused", name),

@@ -141,6 +141,10 @@ type Egress struct {
 	Behind bool `json:"behind"`
 	// Refusing means that it goes on making dead letters, and has stopped delivering.
 	Refusing bool `json:"refusing,omitempty"`
+	// Burying means that it has been making dead letters, whether or not it also delivers.
+	Burying bool `json:"-"`
+	// Expiring means that messages have expired lately, and that it has delivered none with them or since.
+	Expiring bool `json:"-"`
 	// Resuming means that a pause or an outage has only just ended, so its pace is not yet known.
 	Resuming bool `json:"-"`
 	// ExpireSeconds is the shortest time after which a route gives its messages up, if any does.
@@ -161,6 +165,9 @@ func (e Egress) Waiting() uint64 {
 	}
 	return e.Backlog
 }
+
+// losing reports whether all that leaves its backlog goes undelivered.
+func (e Egress) losing() bool { return e.Refusing || e.Expiring }
 
 // sent counts the messages that have left this site.
 func (e Egress) sent() uint64 {

@@ -38,6 +38,7 @@ type Verdict struct {
 type Activity struct {
 	In, Out    bool
 	Discarding bool // messages have come in, and all were unrouted
+	Strays     bool // unrouted messages come in among the routed
 }
 
 // subscribersType is the egress whose deliveries are counted again as subscribers take them.
@@ -50,15 +51,18 @@ func (s *Status) Judge() {
 	for _, in := range s.Ingress {
 		v.In += in.Rate
 	}
-	var resuming, behind, refusing bool
+	var resuming, behind bool
 	out := s.Activity.Out || v.Out > 0
 	for _, e := range s.Egress {
 		v.Backlog += e.Waiting()
 		if e.Type != subscribersType {
 			v.Out += e.Rate
-			out = out || e.Rate > 0 && !e.Refusing // a rate lags behind the refusals
+			out = out || e.Rate > 0 && !e.losing() // a rate lags behind the losses
 		}
-		resuming, behind, refusing = resuming || e.Resuming, behind || e.Behind && !e.Resuming, refusing || e.Refusing
+		resuming, behind = resuming || e.Resuming && !e.Expiring, behind || e.Behind && !e.Resuming
+	}
+	for _, stranded := range s.Stranded {
+		v.Backlog += stranded.Messages
 	}
 	out = out || resuming
 	switch {
@@ -70,7 +74,7 @@ func (s *Status) Judge() {
 		v.State, v.Headline = Flowing, "Data is flowing"
 	}
 	if len(s.Attention) > 0 && s.Attention[0].Level != Notice {
-		s.tellOfFinding(&v, refusing && !out)
+		s.tellOfFinding(&v, out)
 	} else if behind && v.State == Flowing {
 		v.Headline += ", and catching up"
 	}
@@ -78,7 +82,7 @@ func (s *Status) Judge() {
 }
 
 // tellOfFinding makes the verdict tell of the gravest finding, or of the one that explains the state.
-func (s *Status) tellOfFinding(v *Verdict, allRefused bool) {
+func (s *Status) tellOfFinding(v *Verdict, out bool) {
 	first := func(part string, holds func(name string) bool) bool {
 		for i, f := range s.Attention {
 			if f.Part == part && holds(f.Name) {
@@ -93,7 +97,8 @@ func (s *Status) tellOfFinding(v *Verdict, allRefused bool) {
 	switch {
 	case v.Level == Fault:
 		v.State = Stopped
-	case allRefused && first("dead", func(name string) bool { return s.Egress[name].Refusing }):
+	case !out && first("dead", func(name string) bool { return s.Egress[name].Refusing }),
+		!out && first(PartLosses, func(name string) bool { return s.Egress[name].Expiring }):
 		v.State, v.Level, lead = Stopped, Fault, "nothing is being delivered: "
 	case first(partUnrouted, func(string) bool { return true }):
 		v.State = Discarding

@@ -169,6 +169,7 @@ func (a *Agent) try(ctx context.Context, packed []byte, target fleet.Target) err
 	if err := a.install(bundle, target); err != nil {
 		return err
 	}
+	flow := newFlow(w.before, a.opts.Site.Status())
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
 	go func() {
@@ -179,12 +180,20 @@ func (a *Agent) try(ctx context.Context, packed []byte, target fleet.Target) err
 
 	soak, patience := min(target.Soak, fleet.MaxSoak), a.opts.Config.Patience()
 	began := time.Now()
-	for heard := began; sleep(ctx, min(max(soak/10, 20*time.Millisecond), time.Second)); {
-		w.look(a.opts.Site.Status())
+	for heard := began; sleep(ctx, min(max(time.Since(began)/10, 20*time.Millisecond), time.Second)); {
+		s := a.opts.Site.Status()
+		w.look(s)
 		soaked, conn := time.Since(began) >= soak, a.live()
 		undecided := len(w.since) > 0 || w.connecting
 		if w.fault != nil {
 			return w.fault
+		}
+		if soak >= settling { // With less, an operator may discard on purpose.
+			doubt, err := flow.look(s, time.Since(began))
+			if err != nil {
+				return fmt.Errorf("under the new config, %w", err)
+			}
+			undecided = undecided || doubt
 		}
 		switch {
 		case conn == nil || w.linkFault != "":
@@ -227,7 +236,7 @@ func (w *watch) look(s *status.Status) {
 		at := part{f.Part, f.Name}
 		had := slices.ContainsFunc(w.before.Attention, func(old status.Finding) bool { return old.Level == f.Level && part{old.Part, old.Name} == at })
 		switch {
-		case f.Level != status.Fault || had || f.Part == "egress" && s.Egress[f.Name].Paused:
+		case f.Level != status.Fault && f.Part != status.PartStranded || had || f.Part == "egress" && s.Egress[f.Name].Paused:
 		case at == part{"egress", fleet.Link}:
 			w.linkFault = ": " + f.Cause
 		case w.since[at].IsZero():
@@ -241,6 +250,6 @@ func (w *watch) look(s *status.Status) {
 	}
 	w.since = since
 	for name, e := range s.Egress {
-		w.connecting = w.connecting || name != fleet.Link && !e.Connected && !e.Paused && e.Cause == ""
+		w.connecting = w.connecting || name != fleet.Link && !e.Connected && !e.Paused && e.Cause == "" && s.Ingress[name].Cause == ""
 	}
 }

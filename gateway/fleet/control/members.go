@@ -199,9 +199,9 @@ func (h *Hub) admits(c *link.Conn) error {
 	case !listed || m.Key == tls.KeyID(c.TLS.PeerCertificates[0].RawSubjectPublicKeyInfo):
 		return nil
 	case m.Key == "":
-		return fmt.Errorf("site %s has been revoked; to let it back, `sluice fleet invite` it and join again", c.Site)
+		return fmt.Errorf("site %s %s, `sluice fleet invite` it and join again", c.Site, link.SiteRevoked)
 	}
-	return fmt.Errorf("this certificate was revoked when another machine joined as site %s", c.Site)
+	return fmt.Errorf("%s when another machine joined as site %s", link.CertificateRevoked, c.Site)
 }
 
 // renew certifies again the key that the link has proved, so a site can ask for no other name.
