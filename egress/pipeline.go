@@ -24,6 +24,8 @@ const (
 	maxAlone = 64
 	// absenceRest is how long the missing topics rest after one was tried in vain.
 	absenceRest = 2 * time.Second
+	// When trying a topic costs the connection, the rest grows from the first of these to the second.
+	costlyRest, longestRest = 10 * time.Second, 10 * time.Minute
 	// maxRemembered bounds what a Pipeline keeps of items and topics that never come again.
 	maxRemembered = 1 << 17
 )
@@ -74,7 +76,9 @@ type Pipeline struct {
 
 	mu     sync.Mutex
 	absent map[string]absence
-	failed time.Time // when a topic was last found missing
+	failed time.Time     // when a topic was last found missing
+	rest   time.Duration // in place of absenceRest, since a try cost the connection
+	grown  time.Time     // when that last grew
 }
 
 type absence struct {
@@ -219,6 +223,9 @@ func (p *Pipeline) note(items []Outgoing) (missing bool) {
 	for _, out := range items {
 		if out.Taken {
 			p.proven = max(p.proven, len(out.Message.Payload))
+			if _, was := p.absent[out.Topic]; was {
+				p.rest = 0 // the others may have been granted with it
+			}
 			delete(p.absent, out.Topic)
 		}
 	}
@@ -245,13 +252,31 @@ func (p *Pipeline) remember(items []Outgoing) {
 	}
 }
 
+// WasMissing reports whether a topic was missing when last sent to.
+func (p *Pipeline) WasMissing(topic string) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	_, absent := p.absent[topic]
+	return absent
+}
+
+// HungUp tells that the broker ended the connection over a missing topic. That disturbs
+// all else on the connection, so the missing topics rest for longer each time.
+func (p *Pipeline) HungUp() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if time.Since(p.grown) >= p.rest { // or else it was a new topic, and no retry
+		p.rest, p.grown = min(max(3*p.rest, costlyRest), longestRest), time.Now()
+	}
+}
+
 // Missing names the topics that were missing when last sent to. Only a message can show
 // that one has appeared, and each that has not costs a session. So after a rest it lets
 // through those that have not been tried in this round.
 func (p *Pipeline) Missing(_ context.Context, topics []string) (map[string]error, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	missing, rested := map[string]error{}, time.Since(p.failed) >= absenceRest
+	missing, rested := map[string]error{}, time.Since(p.failed) >= max(absenceRest, p.rest)
 	untried := false
 	for _, topic := range topics {
 		if a, ok := p.absent[topic]; ok && (a.tried || !rested) {

@@ -109,3 +109,24 @@ func TestPipelineOutwaitsABlockedBrokerButNotASilentOne(t *testing.T) {
 		}
 	})
 }
+
+func TestPipelineRestsEverLongerWhenATopicCostsTheConnection(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var p Pipeline
+		var tries []int
+		for second := range 1100 {
+			if missing, _ := p.Missing(t.Context(), []string{"a"}); len(missing) == 0 {
+				_ = p.Carry(outBatch("a"), func(_ context.Context, items []Outgoing) error {
+					items[0].Missing = errors.New("denied")
+					return nil
+				})(t.Context())
+				p.HungUp()
+				tries = append(tries, second)
+			}
+			time.Sleep(time.Second)
+		}
+		if want := []int{0, 10, 40, 130, 400, 1000}; !slices.Equal(tries, want) {
+			t.Errorf("tried at %v, not %v", tries, want)
+		}
+	})
+}

@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -24,6 +25,10 @@ const (
 	answerTime = 10 * time.Second
 	// lockstepTime is long, since any broker of version 5 may turn a message away.
 	lockstepTime = 10 * time.Second
+	// hangUpTime is how soon after a denial the end of the connection is put down to it.
+	hangUpTime = 1500 * time.Millisecond
+	// settleTime bounds the wait for the acks of what has come in, which a full lane holds up.
+	settleTime = 2 * time.Second
 	// maxTickets bounds what a lane remembers of messages that are never sent again.
 	maxTickets = 1 << 16
 )
@@ -131,6 +136,11 @@ func (s *session) Send(_ context.Context, batch *egress.Batch) (func(context.Con
 
 func (s *session) publish(ctx context.Context, items []egress.Outgoing) error {
 	d := s.destination
+	if s.WasMissing(items[0].Topic) { // If the broker hangs up, it sends again what has no ack.
+		settling, cancel := context.WithTimeout(ctx, settleTime)
+		s.client.AwaitAcks(settling)
+		cancel()
+	}
 	if last := s.lane.unanswered[items[0].Mark]; len(items) == 1 && last != nil && last.Lost() {
 		d.sharing.Lock()
 		defer d.sharing.Unlock()
@@ -164,8 +174,20 @@ func (s *session) publish(ctx context.Context, items []egress.Outgoing) error {
 		s.client.Abort(errors.New("the broker has left a message unanswered"))
 		d.pace.dropped()
 	}
+	if slices.ContainsFunc(items, func(out egress.Outgoing) bool { return out.Missing != nil }) {
+		go s.watchForHangUp()
+	}
 	resendOvertakers(items)
 	return cmp.Or(failure, sendErr)
+}
+
+// watchForHangUp is for a broker that answers a denied message and then hangs up, as Mosquitto 2.0.11 does.
+func (s *session) watchForHangUp() {
+	select {
+	case <-s.client.Done():
+		s.HungUp()
+	case <-time.After(hangUpTime):
+	}
 }
 
 // send returns a nil ticket for a message that has come from where it is going.

@@ -68,7 +68,9 @@ type Client struct {
 	tickets    map[uint16]*Ticket
 	unanswered int // the bytes of the tickets' packets
 	lastID     uint16
-	leaving    bool // a DISCONNECT is in out
+	owed       int           // acks, for messages that were received
+	settled    chan struct{} // closed when none is owed any more; nil while none is
+	leaving    bool          // a DISCONNECT is in out
 	err        error
 }
 
@@ -167,6 +169,7 @@ func (c *Client) read(r *Reader, receive func(*Client, *Publish)) error {
 		case f.Type() == PUBLISH:
 			err = p.Decode(f, c.Version)
 			if err == nil && receive != nil {
+				c.owe(p.Message.QoS, 1)
 				receive(c, &p)
 			}
 		case f.Type() == DISCONNECT:
@@ -434,6 +437,39 @@ func (c *Client) Ack(qos byte, id uint16) {
 		c.send(Ack{Type: PUBACK, ID: id})
 	case 2:
 		c.send(Ack{Type: PUBREC, ID: id})
+	}
+	c.owe(qos, -1)
+}
+
+func (c *Client) owe(qos byte, acks int) {
+	if qos == 0 {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.owed += acks
+	switch {
+	case c.owed > 0 && c.settled == nil:
+		c.settled = make(chan struct{})
+	case c.owed == 0 && c.settled != nil:
+		close(c.settled)
+		c.settled = nil
+	}
+}
+
+// AwaitAcks waits until every message that was received has its ack ahead of whatever is
+// published next, or until the connection or ctx ends.
+func (c *Client) AwaitAcks(ctx context.Context) {
+	c.mu.Lock()
+	settled := c.settled
+	c.mu.Unlock()
+	if settled == nil {
+		return
+	}
+	select {
+	case <-settled:
+	case <-c.done:
+	case <-ctx.Done():
 	}
 }
 
