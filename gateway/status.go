@@ -154,6 +154,9 @@ func (p *part) describe(s *status.Status) {
 	}
 	if e, counted := s.Egress[name]; counted && p.loop != nil {
 		e.Details = details
+		if p.input != nil && s.Ingress[name].Unreachable() { // A device's writer dials only for a command.
+			e.Connected = false
+		}
 		if sites, ok := p.opened.Destination.(toSites); ok && e.Commands != nil {
 			e.Commands.FirstExpires = sites.FirstExpires()
 		}

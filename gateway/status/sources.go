@@ -19,6 +19,12 @@ func (in Ingress) polled() (targets int, troubles map[string]string) {
 	return poller.Polled()
 }
 
+// Unreachable reports whether it has targets, and can read nothing of any.
+func (in Ingress) Unreachable() bool {
+	targets, _ := in.polled()
+	return targets > 0 && in.Cause != "" && in.unread("").Level == Fault
+}
+
 // isSource reports whether an ingress has this name, and dials or polls.
 func (s *Status) isSource(name string) bool {
 	in, exists := s.Ingress[name]
