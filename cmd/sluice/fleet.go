@@ -178,11 +178,14 @@ func printFleet(w io.Writer, f *status.Fleet, now time.Time) {
 		fmt.Fprintln(w, "No site has joined yet; `sluice fleet invite SITE` prints a token")
 		return
 	}
-	names, online := f.WorstFirst(), 0
+	names, online, unknown := f.WorstFirst(), 0, 0
 	t := newTable(w, "SITE", "STATE", "AS OF", "CONFIG", "BACKLOG", "DEAD", "FULL IN", "VERSION", "LABELS")
 	for _, name := range names {
 		site := f.Sites[name]
 		state, asOf, backlog, dead, full := site.State, "", "", "", ""
+		if site.State == status.SiteUnknown {
+			unknown++
+		}
 		if site.State == status.SiteOnline {
 			online++
 			state, asOf = strings.TrimSuffix("online at "+site.Hub, " at "), "now"
@@ -205,7 +208,11 @@ func printFleet(w io.Writer, f *status.Fleet, now time.Time) {
 		t.row(name, state, asOf, configOf(site), backlog, dead, full, site.Version, strings.Join(labels, ","))
 	}
 	t.end()
-	fmt.Fprintf(w, "\n%d of %s online\n", online, count(len(names), "site"))
+	if unknown > 0 {
+		fmt.Fprintf(w, "\nThis hub has just started, and does not know yet about %d of %s\n", unknown, count(len(names), "site"))
+	} else {
+		fmt.Fprintf(w, "\n%d of %s online\n", online, count(len(names), "site"))
+	}
 	if r := f.Rollout; r != nil {
 		fmt.Fprintln(w, printable(describeRollout(*r)))
 	}

@@ -64,7 +64,7 @@ from the CA there; a hub, or an edge whose hub is on this machine, makes the CA 
 		},
 	}
 	cmd.Flags().StringVar(&s.Site, "site", "", "this gateway's `NAME` (default edge-1 or hub for those, and otherwise the host's)")
-	cmd.Flags().StringSliceVar(&s.Hubs, "hub", []string{"localhost:7447"}, "where edges reach the hub, or several in order of preference, as `HOST:PORT,...`")
+	cmd.Flags().StringSliceVar(&s.Hubs, "hub", []string{"localhost:7447"}, "`HOST:PORT,...` of an edge's hubs, in order of preference; or a hub's own names, all with one port")
 	cmd.Flags().StringSliceVar(&s.Brokers, "brokers", nil, "Kafka's brokers, as `HOST:PORT,...` (default localhost:9092 for kafka)")
 	return cmd
 }

@@ -104,6 +104,7 @@ func AtSite(advice, site string) string {
 const (
 	SiteOnline  = "online"
 	SiteOffline = "offline"
+	SiteUnknown = "unknown" // to a hub that has only just started, and is yet to hear from the others
 	SiteInvited = "invited"
 	SiteRevoked = "revoked"
 )

@@ -70,7 +70,7 @@ export interface Site {
 }
 
 export interface FleetSite {
-  state: "online" | "offline" | "invited" | "revoked";
+  state: "online" | "offline" | "unknown" | "invited" | "revoked";
   hub?: string;
   managed: boolean;
   labels?: Record<string, string>;

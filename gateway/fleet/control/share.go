@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -46,7 +47,8 @@ const (
 
 // A share is the state of the exchange. Hub.mu guards it.
 type share struct {
-	topic    Topic // nil until the hub has caught up with it
+	topic    Topic     // nil until the hub has caught up with it
+	caughtUp time.Time // when it first did
 	position int64
 	cause    error // why there is no topic
 	forged   uint64
@@ -202,6 +204,7 @@ func (h *Hub) catchUp(topic Topic) error {
 		}
 	}
 	h.share.topic, h.share.position, h.share.cause = topic, position, nil
+	h.share.caughtUp = cmp.Or(h.share.caughtUp, time.Now())
 	h.share.moved.raise()
 	h.beat()
 	return nil

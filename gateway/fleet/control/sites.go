@@ -136,12 +136,25 @@ func (h *Hub) Status() *status.Fleet {
 		}
 	}
 	for name, state := range h.states() {
+		if state == status.SiteOffline && h.tooSoonToTell(name) {
+			state = status.SiteUnknown
+		}
 		f.Sites[name] = h.describe(name, state)
 	}
 	if n := len(h.rollouts); n > 0 {
 		f.Rollout = new(h.summarize(h.rollouts[n-1]))
 	}
 	return f
+}
+
+// tooSoonToTell reports whether another hub may have a site, and this one has not run long enough to hear of it.
+func (h *Hub) tooSoonToTell(site string) bool {
+	if h.share.caughtUp.IsZero() {
+		return h.opts.Connect != nil && h.share.cause == nil
+	}
+	seen, _ := h.latest(site)
+	_, heard := h.share.beats[seen.hub]
+	return seen.Connected && seen.hub != h.opts.Name && !heard && time.Since(h.share.caughtUp) < 2*beatEvery
 }
 
 func (h *Hub) describe(name, state string) status.FleetSite {

@@ -149,7 +149,11 @@ function draw() {
   const found = all.filter((row) => wordsOf(row).toLowerCase().includes(sought));
   const shown = found.toSorted((a, b) => severity(a) - severity(b)).slice(0, mostSites);
   const part = shown.length < found.length && `; search to see past the first ${mostSites}`;
-  show(summary, `${number(all.filter(isOnline).length)} of ${count(all.length, "site")} online`, part);
+  const unknown = all.filter(({ member }) => member?.state === "unknown").length;
+  const sites = count(all.length, "site");
+  const online = `${number(all.filter(isOnline).length)} of ${sites} online`;
+  const early = `This hub has just started, and does not know yet about ${number(unknown)} of ${sites}`;
+  show(summary, unknown ? early : online, part);
   const none = all.length ? "No site matches." : "No site has connected yet.";
   show(list, shown.length ? (inFleet ? fleetTable : linkTable)(shown) : h("p", { class: "empty" }, none));
 }
