@@ -1,6 +1,10 @@
 package status
 
-import "testing"
+import (
+	"testing"
+
+	"sluice/ingress/source"
+)
 
 type targets map[string]string // two, of which these have trouble
 
@@ -14,7 +18,8 @@ func TestASourceIsUnreachableOnlyIfAllItsTargetsAre(t *testing.T) {
 		{Ingress{Details: targets{}}, false},
 		{Ingress{Cause: "refused", Details: targets{"a": "refused"}}, false},
 		{Ingress{Cause: "refused", Details: targets{"a": "refused", "b": "refused"}}, true},
-		{Ingress{Cause: "a bridge's subscription is refused"}, false},
+		{Ingress{Cause: "one node is unknown", Details: source.Status{Connected: true, Cause: "one node is unknown"}}, false},
+		{Ingress{Cause: "refused", Details: source.Status{Cause: "refused"}}, true},
 	} {
 		if c.in.Unreachable() != c.want {
 			t.Errorf("%+v is not %v", c.in, c.want)
