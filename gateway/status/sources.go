@@ -19,11 +19,8 @@ func (in Ingress) polled() (targets int, troubles map[string]string) {
 	return poller.Polled()
 }
 
-// Unreachable reports whether its one source is down, or it can read nothing of any of its targets.
+// Unreachable reports whether it has targets, and can read nothing of any.
 func (in Ingress) Unreachable() bool {
-	if source, single := in.Details.(interface{ Down() bool }); single {
-		return source.Down()
-	}
 	targets, _ := in.polled()
 	return targets > 0 && in.Cause != "" && in.unread("").Level == Fault
 }

@@ -1,10 +1,6 @@
 package status
 
-import (
-	"testing"
-
-	"sluice/ingress/source"
-)
+import "testing"
 
 type targets map[string]string // two, of which these have trouble
 
@@ -18,8 +14,7 @@ func TestASourceIsUnreachableOnlyIfAllItsTargetsAre(t *testing.T) {
 		{Ingress{Details: targets{}}, false},
 		{Ingress{Cause: "refused", Details: targets{"a": "refused"}}, false},
 		{Ingress{Cause: "refused", Details: targets{"a": "refused", "b": "refused"}}, true},
-		{Ingress{Cause: "one node is unknown", Details: source.Status{Connected: true, Cause: "one node is unknown"}}, false},
-		{Ingress{Cause: "refused", Details: source.Status{Cause: "refused"}}, true},
+		{Ingress{Cause: "a bridge's subscription is refused"}, false},
 	} {
 		if c.in.Unreachable() != c.want {
 			t.Errorf("%+v is not %v", c.in, c.want)

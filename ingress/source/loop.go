@@ -29,9 +29,6 @@ type Status struct {
 	Cause     string `json:"cause,omitempty"` // why some or all of its messages are not being read
 }
 
-// Down reports whether the source has been tried, and cannot be reached.
-func (s Status) Down() bool { return !s.Connected && s.Cause != "" }
-
 // A Loop reads one source into the buffer.
 type Loop struct {
 	source Source
