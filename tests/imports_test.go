@@ -71,7 +71,7 @@ var rooms = []struct {
 	{"tls/*", nil},
 	{"internal/message", nil},
 	{"internal/reading", nil},
-	{"internal/story", nil},
+	{"internal/story", []string{"buffer"}},
 	{"internal/config", nil},
 	{"internal/config/schema", nil},
 	{"internal/diagnosis", nil},

@@ -105,7 +105,7 @@ func TestAStopDeliversWhatRealClientsSentAndSIGHUPStopsNothing(t *testing.T) {
 	}
 }
 
-func TestAConfigThatOrphansABacklogIsRefusedUntilItIsReleased(t *testing.T) {
+func TestAStrandedBacklogIsNamedAndWaitsUntilItIsReleased(t *testing.T) {
 	addr := harness.Addr(t)
 	base := fmt.Sprintf("ingress: {devices: {type: mqtt, listen: %q}}\n", addr)
 	down := fmt.Sprintf("egress: {core: {type: mqtt, address: %q}}\n", harness.Addr(t))
@@ -116,30 +116,29 @@ func TestAConfigThatOrphansABacklogIsRefusedUntilItIsReleased(t *testing.T) {
 	s.WaitStatus("egress.core.backlog", 3)
 	harness.Eventually(t, "status to give the cause", func() bool { return strings.Contains(s.Run("status"), "egress core is not delivering (for ") })
 
-	refused := func(command, want string) (remedy string) {
+	wantWarning := func() {
 		t.Helper()
-		_, stderr, code := s.Try(command)
-		if _, remedy, _ = strings.Cut(stderr, "up with: sluice "); code != 1 || !strings.Contains(stderr, want) || remedy == "" {
-			t.Fatalf("%s exited with %d: %s", command, code, stderr)
+		stdout, stderr, code := s.Try("check")
+		if code != 0 || !strings.Contains(stdout+stderr, "sluice buffer release core") {
+			t.Fatalf("check exited with %d: %s%s", code, stdout, stderr)
 		}
-		return remedy
 	}
-	obey := func(remedy string) string { return harness.Output(t, "", "sh", "-c", harness.Binary(t)+" "+remedy) }
+	s.Configure(base)
+	wantWarning() // by asking the running gateway
+	s.Kill()
+	wantWarning() // by reading the buffer
+	s.Start()
+	s.Stop()
 
 	s.Configure(base + down + "routes:\n" + kept)
-	refused("check", `no route "my route" to egress "core"`) // by asking the running gateway
-	s.Kill()
-	obey(refused("run", `no route "my route" to egress "core"`))
 	s.Start()
+	s.WaitStatus("egress.core.backlog", 3)
 	s.Stop()
 
 	s.Configure(base)
-	refused("run", `egress "core" is not in the config`)
-	if out := obey(refused("check", `egress "core" is not in the config`)); !strings.HasPrefix(out, "Released") {
+	if out := s.Run("buffer", "release", "core"); !strings.HasPrefix(out, "Released") {
 		t.Errorf("release printed %q", out)
 	}
-	s.Start()
-	s.Stop()
 
 	s.Configure(base + down + "routes:\n" + kept + removed)
 	s.Start()
