@@ -11,7 +11,9 @@ var Type = adapter.Define(adapter.Spec[Config]{
 	TwoWay:  true,
 	ToSites: true,
 	Network: func(c *Config) adapter.Network {
-		return adapter.Network{Listen: c.Listen, TCP: true, UDP: c.Transport != link.TCP, TLS: c.TLS}
+		n := adapter.Listener(c.Listener())
+		n.UDP = c.Transport != link.TCP
+		return n
 	},
 	Open: func(c *Config, env adapter.Env) (_ adapter.Parts, err error) {
 		opts := Options{Input: env.Input, Buffer: env.Buffer, Egresses: env.Egresses, Fleet: env.Fleet}
