@@ -21,20 +21,8 @@ func encrypted(key config.Secret, old ...config.Secret) func(*buffer.Options) {
 	return func(o *buffer.Options) { o.Config.Encryption = &buffer.Encryption{Key: key, OldKeys: old} }
 }
 
-// contents returns every file of the buffer, those set aside too.
-func (r *rig) contents() map[string]string {
-	all := map[string]string{}
-	for _, folder := range []string{dir, dir + "/damaged"} {
-		sizes, _ := r.disk.Mount().List(folder)
-		for name := range sizes {
-			r.disk.Edit(folder+"/"+name, func(data []byte) { all[folder+"/"+name] = string(data) })
-		}
-	}
-	return all
-}
-
 func (r *rig) onDisk(text string) bool {
-	for _, data := range r.contents() {
+	for _, data := range r.disk.Contents() {
 		if strings.Contains(data, text) {
 			return true
 		}
@@ -77,7 +65,7 @@ func TestAMissingOrWrongKeyIsRefusedAndChangesNothing(t *testing.T) {
 	r.plant("kept")
 	id, _ := r.Keys()
 	r.stop()
-	before := r.contents()
+	before := r.disk.Contents()
 	for _, keys := range []*buffer.Encryption{nil, {Key: keyB}} {
 		r.opts.Config.Encryption = keys
 		_, verified := buffer.Verify(r.disk.Mount(), dir, keys, nil)
@@ -88,7 +76,7 @@ func TestAMissingOrWrongKeyIsRefusedAndChangesNothing(t *testing.T) {
 			}
 		}
 	}
-	if !maps.Equal(r.contents(), before) {
+	if !maps.Equal(r.disk.Contents(), before) {
 		t.Error("the files were changed")
 	}
 	encrypted(keyA)(&r.opts)
@@ -137,7 +125,7 @@ func TestEqualWritesShareNoCiphertext(t *testing.T) {
 			r.restart(r.disk.Kill)
 		}
 		for _, path := range r.files("normal") {
-			data := r.contents()[path]
+			data := r.disk.Contents()[path]
 			for i := len(data) - 1000; i+32 < len(data); i++ {
 				if seen[data[i:i+32]] {
 					t.Fatalf("%s repeats earlier bytes at %d", path, i)

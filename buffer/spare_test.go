@@ -52,7 +52,7 @@ func TestAFileThatIsUsedAgainShowsNoneOfItsOldFrames(t *testing.T) {
 		}
 		r.must(r.open())
 		same(t, r.unread(message.Normal), sent)
-		for path := range r.contents() {
+		for path := range r.disk.Contents() {
 			if strings.Contains(path, "spare-") || strings.Contains(path, "damaged") {
 				t.Errorf("%s is there after a restart", path)
 			}
@@ -73,7 +73,7 @@ func TestOldBytesThatPassTheChecksByChanceAreNoFrame(t *testing.T) {
 		r.disk.Edit(last, func(data []byte) { r.must(buffer.PlantFrame(last, data, 10_000, numbers[0], numbers[1])) })
 		r.must(r.open())
 		same(t, r.unread(message.Normal), sent)
-		for path := range r.contents() {
+		for path := range r.disk.Contents() {
 			if strings.Contains(path, "damaged") {
 				t.Errorf("commit %d, sequence %d: %s was set aside", numbers[0], numbers[1], path)
 			}

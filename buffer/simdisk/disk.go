@@ -163,6 +163,17 @@ func (d *Disk) Snapshot() *Disk {
 	return s
 }
 
+// Contents returns every file by its path, as they all are at one moment.
+func (d *Disk) Contents() map[string]string {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	all := map[string]string{}
+	for path, n := range d.names {
+		all[path] = string(n.cache)
+	}
+	return all
+}
+
 // Edit lets f change a file's bytes behind the file system's back.
 func (d *Disk) Edit(path string, f func(data []byte)) {
 	d.mu.Lock()

@@ -25,13 +25,14 @@ func (f Fleet) ResumeSessions(ctx context.Context) ([]*Client, error) {
 }
 
 func (f Fleet) eachSession(ctx context.Context, do func(c *Client, i int) error) ([]*Client, error) {
-	const together = 64                       // so that they share syncs
-	ctx, fail := context.WithCancelCause(ctx) // never ended on success: the clients last as long as ctx does
+	const together = 64 // so that they share syncs
+	failed, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
 	clients := make([]*Client, cmp.Or(f.Devices, 1))
 	var workers sync.WaitGroup
 	for first := range together {
 		workers.Go(func() {
-			for i := first; i < len(clients) && ctx.Err() == nil; i += together {
+			for i := first; i < len(clients) && failed.Err() == nil; i += together {
 				c, err := f.Login.connect(ctx, f.Addr, fmt.Sprint("reader-", i), true)
 				if err == nil {
 					clients[i], err = c, do(c, i)
@@ -43,7 +44,7 @@ func (f Fleet) eachSession(ctx context.Context, do func(c *Client, i int) error)
 		})
 	}
 	workers.Wait()
-	return clients, context.Cause(ctx)
+	return clients, context.Cause(failed)
 }
 
 // Collect has the clients receive until all that the ledger sent has arrived, one of

@@ -211,7 +211,7 @@ func TestEveryProtocolTakesEveryLoginAndRefusesInItsOwnTerms(t *testing.T) {
 		{"community", "plain", login{token: token}, nil, `"method":"community"`},
 		{"user", "plain", ann, nil, `"method":"snmpv3"`},
 		{"wrong community", "plain", login{token: "wrong-password"}, badLogin, "not in `communities`"},
-		{"wrong password", "plain", login{user: "ann", password: "wrong-password"}, badLogin, "not in `users`"},
+		{"wrong password", "plain", login{user: "ann", password: "wrong-password"}, badLogin, "its digest is wrong"},
 		{"tenant at its limit", "plain", login{user: "crowd", password: password}, badLogin, `"snmp-plain","user":"crowd"`},
 	}
 	for _, p := range []struct {
