@@ -197,12 +197,12 @@ func (db *database) evict(ctx context.Context, parts []*part, cause error) error
 // refusesRow reports whether an error is about what a row holds, and so would come again.
 func refusesRow(err error) bool {
 	code := sqlState(err)
-	switch {
-	case code == "":
+	switch code {
+	case "":
 		return false
-	case code == "P0001": // a trigger's RAISE EXCEPTION
+	case "P0001": // a trigger's RAISE EXCEPTION
 		return true
-	case code == "54000": // a value is too large, but also the stop before transaction ids wrap around
+	case "54000": // a value is too large, but also the stop before transaction ids wrap around
 		failure, _ := errors.AsType[*pgconn.PgError](err)
 		return failure.Routine != "GetNewTransactionId" && failure.Routine != "GetNewMultiXactId"
 	}

@@ -149,7 +149,7 @@ func isException(err error) bool {
 func (p *pool) explain(err error) error {
 	switch {
 	case isException(err):
-		return fmt.Errorf("the device answers with the exception %q", err)
+		return fmt.Errorf("the device answers with the exception \"%w\"", err)
 	case errors.Is(err, modbus.ErrRequestTimedOut):
 		return fmt.Errorf("no answer within %v; check the device and its unit_id", p.timeout)
 	case errors.As(err, new(modbus.Error)):

@@ -119,7 +119,8 @@ tenants: {hog: {users: [hog], max_queues: 6}, quiet: {users: [quiet]}}` + plain)
 		}
 	}
 	large := mqtt.Publish{Message: message.Message{Topic: "$queue/0", Payload: make([]byte, 16<<10)}}
-	for hog.send(large) == nil { // until it has all of the store that it may
+	for err := error(nil); err == nil; err = hog.send(large) { // until it has all of the store that it may, and is pushed back
+		must(t, hog.SetDeadline(time.Now().Add(5*time.Second)))
 	}
 	s.restart()
 	_, err := s.tryMQTT("hog", "more", mqtt.Connect{})
