@@ -40,10 +40,11 @@ test-tools:
 # RACE=1 puts the packages' own tests under the race detector. That is ten times slower, so
 # the sweeps of seeds and faults take a sample there, and run whole without it. The
 # end-to-end tests run the binary as it is shipped, a package at a time, since each
-# keeps two cores busy with its brokers.
+# keeps two cores busy with its brokers. The timers of a synctest bubble share one context
+# of the race detector, which crashes if two fire at once: hence -cpu 1.
 test: setup
 ifdef RACE
-	CGO_ENABLED=1 go test -race -short $(TESTFLAGS) $(UNITS)
+	CGO_ENABLED=1 go test -race -short -cpu 1 $(TESTFLAGS) $(UNITS)
 endif
 	go test $(TESTFLAGS) $(if $(RACE),$(SWEEPS),$(UNITS))
 	go test -p 1 -parallel 3 -timeout 40m $(TESTFLAGS) $(END_TO_END)
