@@ -36,7 +36,8 @@ func (c *Config) firstValues(ctx context.Context, target string, request *pb.Sub
 			return nil
 		}
 		for r := range leaves(response.GetUpdate()) {
-			if count++; count > source.MaxPoints {
+			count++
+			if count > source.MaxPoints {
 				return fmt.Errorf("there are more than %d leaves; narrow the path", source.MaxPoints)
 			}
 			visit(r)

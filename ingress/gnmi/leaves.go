@@ -106,7 +106,8 @@ func leafList(elements []*pb.TypedValue) (any, error) {
 		if err != nil {
 			return nil, err
 		}
-		if list[i], err = reading.AppendValue(nil, item); err != nil {
+		list[i], err = reading.AppendValue(nil, item)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -98,7 +98,8 @@ type step func(*source.Batch)
 
 func (s *subscription) open(ctx context.Context) (err error) {
 	cfg := s.target.config
-	if s.client, err = dial(ctx, cfg, s.target.name); err != nil {
+	s.client, err = dial(ctx, cfg, s.target.name)
+	if err != nil {
 		return err
 	}
 	s.alive, s.lose = context.WithCancelCause(ctx)

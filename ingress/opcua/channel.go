@@ -133,7 +133,8 @@ func callWithin[R ua.Response](ctx context.Context, ch *channel, timeout time.Du
 	err = ch.await(ctx, timeout, func(ctx context.Context) error {
 		return ch.secure.SendRequestWithTimeout(ctx, request, ch.token, timeout, func(response ua.Response) error {
 			var fits bool
-			if answer, fits = response.(R); !fits {
+			answer, fits = response.(R)
+			if !fits {
 				return fmt.Errorf("it answered with a %T", response)
 			}
 			return nil

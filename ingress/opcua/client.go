@@ -35,12 +35,14 @@ func dial(ctx context.Context, cfg *Config) (_ *client, err error) {
 	c := &client{config: cfg}
 	settings := uasc.Config{SecurityPolicyURI: ua.SecurityPolicyURINone, SecurityMode: ua.MessageSecurityModeNone, RequestTimeout: cfg.timeout()}
 	if cfg.UserCert != "" {
-		if c.user, err = readIdentity(cfg.UserCert, cfg.UserKey); err != nil {
+		c.user, err = readIdentity(cfg.UserCert, cfg.UserKey)
+		if err != nil {
 			return nil, err
 		}
 		settings.UserKey = c.user.key
 	}
-	if c.channel, err = openChannel(ctx, cfg.URL, settings); err != nil {
+	c.channel, err = openChannel(ctx, cfg.URL, settings)
+	if err != nil {
 		return nil, err
 	}
 	endpoint, err := c.discover(ctx)
@@ -51,13 +53,15 @@ func dial(ctx context.Context, cfg *Config) (_ *client, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if c.own, err = readIdentity(cfg.Cert, cfg.Key); err != nil {
+	c.own, err = readIdentity(cfg.Cert, cfg.Key)
+	if err != nil {
 		return nil, err
 	}
 	settings.SecurityPolicyURI, settings.SecurityMode = endpoint.SecurityPolicyURI, endpoint.SecurityMode
 	settings.Certificate, settings.LocalKey = slices.Clip(c.own.leaf.Raw), c.own.key
 	settings.RemoteCertificate, settings.Thumbprint = c.serverCert, uapolicy.Thumbprint(c.serverCert)
-	if c.channel, err = openChannel(ctx, cfg.URL, settings); err != nil {
+	c.channel, err = openChannel(ctx, cfg.URL, settings)
+	if err != nil {
 		return nil, fmt.Errorf("opening a secure channel: %w", err)
 	}
 	return c, nil
@@ -128,7 +132,8 @@ func (c *client) login(ctx context.Context, keep time.Duration) (ticket, error) 
 		return ticket{}, fmt.Errorf("the server does not have its certificate's key: %w", err)
 	}
 	t := ticket{Nonce: created.ServerNonce}
-	if t.Token, err = created.AuthenticationToken.Encode(); err != nil {
+	t.Token, err = created.AuthenticationToken.Encode()
+	if err != nil {
 		return ticket{}, err
 	}
 	return c.activate(ctx, t)
@@ -142,7 +147,8 @@ func (c *client) activate(ctx context.Context, t ticket) (_ ticket, err error) {
 		return t, err
 	}
 	proof, userProof := new(ua.SignatureData), new(ua.SignatureData)
-	if proof.Signature, proof.Algorithm, err = c.secure.NewSessionSignature(certificate, t.Nonce); err != nil {
+	proof.Signature, proof.Algorithm, err = c.secure.NewSessionSignature(certificate, t.Nonce)
+	if err != nil {
 		return t, err
 	}
 	var user any = &ua.AnonymousIdentityToken{PolicyID: c.policy.PolicyID}

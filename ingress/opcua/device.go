@@ -31,7 +31,8 @@ func (d *device) Ready(ctx context.Context, name string, value writes.Value) (wr
 		}
 		d.Close() // an idle session times out
 	}
-	if d.client, err = connect(ctx, d.config); err != nil {
+	d.client, err = connect(ctx, d.config)
+	if err != nil {
 		return nil, err
 	}
 	return d.prepare(ctx, name, value)
@@ -91,7 +92,8 @@ func (c *client) typeOf(ctx context.Context, node *ua.NodeID) (kind ua.TypeID, i
 		if err != nil {
 			return 0, false, err
 		}
-		if got = append(got, values[0]); got[0].Value.Type() != ua.TypeIDNull {
+		got = append(got, values[0])
+		if got[0].Value.Type() != ua.TypeIDNull {
 			return got[0].Value.Type(), got[0].Value.Has(ua.VariantArrayValues), nil
 		}
 	}

@@ -173,7 +173,8 @@ func (s *subscription) record(ctx context.Context, variables []variable, notes m
 func (c *client) attributes(ctx context.Context, attribute ua.AttributeID, variables []variable) ([]*ua.DataValue, error) {
 	nodes := make([]*ua.NodeID, len(variables))
 	for i, v := range variables {
-		if nodes[i] = v.id; v.id == nil {
+		nodes[i] = v.id
+		if v.id == nil {
 			nodes[i] = ua.NewTwoByteNodeID(0)
 		}
 	}

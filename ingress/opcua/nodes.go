@@ -71,7 +71,8 @@ func (c *client) variables(ctx context.Context) (all []variable, unmatched []str
 		if err != nil {
 			return nil, nil, err
 		}
-		if all = append(all, v); v.id != nil {
+		all = append(all, v)
+		if v.id != nil {
 			taken[v.id.String()] = true
 		}
 	}
@@ -163,7 +164,8 @@ func (c *client) find(ctx context.Context, patterns []pattern) (found []variable
 		if err != nil {
 			return nil, fmt.Errorf("browsing %q: %w", "Objects/"+parent.path, err)
 		}
-		if visited += len(children); visited > maxVisited {
+		visited += len(children)
+		if visited > maxVisited {
 			return nil, fmt.Errorf("the patterns lead through more than %d nodes; narrow them", maxVisited)
 		}
 		namesakes := map[string]int{}

@@ -104,7 +104,8 @@ func (s *subscription) open(ctx context.Context) (err error) {
 	batch := &source.Batch{Publisher: s.server.input.Publisher("")}
 	s.saveCursor(batch)
 	_, unsaved := batch.Submit(ctx)
-	if err = cmp.Or(err, unsaved); err == nil {
+	err = cmp.Or(err, unsaved)
+	if err == nil {
 		err = s.monitor(ctx)
 	}
 	if err != nil {
@@ -115,7 +116,8 @@ func (s *subscription) open(ctx context.Context) (err error) {
 
 func (s *subscription) resumeSession(ctx context.Context) (err error) {
 	cfg := s.server.config
-	if s.client, err = dial(ctx, cfg); err != nil {
+	s.client, err = dial(ctx, cfg)
+	if err != nil {
 		return err
 	}
 	if s.cursor.Ticket.Token != nil {
@@ -128,12 +130,14 @@ func (s *subscription) resumeSession(ctx context.Context) (err error) {
 		if errors.Is(err, errNoAnswer) {
 			return err
 		}
-		if s.client, err = dial(ctx, cfg); err != nil {
+		s.client, err = dial(ctx, cfg)
+		if err != nil {
 			return err
 		}
 	}
 	s.cursor = cursor{Owner: s.cursor.Owner}
-	if s.cursor.Ticket, err = s.client.login(ctx, cfg.keep()); err != nil {
+	s.cursor.Ticket, err = s.client.login(ctx, cfg.keep())
+	if err != nil {
 		s.client.leave()
 	}
 	return err

@@ -35,7 +35,8 @@ func toReading(v *ua.DataValue) reading.Reading {
 		r.Quality, r.Error = reading.Bad, err.Error()
 		return r
 	}
-	if r.Value = value; v.Value.Type() == ua.TypeIDByteString {
+	r.Value = value
+	if v.Value.Type() == ua.TypeIDByteString {
 		r.Tags = []reading.Tag{{Name: "encoding", Value: "hex"}}
 	}
 	return r
@@ -83,7 +84,8 @@ func plain(value any) (any, error) {
 			if i > 0 {
 				list = append(list, ',')
 			}
-			if list, err = reading.AppendValue(list, item); err != nil {
+			list, err = reading.AppendValue(list, item)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -142,7 +144,8 @@ func set(into reflect.Value, value writes.Value) error {
 		*target, err = value.Bool()
 		return err
 	case *time.Time:
-		if *target, err = time.Parse(time.RFC3339, text); err != nil {
+		*target, err = time.Parse(time.RFC3339, text)
+		if err != nil {
 			return writes.Refusef("the node takes a time like 2030-05-06T07:08:09Z, not %.80q", text)
 		}
 		return nil
