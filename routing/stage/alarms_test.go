@@ -11,11 +11,11 @@ import (
 // alarms returns the key, state, repeats and flaps of each message that has arrived.
 func (r *rig) alarms() (all []string) {
 	for i := range r.payloads() {
-		m := r.got[i].Message
+		m := r.taken()[i].Message
 		state, _ := m.Header("alarm-state")
 		repeats, _ := m.Header("alarm-repeats")
 		flaps, _ := m.Header("alarm-flaps")
-		all = append(all, fmt.Sprintf("%s %s %s/%s", r.got[i].Key, state, repeats, flaps))
+		all = append(all, fmt.Sprintf("%s %s %s/%s", r.taken()[i].Key, state, repeats, flaps))
 	}
 	return all
 }
@@ -72,7 +72,7 @@ func TestAbsentReportsSilenceOnceAndThenTheReturn(t *testing.T) {
 		r.publish("olt", "")
 		r.publish("olt", "")
 		r.after(time.Second, gone, `{"key":"olt","state":"present","last_heard":"2000-01-01T00:00:50Z"}`)
-		if got := r.alarms(); !slices.Equal(got, []string{"olt raised /", "olt cleared /"}) || r.got[0].Message.ID == r.got[1].Message.ID {
+		if got := r.alarms(); !slices.Equal(got, []string{"olt raised /", "olt cleared /"}) || r.taken()[0].Message.ID == r.taken()[1].Message.ID {
 			t.Errorf("the alarms are %q", got)
 		}
 	})

@@ -51,7 +51,7 @@ func (r *rig) play() []string {
 // arrivals is sorted, as lanes keep no order between them.
 func (r *rig) arrivals() (got []string) {
 	for i, payload := range r.payloads() {
-		got = append(got, r.got[i].Topic+" "+r.got[i].Message.Topic+" "+payload)
+		got = append(got, r.taken()[i].Topic+" "+r.taken()[i].Message.Topic+" "+payload)
 	}
 	slices.Sort(got)
 	return got

@@ -57,12 +57,16 @@ func (r *rig) readings(d time.Duration, want string) {
 	if strings.Join(got, " ") != want {
 		r.t.Fatalf("the core has had %s, want %s; dead: %q", got, want, r.reasons())
 	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	r.got = nil
 }
 
 func (r *rig) expectRebirthsAndDead(rebirths, dead int) {
 	r.t.Helper()
 	reasons := r.reasons()
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	if !slices.Equal(r.published, slices.Repeat([]string{"spBv1.0/g/NCMD/n"}, rebirths)) || len(reasons) != dead {
 		r.t.Fatalf("asked %q, and the dead letters are %q; want %d and %d", r.published, reasons, rebirths, dead)
 	}
@@ -184,11 +188,11 @@ func TestEachOfManyReadingsHasItsOwnID(t *testing.T) {
 		time.Sleep(time.Second)
 		synctest.Wait()
 		ids := map[string]bool{}
-		for _, item := range r.got {
+		for _, item := range r.taken() {
 			ids[item.Message.ID.String()] = true
 		}
-		if len(ids) != rows || len(r.got) != rows {
-			t.Errorf("%d messages have %d ids", len(r.got), len(ids))
+		if len(ids) != rows || len(r.taken()) != rows {
+			t.Errorf("%d messages have %d ids", len(r.taken()), len(ids))
 		}
 	})
 }

@@ -32,6 +32,12 @@ type core struct {
 	got     []egress.Item
 }
 
+func (c *core) taken() []egress.Item {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.got
+}
+
 func (c *core) setDown(down bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

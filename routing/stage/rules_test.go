@@ -97,7 +97,7 @@ func TestADelayBlocksNoOtherAndIgnoresTheWallClock(t *testing.T) {
 		if dead := fmt.Sprint(r.reasons()); !strings.Contains(dead, `header x-delay is "2h"`) || !strings.Contains(dead, "3 messages are delayed") {
 			t.Errorf("the dead letters are %s", dead)
 		}
-		if m := r.got[3].Message; len(m.Headers) > 0 || m.Step != 0 || m.ID.Seq != 1 {
+		if m := r.taken()[3].Message; len(m.Headers) > 0 || m.Step != 0 || m.ID.Seq != 1 {
 			t.Errorf("it arrived as %+v", m)
 		}
 	})
@@ -119,7 +119,7 @@ func TestASplitGivesEachItemItsOwnIDOrIsRefusedWhole(t *testing.T) {
 		r.publish("a", "[[4]]")
 		r.after(time.Second, "1", "2", "3", "4")
 		ids := map[message.ID]bool{}
-		for _, item := range r.got {
+		for _, item := range r.taken() {
 			ids[item.Message.ID] = true
 		}
 		if dead := r.reasons(); len(ids) != 4 || len(dead) != 1 || !strings.Contains(dead[0], "more than 10000 messages") {

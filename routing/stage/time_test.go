@@ -101,7 +101,7 @@ func TestAHubGivesTheResultsThatTheEdgeWouldHaveLive(t *testing.T) {
 			time.Sleep(time.Minute) // far less than lateness, so only an idle edge's word closes its last window
 			results := map[bool][]string{}
 			for i, payload := range r.payloads() {
-				m := r.got[i].Message
+				m := r.taken()[i].Message
 				results[m.Site == "here"] = append(results[m.Site == "here"], fmt.Sprint(m.Topic, " ", m.Time, " ", payload))
 			}
 			live, atHub := slices.Sorted(slices.Values(results[true])), slices.Sorted(slices.Values(results[false]))
@@ -144,7 +144,7 @@ func TestALateReadingRevisesItsWindowAndAWrongClockClosesNoOther(t *testing.T) {
 		r.restart()
 		reading("good", "2000-01-01T00:00:50Z")
 		r.after(time.Second, first+`2}`, first+`3,"revision":1}`)
-		if end := time.Unix(0, r.got[1].Message.Time).UTC().Format(time.TimeOnly); end != "00:01:00" {
+		if end := time.Unix(0, r.taken()[1].Message.Time).UTC().Format(time.TimeOnly); end != "00:01:00" {
 			t.Errorf("the destination got the time %s", end)
 		}
 		time.Sleep(20 * time.Minute)
