@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"math/rand/v2"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -50,10 +51,11 @@ func TestAFileThatIsUsedAgainShowsNoneOfItsOldFrames(t *testing.T) {
 		if r.must(err); report.TornBytes > 0 || len(report.Damage) > 0 {
 			t.Errorf("the old frames were reported: %+v", report)
 		}
+		earlier := r.files("spare") // the next run may make others
 		r.must(r.open())
 		same(t, r.unread(message.Normal), sent)
 		for path := range r.disk.Contents() {
-			if strings.Contains(path, "spare-") || strings.Contains(path, "damaged") {
+			if slices.Contains(earlier, path) || strings.Contains(path, "damaged") {
 				t.Errorf("%s is there after a restart", path)
 			}
 		}
