@@ -47,7 +47,11 @@ func runIngest(b *bench) (rows []row) {
 		g := group{title: "Acks a second: " + s.name}
 		for i, q := range queuers {
 			g.bars = append(g.bars, bar{q.name, got[i][rate], i == 0})
-			costs[i] = append(costs[i], fmt.Sprintf("%s µs, %s MiB", round(got[i][cpu]), round(got[i][memory])))
+			cost := fmt.Sprintf("%s µs, %s MiB", round(got[i][cpu]), round(got[i][memory]))
+			if got[i][rate] == 0 {
+				cost = fmt.Sprintf("No ack for %v", stallTime)
+			}
+			costs[i] = append(costs[i], cost)
 		}
 		// beside compares a measure with that of the fastest peer of a kind.
 		beside := func(what string, m measure, goal *target, ofKind func(queuer) bool) (r row) {
@@ -91,11 +95,17 @@ func runs(product string) func(queuer) bool {
 	return func(q queuer) bool { return strings.HasPrefix(q.name, product) }
 }
 
-// queue measures a server under a load, and then holds it to its acks.
+const stallTime = 15 * time.Second
+
+// queue measures a server under a load, and then holds it to its acks. One that stalls has a rate of zero.
 func (b *bench) queue(name string, server queueing, s shape) figures {
 	run := load.Fleet{Addr: server.addr, Devices: s.devices, InFlight: s.inFlight, Size: payloadSize}.Start(b.context())
 	harness.Eventually(b, "every device to connect to "+name, func() bool { return run.Connections() >= s.devices })
-	f := b.watchFor(b.duration*3/2, server.Process, run.Acked)
+	f, stalled := b.watchUnlessStalled(b.duration*3/2, stallTime, server.Process, run.Acked)
+	if stalled {
+		b.Logf("%s, %s: no ack for %v", name, s.name, stallTime)
+		return f
+	}
 	ledger, err := run.Stop(b.patience())
 	if err != nil {
 		b.Fatalf("%s: %v", name, err)

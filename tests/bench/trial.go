@@ -95,14 +95,20 @@ func (b *bench) watch(server *harness.Process, count func() int) figures {
 	return b.watchFor(b.duration, server, count)
 }
 
-func (b *bench) watchFor(period time.Duration, server *harness.Process, count func() int) (f figures) {
+func (b *bench) watchFor(period time.Duration, server *harness.Process, count func() int) figures {
+	f, stalled := b.watchUnlessStalled(period, harness.Patience, server, count)
+	if stalled {
+		b.Fatalf("no message was handled in %v", harness.Patience)
+	}
+	return f
+}
+
+func (b *bench) watchUnlessStalled(period, patience time.Duration, server *harness.Process, count func() int) (f figures, stalled bool) {
 	// Both ends of the period follow an ack, so that a server which answers in bursts
 	// is measured over whole ones.
 	next := func() int {
-		for last, deadline := count(), time.Now().Add(harness.Patience); count() == last; time.Sleep(time.Millisecond) {
-			if time.Now().After(deadline) {
-				b.Fatalf("no message was handled in %v", harness.Patience)
-			}
+		for last, deadline := count(), time.Now().Add(patience); !stalled && count() == last; time.Sleep(time.Millisecond) {
+			stalled = time.Now().After(deadline)
 		}
 		return count()
 	}
@@ -112,11 +118,14 @@ func (b *bench) watchFor(period time.Duration, server *harness.Process, count fu
 	began, busy, loading := time.Now(), b.cpuTime(server.PID()), b.cpuTime(os.Getpid())
 	time.Sleep(period)
 	handled := float64(next() - before)
+	if stalled {
+		return f, true
+	}
 	f[rate] = handled / time.Since(began).Seconds()
 	f[cpu] = float64((b.cpuTime(server.PID()) - busy).Microseconds()) / handled
 	f[loadCPU] = float64((b.cpuTime(os.Getpid()) - loading).Microseconds()) / handled
 	f[memory] = b.peakMiB(server)
-	return f
+	return f, false
 }
 
 const (
