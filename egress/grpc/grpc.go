@@ -161,15 +161,24 @@ func (s *session) call(ctx context.Context, items []egress.Item, req *wire.Deliv
 	for _, trace := range egress.SharedTrace(items) {
 		ctx = metadata.AppendToOutgoingContext(ctx, trace.Name, trace.Value)
 	}
-	_, err := wire.NewReceiverClient(s.conn).Deliver(ctx, req)
+	var trailer metadata.MD
+	_, err := wire.NewReceiverClient(s.conn).Deliver(ctx, req, grpc.Trailer(&trailer))
 	switch {
 	case err == nil:
 		return nil
-	case status.Code(err) == codes.Unavailable && s.conn.GetState() == connectivity.Idle:
-		// The code is not the service's own answer, since the connection has gone too.
+	case status.Code(err) == codes.Unavailable && len(trailer) == 0 && s.disconnected(ctx):
+		// The code is not the service's own answer, nor a proxy's.
 		return &egress.HangUp{Cause: s.judge(err)}
 	}
 	return s.judge(err)
+}
+
+// disconnected reports whether the connection has been lost. The library says so only after it has failed the call.
+func (s *session) disconnected(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	s.conn.WaitForStateChange(ctx, connectivity.Ready)
+	return s.conn.GetState() == connectivity.Idle
 }
 
 func (s *session) judge(err error) error {
