@@ -36,12 +36,12 @@ type batches struct {
 	left    int
 }
 
-func (b *batches) seal(key hpke.PublicKey, head, payload []byte) ([]byte, error) {
+// seal appends what is to be encoded to data.
+func (b *batches) seal(data []byte, key hpke.PublicKey, head, payload []byte) ([]byte, error) {
 	x, err := b.next(key, head)
 	if err != nil {
 		return nil, err
 	}
-	data := make([]byte, 0, len(x.encapsulated)+len(payload)+x.aead.Overhead())
 	return x.aead.Seal(append(data, x.encapsulated...), nil, payload, nil), nil
 }
 

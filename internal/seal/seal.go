@@ -34,6 +34,7 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"sync"
 
 	"sluice/internal/config"
 )
@@ -124,10 +125,17 @@ func (r *Recipient) ID() string {
 	return r.id
 }
 
+// scratch holds a usual payload between its encryption and its encoding.
+type scratch [4 << 10]byte
+
+var scratches = sync.Pool{New: func() any { return new(scratch) }}
+
 // Seal returns the sealed form of a payload, which differs each time.
 func (r *Recipient) Seal(payload []byte) (data []byte, err error) {
 	if r.format == Batched {
-		data, err = r.batches.seal(r.key, r.head, payload)
+		room, _ := scratches.Get().(*scratch)
+		defer scratches.Put(room)
+		data, err = r.batches.seal(room[:0], r.key, r.head, payload)
 	} else {
 		data, err = hpke.Seal(r.key, hpke.HKDFSHA256(), hpke.AES256GCM(), r.head, payload)
 	}
