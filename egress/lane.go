@@ -27,6 +27,8 @@ type lane struct {
 
 	keptStale chan struct{} // see keptCopies
 
+	hadBacklog bool // when the loop was made
+
 	size      batchSize
 	diverted  map[message.Mark]bool  // parked or dead-lettered, but not yet behind the saved cursor
 	markPages []markPage             // the same, as they are stored
@@ -53,6 +55,7 @@ func newLane(l *Loop, id message.Lane) *lane {
 	if len(ln.parkedTopics()) > 0 {
 		ln.hold(1)
 	}
+	ln.hadBacklog = ln.holding || ln.cursor.Backlog() > 0
 	return ln
 }
 
@@ -122,9 +125,7 @@ func (ln *lane) deliver(stop context.Context) (progressed bool, err error) {
 			return false, stall{err}
 		}
 	}
-	opening, cancel := context.WithTimeout(stop, openTimeout)
-	session, err := ln.loop.opts.Destination.Open(opening, ln.id)
-	cancel()
+	session, err := ln.openSession(stop)
 	if err != nil {
 		ln.report(false, err)
 		return false, err

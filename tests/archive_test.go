@@ -55,10 +55,14 @@ func testHalfLandedBatch(t *testing.T, weed *harness.SeaweedFS) {
 		proxy.ServeHTTP(w, r)
 	}))
 	defer front.Close()
-	bucket, err := s3.New(s3.Config{Endpoint: front.URL, Bucket: harness.Bucket, Prefix: "half", AccessKey: harness.User, SecretKey: config.Secret(harness.Password)}, "w")
-	if err != nil {
-		t.Fatal(err)
+	named := func(site string) *s3.Bucket {
+		bucket, err := s3.New(s3.Config{Endpoint: front.URL, Bucket: harness.Bucket, Prefix: "half", AccessKey: harness.User, SecretKey: config.Secret(harness.Password)}, site, "w")
+		if err != nil {
+			t.Fatal(err)
+		}
+		return bucket
 	}
+	bucket := named("plant")
 	hour := time.Date(2030, 5, 6, 23, 0, 0, 0, time.UTC)
 	var items []egress.Item
 	for i := range uint64(8) {
@@ -84,6 +88,14 @@ func testHalfLandedBatch(t *testing.T, weed *harness.SeaweedFS) {
 	}{{3, "cursors"}, {5, "site=b"}, {2, ""}, {7, "site=b"}, {8, ""}} {
 		if failing.Store(step.fails); (try(step.upTo) != nil) != (step.fails != "") {
 			t.Fatalf("%+v went otherwise", step)
+		}
+		// The site is renamed with a batch half landed. Inheriting again, as after a restore, changes nothing.
+		if step.upTo == 5 || bucket.Site() == "works" {
+			bucket = named("works")
+			failing.Store("")
+			if err := bucket.Inherit(t.Context(), message.Normal, "plant"); err != nil {
+				t.Fatal(err)
+			}
 		}
 	}
 	for want, c := range map[string]struct {

@@ -2,6 +2,7 @@ package tests
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -74,6 +75,51 @@ func TestKafkaReplyToACommitIsLost(t *testing.T) {
 			s.publish(5, 6)
 			s.expect(counted(1, 6))
 		})
+	}
+}
+
+func TestKafkaGetsABatchInDoubtOnceThroughRenames(t *testing.T) {
+	t.Parallel()
+	s := startKafkaSite(t, kafkaSiteOptions{egress: ", transaction_timeout: 3s"})
+	restartWith := func(renames ...string) {
+		s.Kill()
+		rewriteConfig(t, s.Sluice, renames...)
+		s.Start()
+	}
+	s.publish(1, 3)
+	s.expect(counted(1, 3))
+
+	s.commitUnheard(4)
+	restartWith("plant-7", "plant-8") // which never reaches Kafka
+	restartWith("plant-8", "plant-9")
+	s.line.Resume()
+	s.publish(5, 6)
+	s.expect(counted(1, 6))
+
+	s.commitUnheard(7)
+	restartWith("plant-9", "plant-7") // whose own cursor is out of date
+	s.line.Resume()
+	s.expect(counted(1, 7))
+
+	s.commitUnheard(8)
+	restartWith("{core:", "{central:", "egress: core", "egress: central")
+	s.line.Resume()
+	s.publish(9, 9)
+	s.kafka.Await(t, s.topic, 9)
+	s.WaitStatus("egress.central.backlog", 0)
+	restartWith("{central:", "{core:", "egress: central", "egress: core")
+	s.expect(counted(1, 9))
+}
+
+// rewriteConfig takes pairs of old and new text.
+func rewriteConfig(t *testing.T, s *harness.Sluice, pairs ...string) {
+	t.Helper()
+	text, err := os.ReadFile(s.File)
+	if err == nil {
+		err = os.WriteFile(s.File, []byte(strings.NewReplacer(pairs...).Replace(string(text))), 0o600)
+	}
+	if err != nil {
+		t.Fatal(err)
 	}
 }
 

@@ -124,6 +124,16 @@ func (d *Destination) Open(ctx context.Context, l message.Lane) (egress.Session,
 	return ledgerSession{s}, nil
 }
 
+// Site implements egress.Heir.
+func (d *Destination) Site() string { return d.opts.Site }
+
+// Inherit fences the lane's former id, and commits its cursor under the present one.
+func (d *Destination) Inherit(ctx context.Context, l message.Lane, former string) error {
+	opts := d.opts
+	opts.Site = former
+	return egress.CarryCursor(ctx, l, New(d.cfg, opts), d)
+}
+
 // resume fences every earlier producer of the lane, and only then reads the cursor.
 func (s *session) resume(ctx context.Context) error {
 	// Long enough for the brokers to abort a transaction that another site left open.

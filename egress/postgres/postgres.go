@@ -26,13 +26,24 @@ const answerTime = 15 * time.Second
 // A Destination is one database.
 type Destination struct {
 	cfg      Config
+	site     string
 	sender   string
 	attempts [message.Lanes]egress.Attempts
 }
 
 // New returns a destination for a config that has passed Check. The database keeps its cursors
-// under the sender's name, which no other buffer or egress may have.
-func New(cfg Config, sender string) *Destination { return &Destination{cfg: cfg, sender: sender} }
+// under the site's name and the sender's, which no other buffer or egress may have.
+func New(cfg Config, site, sender string) *Destination {
+	return &Destination{cfg: cfg, site: site, sender: sender}
+}
+
+// Site implements egress.Heir.
+func (d *Destination) Site() string { return d.site }
+
+// Inherit takes the lane's former row from its last session, and stores its cursor in the present one.
+func (d *Destination) Inherit(ctx context.Context, lane message.Lane, former string) error {
+	return egress.CarryCursor(ctx, lane, New(d.cfg, former, d.sender), d)
+}
 
 // Open connects, and takes the lane's cursor from any earlier session.
 func (d *Destination) Open(ctx context.Context, lane message.Lane) (egress.Session, error) {
@@ -40,7 +51,7 @@ func (d *Destination) Open(ctx context.Context, lane message.Lane) (egress.Sessi
 	if err != nil {
 		return nil, err
 	}
-	s := &session{db: db, turn: make(chan struct{}, 1), attempts: &d.attempts[lane], key: "lanes/" + d.sender + "/" + lane.String()}
+	s := &session{db: db, turn: make(chan struct{}, 1), attempts: &d.attempts[lane], key: "lanes/" + d.site + "/" + d.sender + "/" + lane.String()}
 	if err := s.resume(ctx); err != nil {
 		db.close()
 		return nil, err

@@ -16,7 +16,7 @@ func TestMain(m *testing.M) { harness.Main(m) }
 func open(t *testing.T, cfg postgres.Config, sender string) egress.Session {
 	t.Helper()
 	cfg.URL, cfg.CreateTables = config.Secret(harness.SharedPostgres(t).URL()), true
-	session, err := postgres.New(cfg, sender).Open(t.Context(), message.Normal)
+	session, err := postgres.New(cfg, "plant", sender).Open(t.Context(), message.Normal)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -56,6 +56,30 @@ func TestALateCommitOfAnEarlierSessionFails(t *testing.T) {
 	}
 	expect(t, send(t, first, "late", 2, "2"), egress.ErrConflict, "late", "1")
 	expect(t, send(t, second, "late", 2, "2"), nil, "late", "1 2")
+}
+
+func TestARenamedSiteInheritsItsCursorAndNeverMovesItBack(t *testing.T) {
+	first := open(t, postgres.Config{}, "renamed")
+	expect(t, send(t, first, "renamed", 1, "1"), nil, "renamed", "1")
+	heir := postgres.New(postgres.Config{URL: config.Secret(harness.SharedPostgres(t).URL())}, "works", "renamed")
+	inherit := func(want uint64) egress.Session {
+		if err := heir.Inherit(t.Context(), message.Normal, "plant"); err != nil {
+			t.Fatal(err)
+		}
+		session, err := heir.Open(t.Context(), message.Normal)
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(session.Close)
+		if cursor := session.Terms().Cursor; len(cursor) != 1 || cursor[0].Place != want {
+			t.Fatalf("the cursor is %v, and not at %d", cursor, want)
+		}
+		return session
+	}
+	second := inherit(1)
+	expect(t, send(t, first, "renamed", 2, "2"), egress.ErrConflict, "renamed", "1")
+	expect(t, send(t, second, "renamed", 2, "2"), nil, "renamed", "1 2")
+	inherit(2) // as after a restore from before the rename
 }
 
 func TestRowsAreStoredOnlyIfEverySwapHolds(t *testing.T) {

@@ -9,6 +9,6 @@ var Type = adapter.Define(adapter.Spec[Config]{
 	Diagnose:  (*Config).Diagnose,
 	TopicName: tableName,
 	Open: func(c *Config, env adapter.Env) (adapter.Parts, error) {
-		return adapter.Parts{Destination: New(*c, env.Site+"/"+env.Buffer.ID()+"/"+env.Name)}, nil
+		return adapter.Parts{Destination: New(*c, env.Site, env.Buffer.ID()+"/"+env.Name)}, nil
 	},
 })

@@ -98,6 +98,7 @@ func (c *Config) Check(f config.Faults) {
 // A Bucket is an egress.Destination and an egress.PayloadStore, and can be read back.
 type Bucket struct {
 	cfg       Config
+	site      string
 	writer    string
 	root      string
 	client    *minio.Client
@@ -106,7 +107,7 @@ type Bucket struct {
 }
 
 // New does not connect. The writer is a name that only this buffer's egress has.
-func New(cfg Config, writer string) (*Bucket, error) {
+func New(cfg Config, site, writer string) (*Bucket, error) {
 	secure, err := cfg.TLS.Client()
 	if err != nil {
 		return nil, err
@@ -115,7 +116,7 @@ func New(cfg Config, writer string) (*Bucket, error) {
 	if err != nil {
 		return nil, errors.New("the endpoint is not a URL")
 	}
-	b := &Bucket{cfg: cfg, writer: writer, root: path.Join(cmp.Or(strings.Trim(cfg.Prefix, "/"), "sluice"), "v1") + "/"}
+	b := &Bucket{cfg: cfg, site: site, writer: writer, root: path.Join(cmp.Or(strings.Trim(cfg.Prefix, "/"), "sluice"), "v1") + "/"}
 	b.transport = &http.Transport{
 		Proxy: http.ProxyFromEnvironment, TLSClientConfig: secure, DisableCompression: true, MaxIdleConnsPerHost: parallelPuts,
 		TLSHandshakeTimeout: answerTime, IdleConnTimeout: time.Minute,

@@ -10,7 +10,7 @@ import (
 
 // Diagnose lists the bucket, and writes nothing.
 func (c *Config) Diagnose(ctx context.Context, r *diagnosis.Report) {
-	b, err := New(*c, "")
+	b, err := New(*c, "", "")
 	if !r.OK(err) {
 		return
 	}

@@ -77,7 +77,7 @@ type session struct {
 
 // Open resumes a lane after what the bucket holds of it.
 func (b *Bucket) Open(ctx context.Context, lane message.Lane) (egress.Session, error) {
-	s := &session{Bucket: b, name: b.writer + "." + lane.String(), heard: time.Now(), attempts: &b.lanes[lane]}
+	s := b.newSession(b.site, lane)
 	m, err := s.readManifest(ctx)
 	if err != nil {
 		return nil, err
@@ -103,6 +103,31 @@ func (b *Bucket) Open(ctx context.Context, lane message.Lane) (egress.Session, e
 		}
 	}
 	return s, nil
+}
+
+func (b *Bucket) newSession(site string, lane message.Lane) *session {
+	return &session{Bucket: b, name: site + "." + b.writer + "." + lane.String(), heard: time.Now(), attempts: &b.lanes[lane]}
+}
+
+// Site implements egress.Heir.
+func (b *Bucket) Site() string { return b.site }
+
+// Inherit copies the lane's former manifest, unless the present one is later.
+func (b *Bucket) Inherit(ctx context.Context, lane message.Lane, former string) error {
+	inherited, err := b.newSession(former, lane).readManifest(ctx)
+	if err != nil {
+		return err
+	}
+	s := b.newSession(b.site, lane)
+	own, err := s.readManifest(ctx)
+	if err != nil || own.Stamp >= inherited.Stamp {
+		return err
+	}
+	text, err := json.Marshal(inherited)
+	if err != nil {
+		return err
+	}
+	return s.put(ctx, s.manifestKey(), "application/json", text, s.attempts)
 }
 
 func (s *session) manifestKey() string { return s.root + "cursors/" + s.name + ".json" }
