@@ -6,7 +6,6 @@ import (
 	"io"
 	"slices"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"sluice/internal/message"
@@ -73,50 +72,4 @@ func TestPipelineFindsTheMessageThatKillsTheConnection(t *testing.T) {
 		}
 	}
 	t.Errorf("the killer was not refused by name, or the broker has %v", stored)
-}
-
-func TestLockstepGivesWayOnlyToABacklogOnABrokerThatHasTurnedNothingAway(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		const roundTrip = 50 * time.Millisecond
-		refuse := false
-		// most returns the most messages that were in flight together.
-		most := func(p *Pipeline, topics ...string) (n int) {
-			_ = p.Carry(outBatch(topics...), func(_ context.Context, items []Outgoing) error {
-				time.Sleep(roundTrip)
-				n = max(n, len(items))
-				for i := range items {
-					items[i].Taken, items[i].Deferred = !refuse, refuse
-				}
-				if refuse {
-					return errors.New("not now")
-				}
-				return nil
-			})(t.Context())
-			return n
-		}
-		expect := func(what string, got int, ok bool) {
-			t.Helper()
-			if !ok {
-				t.Errorf("%s: %d in flight", what, got)
-			}
-		}
-		burst, backlog := slices.Repeat([]string{"a"}, 100), slices.Repeat([]string{"a"}, 1000)
-		p := &Pipeline{Lockstep: Lockstep{For: 10 * time.Second}}
-		for range 5 {
-			n := most(p, burst...)
-			expect("a burst", n, n == 1)
-			n = most(p, "a", "b", "c")
-			expect("three streams", n, n == 3)
-		}
-		n := most(p, backlog...)
-		expect("a backlog", n, n > 100)
-
-		refuse = true
-		most(p, "a")
-		refuse = false
-		n = most(p, backlog...)
-		expect("a backlog after a refusal", n, n == 1)
-		n = most(&Pipeline{Lockstep: Lockstep{For: time.Second, Always: true}}, backlog...)
-		expect("a backlog in strict order", n, n == 1)
-	})
 }

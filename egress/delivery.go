@@ -217,6 +217,11 @@ func (d *delivery) sendFirst(ctx, stop context.Context, most int) error {
 	if n < len(d.pending) {
 		f.end = d.pending[n].before
 	}
+	for i := range cut {
+		if i == 0 || cut[i].before != cut[i-1].before {
+			f.records++
+		}
+	}
 	if first.received {
 		f.mark = cut[n-1].Mark
 	}

@@ -79,7 +79,7 @@ func (ln *lane) run(ctx context.Context) {
 		if !errors.Is(err, ErrConflict) {
 			ln.loop.failures.Add(1)
 		}
-		if progressed {
+		if progressed || errors.As(err, new(partlyTaken)) {
 			retry.Reset()
 		}
 		if (errors.As(err, new(*Refusal)) || errors.Is(err, errAbsent) || errors.Is(err, ErrConflict)) && ln.open {

@@ -33,6 +33,11 @@ const (
 // errAbsent ends a session so that the next can park what a missing topic holds up.
 var errAbsent = errors.New("a topic is missing")
 
+// partlyTaken is the error of a batch that has come further, so the next try need not wait long.
+type partlyTaken struct{ error }
+
+func (e partlyTaken) Unwrap() error { return e.error }
+
 // An Outgoing is an item on its way, and what the broker has said of it.
 type Outgoing struct {
 	*Item
@@ -53,7 +58,7 @@ type Carrier func(ctx context.Context, items []Outgoing) error
 // A Pipeline is one lane's way to a broker that keeps no cursor, answers for each
 // message by itself, and tells of a missing topic only when it is sent to. When a batch
 // fails, what the broker took of it is not sent again, so a refusal or a missing topic
-// repeats none of its neighbours.
+// repeats none of its neighbours, but for those that overtook it (lockstep.go).
 //
 // It outlasts the lane's sessions, which embed it, and so are Probers. They must have
 // one batch in flight. The zero value is ready.
@@ -63,7 +68,7 @@ type Pipeline struct {
 	Blocked func() bool
 	// AnswerTime replaces answerTime, if it is set.
 	AnswerTime time.Duration
-	// Lockstep is for a broker that can turn one message away and take the next.
+	// Lockstep bounds how many messages of one publisher and topic are in flight.
 	Lockstep Lockstep
 
 	progress atomic.Uint64
@@ -95,8 +100,11 @@ func (p *Pipeline) Carry(batch *Batch, carry Carrier) func(context.Context) erro
 				items = append(items, Outgoing{Item: item})
 			}
 		}
-		if err := p.send(ctx, items, carry); err != nil {
+		if err := p.send(ctx, batch, items, carry); err != nil {
 			p.remember(items)
+			if slices.ContainsFunc(items, func(out Outgoing) bool { return out.Taken }) {
+				return partlyTaken{err}
+			}
 			return err
 		}
 		for i := 0; len(p.taken) > 0 && i < len(batch.Items); i++ {
@@ -115,8 +123,9 @@ func (p *Pipeline) Taken() []message.Mark { return slices.Collect(maps.Keys(p.ta
 func (p *Pipeline) Progress() { p.progress.Add(1) }
 
 // send gives the items to the carrier in rounds, each answered before the next begins.
-func (p *Pipeline) send(ctx context.Context, items []Outgoing, carry Carrier) error {
+func (p *Pipeline) send(ctx context.Context, batch *Batch, items []Outgoing, carry Carrier) error {
 	behind := false
+	backlog := func() int { return batch.behind() + len(items) }
 	for len(items) > 0 {
 		most, began := p.together(items), time.Now()
 		round := items[:p.Lockstep.limit(items[:most])]
@@ -126,16 +135,16 @@ func (p *Pipeline) send(ctx context.Context, items []Outgoing, carry Carrier) er
 			round = round[:unsent]
 		}
 		missing := p.note(round)
-		if err := p.judge(round, err); err != nil {
-			return err
-		}
-		if missing {
-			return errAbsent
-		}
-		if heldBack {
-			p.Lockstep.heldBack(time.Since(began))
+		refusal := errors.As(err, new(*Refusal))
+		if err := p.judge(round, err); err != nil || missing {
+			p.Lockstep.resendOvertakers(round, refusal)
+			return cmp.Or(err, errAbsent)
 		}
 		items, behind = items[len(round):], behind || heldBack
+		p.Lockstep.answered(time.Since(began))
+		if heldBack {
+			p.Lockstep.heldBack(len(round), time.Since(began), backlog)
+		}
 	}
 	if !behind {
 		p.Lockstep.caughtUp()

@@ -46,6 +46,7 @@ type sender struct {
 type flight struct {
 	wait     func(context.Context) error
 	items    int
+	records  int                // of the lane, that it passes
 	mark     message.Mark       // of its last item that the receiver has or is to have
 	end      buffer.Position    // where the lane's cursor goes after it; zero leaves it
 	remove   *buffer.Batch      // takes its items out of their queue
@@ -137,7 +138,10 @@ func (s *sender) send(ctx context.Context, items []Item, f flight) error {
 	}
 	if len(items) > 0 || f.swaps != nil {
 		err := s.attempt(ctx, f, func(ctx context.Context) (err error) {
-			f.wait, err = s.session.Send(ctx, &Batch{Items: items, Cursor: s.sent, Swaps: f.swaps, Routing: s.routing})
+			f.wait, err = s.session.Send(ctx, &Batch{
+				Items: items, Cursor: s.sent, Swaps: f.swaps, Routing: s.routing,
+				records: cmp.Or(f.records, len(items)), backlog: s.backlog(f.queue),
+			})
 			return err
 		})
 		if err != nil {
@@ -152,6 +156,19 @@ func (s *sender) send(ctx context.Context, items []Item, f flight) error {
 		return err
 	}
 	return await(ctx, f.confirmed)
+}
+
+// backlog returns a count of what waits in the lane, and in the queue that is being sent, if any.
+func (s *sender) backlog(queue string) func() int {
+	return func() (n int) {
+		if queue != "" {
+			n, _ = s.buffer.QueueSize(queue)
+		}
+		if s.cursor != nil {
+			n += int(s.cursor.Backlog())
+		}
+		return n
+	}
 }
 
 func (s *sender) launch(ctx context.Context, f flight) error {

@@ -75,7 +75,7 @@ func New(cfg Config) *Destination {
 	u, _ := url.Parse(cfg.URL.Reveal())
 	d := &Destination{cfg: cfg, url: u}
 	for lane := range d.lanes {
-		d.lanes[lane].Lockstep = egress.Lockstep{For: egress.BriefLockstep, Always: cfg.StrictOrder}
+		d.lanes[lane].Lockstep = egress.Lockstep{On: true, Always: cfg.StrictOrder}
 	}
 	return d
 }

@@ -140,7 +140,8 @@ func (s *session) publish(ctx context.Context, items []egress.Outgoing) (failure
 		if p := &items[i]; p.Missing == nil {
 			state, err := receipts[i].Wait(ctx)
 			err = outcome(state, err)
-			p.Taken, p.Deferred, failure = err == nil, err != nil && state != nil, cmp.Or(failure, err)
+			p.Taken, failure = err == nil, cmp.Or(failure, err)
+			p.Deferred = err != nil && state != nil && !errors.As(s.classify(err), new(*egress.Refusal))
 			s.Progress()
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -23,8 +24,6 @@ import (
 const (
 	// answerTime is short, since a broker above its rate limit drops a message without a word.
 	answerTime = 10 * time.Second
-	// lockstepTime is long, since any broker of version 5 may turn a message away.
-	lockstepTime = 10 * time.Second
 	// hangUpTime is how soon after a denial the end of the connection is put down to it.
 	hangUpTime = 1500 * time.Millisecond
 	// settleTime bounds the wait for the acks of what has come in, which a full lane holds up.
@@ -62,7 +61,8 @@ func New(bridge *wire.Bridge) *Destination {
 		l := &d.lanes[i]
 		l.unanswered = map[message.Mark]*wire.Ticket{}
 		l.pipeline.AnswerTime, l.pipeline.Blocked = answerTime, l.lineIsBusy
-		l.pipeline.Lockstep = egress.Lockstep{For: lockstepTime, Always: bridge.StrictOrder()}
+		// Version 3.1.1 has no refusal, but a broker above its rate limit drops a message all the same.
+		l.pipeline.Lockstep = egress.Lockstep{On: true, Always: bridge.StrictOrder()}
 	}
 	return d
 }
@@ -177,7 +177,10 @@ func (s *session) publish(ctx context.Context, items []egress.Outgoing) error {
 	if slices.ContainsFunc(items, func(out egress.Outgoing) bool { return out.Missing != nil }) {
 		go s.watchForHangUp()
 	}
-	resendOvertakers(items)
+	if slices.ContainsFunc(items, func(out egress.Outgoing) bool { return out.Deferred || out.Missing != nil }) {
+		// An ack that is still to come could be for a message that has overtaken that one.
+		maps.DeleteFunc(s.lane.unanswered, func(_ message.Mark, t *wire.Ticket) bool { return !t.Lost() })
+	}
 	return cmp.Or(failure, sendErr)
 }
 
@@ -259,7 +262,7 @@ func (s *session) classify(out *egress.Outgoing, t *wire.Ticket, err error) erro
 			return &egress.HangUp{Cause: explained}
 		}
 		// A broker's rules or extensions give these codes, and may do so for good.
-		out.Missing, out.Deferred = fmt.Errorf("%w; see what the broker's log says of %q", explained, out.Topic), true
+		out.Missing = fmt.Errorf("%w; see what the broker's log says of %q", explained, out.Topic)
 		return nil
 	default:
 		if errors.Is(err, wire.ErrHungUp) {
@@ -268,23 +271,6 @@ func (s *session) classify(out *egress.Outgoing, t *wire.Ticket, err error) erro
 	}
 	out.Deferred = !t.Lost()
 	return s.destination.bridge.Explain(err)
-}
-
-// resendOvertakers takes back the acks of messages that got in ahead of an earlier one of
-// their topic. They follow it again, so that the newest is the last and stays retained.
-func resendOvertakers(items []egress.Outgoing) {
-	var overtaken map[[2]string]bool
-	for i := range items {
-		out := &items[i]
-		stream := [2]string{out.Topic, out.Message.Client}
-		if out.Deferred && overtaken == nil {
-			overtaken = map[[2]string]bool{}
-		}
-		if out.Deferred {
-			overtaken[stream] = true
-		}
-		out.Taken = out.Taken && !overtaken[stream]
-	}
 }
 
 func (s *session) Alive(context.Context) error {

@@ -75,7 +75,7 @@ func New(cfg Config, name string, log *slog.Logger) *Destination {
 	for lane := range d.lanes {
 		// A blocked broker reads what it was sent when it can, so sending again would repeat it.
 		d.lanes[lane].Blocked = func() bool { return d.blocked[lane].Load() != nil }
-		d.lanes[lane].Lockstep = egress.Lockstep{For: egress.BriefLockstep, Always: cfg.StrictOrder}
+		d.lanes[lane].Lockstep = egress.Lockstep{On: true, Always: cfg.StrictOrder}
 	}
 	return d
 }

@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -21,7 +22,7 @@ func TestRabbitMQ(t *testing.T) {
 	d := destination{
 		settings: settings,
 		addrs:    []string{r.Addr},
-		refuse:   rabbitMQNack(),
+		refuse:   rabbitMQNack("contract.refused", 3),
 		login:    [2]string{strings.Replace(settings, harness.Password, wrongPassword, 1), settings},
 		denied:   "check the login",
 		signal:   r.Signal,
@@ -49,6 +50,7 @@ func TestRabbitMQ(t *testing.T) {
 		"properties": rabbitMQGetsPropertiesAndSafeNames,
 		"exchanges":  rabbitMQExchangesAndQueuesAreDeclared,
 		"full":       aFullRabbitMQQueueIsWaitedFor,
+		"backlog":    aRefusalLateInABacklogKeepsItsPlace,
 		"blocked":    aBlockedRabbitMQIsWaitedOut,
 		"commands":   commandsComeFromARabbitMQQueue,
 		"denied":     aRoutingKeyThatIsNotPermittedIsParked,
@@ -103,6 +105,25 @@ func aFullRabbitMQQueueIsWaitedFor(t *trial, r *harness.RabbitMQ) {
 		return got && err == nil
 	})
 	t.expect("waits")
+}
+
+// The line makes lockstep last for more than a second before the refusal.
+func aRefusalLateInABacklogKeepsItsPlace(t *trial, _ *harness.RabbitMQ) {
+	t.startSluice(t.login[0])
+	var payloads []string
+	for i := range 120 {
+		payloads = append(payloads, fmt.Sprint(i))
+	}
+	harness.Publish(t, t.mqtt, "in/one", payloads...)
+	nack := rabbitMQNack(t.topic, 100)
+	t.reconfigure(startLine(t, asRead, func(c *call, request []byte) []byte {
+		time.Sleep(10 * time.Millisecond)
+		return nack(c, request)
+	}).reroute(t.settings))
+	t.expect(payloads...)
+	if t.sluice.Status("egress.core.failures").Int() == 0 {
+		t.Error("nothing was refused")
+	}
 }
 
 func aBlockedRabbitMQIsWaitedOut(t *trial, r *harness.RabbitMQ) {

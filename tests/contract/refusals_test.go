@@ -56,14 +56,14 @@ func httpSlowDown(c *call, _ []byte) []byte {
 
 // rabbitMQNack turns the publish to a queue that is always full, so the nack is the broker's own.
 // The payload comes in a later frame than the routing key, so it counts the publishes.
-func rabbitMQNack() fault {
+func rabbitMQNack(topic string, nth int) fault {
 	seen := 0
 	return func(_ *call, request []byte) []byte {
-		const key, full = "\x10contract.refused\x01", "\x10contract.nothing\x01"
+		key, full := "\x10"+topic+"\x01", "\x10contract.nothing\x01"
 		parts := bytes.SplitAfter(request, []byte(key))
 		for i := range parts[:len(parts)-1] {
 			seen++
-			if seen == 3 {
+			if seen == nth {
 				parts[i] = bytes.Replace(parts[i], []byte(key), []byte(full), 1)
 			}
 		}
