@@ -217,11 +217,6 @@ func (d *delivery) sendFirst(ctx, stop context.Context, most int) error {
 	if n < len(d.pending) {
 		f.end = d.pending[n].before
 	}
-	for i := range cut {
-		if i == 0 || cut[i].before != cut[i-1].before {
-			f.records++
-		}
-	}
 	if first.received {
 		f.mark = cut[n-1].Mark
 	}
@@ -243,6 +238,9 @@ func (d *delivery) sendFirst(ctx, stop context.Context, most int) error {
 		return err
 	}
 	f.swaps = sites.swapper()
+	if d.sender.pipelined() {
+		f.partial = d.sender.lanePartial(cut, items)
+	}
 	d.midRecord = f.end == cut[n-1].before
 	d.pending, d.bytes = slices.Delete(d.pending, 0, n), 0
 	for i := range d.pending {

@@ -119,16 +119,7 @@ type Batch struct {
 	// Routing is the same for as long as the routes give each item the same topic and key.
 	Routing uint32
 
-	records int        // that the Items were made of, with any that gave none
-	backlog func() int // counts the records that wait, these included; may be nil
-}
-
-// behind returns about how many items wait behind the batch.
-func (b *Batch) behind() int {
-	if b.backlog == nil {
-		return 0
-	}
-	return int(int64(max(b.backlog()-b.records, 0)) * int64(len(b.Items)) / int64(b.records))
+	partial *partial // for a Pipeline; may be nil
 }
 
 // An Item is one message as a route addressed it to this destination.

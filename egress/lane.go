@@ -79,7 +79,7 @@ func (ln *lane) run(ctx context.Context) {
 		if !errors.Is(err, ErrConflict) {
 			ln.loop.failures.Add(1)
 		}
-		if progressed || errors.As(err, new(partlyTaken)) {
+		if progressed {
 			retry.Reset()
 		}
 		if (errors.As(err, new(*Refusal)) || errors.Is(err, errAbsent) || errors.Is(err, ErrConflict)) && ln.open {
@@ -141,6 +141,7 @@ func (ln *lane) deliver(stop context.Context) (progressed bool, err error) {
 		return false, stall{err}
 	}
 	defer d.reader.Close()
+	d.sender.stop = stop
 
 	if relay, ok := session.(Relay); ok {
 		defer ln.kept().follow(stop, relay)()

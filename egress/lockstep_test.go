@@ -1,72 +1,99 @@
-package egress
+package egress_test
 
 import (
 	"context"
 	"errors"
 	"slices"
+	"strconv"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"golang.org/x/time/rate"
 
+	"sluice/egress"
 	"sluice/internal/message"
+	"sluice/routing"
 )
 
-const farRoundTrip = 50 * time.Millisecond // so lockstep carries 20 messages a second
+const farRoundTrip = 200 * time.Millisecond // so lockstep carries 5 messages a second
 
-// A farLane is one publisher's numbered messages on their way to a distant broker, on a fake clock.
-type farLane struct {
-	pipeline Pipeline
-	refuses  func(n int) bool // may be nil
-
-	published, delivered int
-	stored               []int // at the broker, with repeats
-	deepest              int   // the most that were in flight
+// A farBroker takes one publisher's numbered messages at the end of a long line. It can turn one
+// away and take the next. The rig's lock guards its fields.
+type farBroker struct {
+	rig       *rig
+	pipeline  egress.Pipeline
+	refuses   func(n int) bool // may be nil
+	lacks     bool             // the topic
+	published int
+	stored    []int // with repeats
+	deepest   int   // the most that were in flight
 }
 
-func onFarLane(t *testing.T, name string, test func(*testing.T, *farLane)) {
+type farSession struct {
+	*egress.Pipeline
+	broker *farBroker
+}
+
+func (b *farBroker) Open(context.Context, message.Lane) (egress.Session, error) {
+	return farSession{&b.pipeline, b}, nil
+}
+
+func (farSession) Terms() egress.Terms         { return egress.Terms{Messages: 256} }
+func (farSession) Alive(context.Context) error { return nil }
+func (farSession) Close()                      {}
+
+func (s farSession) Send(_ context.Context, batch *egress.Batch) (func(context.Context) error, error) {
+	return s.Carry(batch, s.broker.carry), nil
+}
+
+func (b *farBroker) carry(ctx context.Context, items []egress.Outgoing) (err error) {
+	time.Sleep(farRoundTrip)
+	b.rig.mu.Lock()
+	defer b.rig.mu.Unlock()
+	b.deepest = max(b.deepest, len(items))
+	for i := range items {
+		n, _ := strconv.Atoi(string(items[i].Message.Payload))
+		switch {
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case b.lacks:
+			items[i].Missing = errors.New("no queue")
+		case b.refuses != nil && b.refuses(n):
+			items[i].Deferred, err = true, errors.New("not now")
+		default:
+			items[i].Taken, b.stored = true, append(b.stored, n)
+		}
+	}
+	return err
+}
+
+func withFarBroker(t *testing.T, name string, b *farBroker, test func(*farBroker)) {
 	t.Run(name, func(t *testing.T) {
-		synctest.Test(t, func(t *testing.T) { test(t, &farLane{pipeline: Pipeline{Lockstep: Lockstep{On: true}}}) })
+		b.pipeline.Lockstep.On = true
+		inBubble(t, 1, func(r *rig) { b.rig, r.destination = r, b }, func(*rig) { test(b) })
 	})
 }
 
-// run publishes at a rate for a time, and delivers as a lane does.
-func (l *farLane) run(perSecond int, length time.Duration) {
-	began, before := time.Now(), l.published
-	backlog := func() int {
-		l.published = before + int(min(time.Since(began), length).Seconds()*float64(perSecond))
-		return l.published - l.delivered
+func (b *farBroker) publish(n int) {
+	var messages []string
+	for range n {
+		messages = append(messages, "t="+strconv.Itoa(b.published))
+		b.published++
 	}
-	m := new(message.Message)
-	for l.deepest = 0; time.Since(began) < length; {
-		batch := &Batch{records: min(backlog(), 512), backlog: backlog}
-		for i := range batch.records {
-			batch.Items = append(batch.Items, Item{Message: m, Topic: "t", Mark: message.Mark{Run: 1, Place: uint64(l.delivered + i)}})
-		}
-		err := l.pipeline.Carry(batch, l.carry)(context.Background())
-		if err == nil {
-			l.delivered += batch.records
-		}
-		if err != nil || batch.records == 0 {
-			time.Sleep(100 * time.Millisecond)
-		}
-	}
-	backlog()
+	b.rig.publish(messages...)
 }
 
-func (l *farLane) carry(_ context.Context, items []Outgoing) (err error) {
-	time.Sleep(farRoundTrip)
-	l.deepest = max(l.deepest, len(items))
-	for i := range items {
-		n := int(items[i].Mark.Place)
-		if l.refuses != nil && l.refuses(n) {
-			items[i].Deferred, err = true, errors.New("not now")
-			continue
-		}
-		items[i].Taken, l.stored = true, append(l.stored, n)
+func (b *farBroker) flow(perSecond int, length time.Duration) {
+	for range length / time.Second {
+		b.publish(perSecond)
+		time.Sleep(time.Second)
 	}
-	return err
+}
+
+// seen returns what the broker has stored, and the most that were in flight since the last call.
+func (b *farBroker) seen() (stored []int, deepest int) {
+	b.rig.set(func() { stored, deepest, b.deepest = slices.Clone(b.stored), b.deepest, 0 })
+	return stored, deepest
 }
 
 func refusingOnce(which int) func(int) bool {
@@ -79,136 +106,138 @@ func refusingOnce(which int) func(int) bool {
 	}
 }
 
-func (l *farLane) expectLockstep(t *testing.T) {
-	t.Helper()
-	for i, n := range l.stored {
+func refusingAbove(perSecond rate.Limit, burst int) func(int) bool {
+	quota := rate.NewLimiter(perSecond, burst)
+	return func(int) bool { return !quota.Allow() }
+}
+
+func (b *farBroker) expectLockstep() {
+	b.rig.t.Helper()
+	stored, deepest := b.seen()
+	for i, n := range stored {
 		if n != i {
-			t.Fatalf("message %d came in place %d", n, i)
+			b.rig.t.Fatalf("message %d came in place %d", n, i)
 		}
 	}
-	if l.deepest != 1 {
-		t.Errorf("%d were in flight", l.deepest)
+	if deepest != 1 {
+		b.rig.t.Errorf("%d were in flight", deepest)
 	}
 }
 
-func (l *farLane) expectBacklogUnder(t *testing.T, most int) {
-	t.Helper()
-	if left := l.published - l.delivered; left >= most {
-		t.Errorf("%d of %d still wait", left, l.published)
+// expectCaughtUp requires a small backlog, and that the last copies of all the rest are in order.
+func (b *farBroker) expectCaughtUp(most int) {
+	b.rig.t.Helper()
+	left := int(b.rig.loop.Status().Backlog)
+	if left > most {
+		b.rig.t.Errorf("%d of %d still wait", left, b.published)
 	}
-}
-
-// expectTrueOrderLast requires that the last copies of all that was delivered are in order.
-func (l *farLane) expectTrueOrderLast(t *testing.T) {
-	t.Helper()
+	stored, _ := b.seen()
 	last := map[int]int{}
-	for i, n := range l.stored {
+	for i, n := range stored {
 		last[n] = i + 1
 	}
-	for n := range l.delivered {
+	for n := range b.published - left {
 		if last[n] <= last[n-1] {
-			t.Fatalf("message %d is missing, or came last before the one ahead of it", n)
+			b.rig.t.Fatalf("message %d is missing, or came last before the one ahead of it", n)
 		}
 	}
 }
 
 func TestLockstepHoldsWhileItWillCatchUp(t *testing.T) {
-	onFarLane(t, "an outage's backlog", func(t *testing.T, l *farLane) {
-		l.published, l.refuses = 2000, refusingOnce(1500)
-		l.run(10, 4*time.Minute)
-		l.expectLockstep(t)
-		l.expectBacklogUnder(t, 10)
+	withFarBroker(t, "an outage's backlog", &farBroker{refuses: refusingOnce(400)}, func(b *farBroker) {
+		b.publish(500)
+		b.flow(2, 4*time.Minute)
+		b.expectLockstep()
+		b.expectCaughtUp(2)
 	})
-	onFarLane(t, "bursts", func(t *testing.T, l *farLane) {
-		for range 5 {
-			l.published += 500
-			l.run(0, 30*time.Second)
-			l.expectLockstep(t)
+	withFarBroker(t, "bursts", new(farBroker), func(b *farBroker) {
+		for range 3 {
+			b.publish(100)
+			time.Sleep(30 * time.Second)
+			b.expectLockstep()
 		}
 	})
-	onFarLane(t, "a long backlog after a refusal", func(t *testing.T, l *farLane) {
-		l.published, l.refuses = 100_000, refusingOnce(5)
-		l.run(10, 5*time.Minute)
-		l.expectLockstep(t)
+	withFarBroker(t, "a long backlog after a refusal", &farBroker{refuses: refusingOnce(5)}, func(b *farBroker) {
+		b.publish(5000)
+		b.flow(2, time.Minute)
+		b.expectLockstep()
 	})
-	onFarLane(t, "a full queue with a slow consumer", func(t *testing.T, l *farLane) {
-		room := rate.NewLimiter(3, 1)
-		l.refuses = func(int) bool { return !room.Allow() }
-		l.run(50, 5*time.Minute)
-		l.expectLockstep(t)
+	withFarBroker(t, "a full queue with a slow consumer", &farBroker{refuses: refusingAbove(1, 1)}, func(b *farBroker) {
+		b.flow(10, 2*time.Minute)
+		b.expectLockstep()
 	})
-	onFarLane(t, "strict order", func(t *testing.T, l *farLane) {
-		l.pipeline.Lockstep.Always = true
-		l.run(100, time.Minute)
-		l.expectLockstep(t)
+	strict := new(farBroker)
+	strict.pipeline.Lockstep.Always = true
+	withFarBroker(t, "strict order", strict, func(b *farBroker) {
+		b.flow(20, time.Minute)
+		b.expectLockstep()
 	})
 }
 
 func TestLockstepGivesWayWhenItWouldNeverCatchUp(t *testing.T) {
-	onFarLane(t, "a fast publisher, until it slows", func(t *testing.T, l *farLane) {
-		l.run(500, time.Minute)
-		l.expectBacklogUnder(t, 500)
-		l.run(5, time.Minute)
-		l.published += 2000
-		l.run(5, time.Minute)
-		l.expectLockstep(t)
+	withFarBroker(t, "a fast publisher, until it slows", new(farBroker), func(b *farBroker) {
+		b.flow(50, time.Minute)
+		b.expectCaughtUp(50)
+		b.flow(1, 30*time.Second)
+		b.seen()
+		b.publish(500)
+		b.flow(1, 30*time.Second)
+		b.expectLockstep()
 	})
-	onFarLane(t, "a backlog of hours", func(t *testing.T, l *farLane) {
-		l.published = 100_000
-		l.run(0, time.Minute)
-		l.expectBacklogUnder(t, 1)
+	withFarBroker(t, "a long backlog", new(farBroker), func(b *farBroker) {
+		b.publish(5000)
+		time.Sleep(time.Minute)
+		b.expectCaughtUp(0)
 	})
-	onFarLane(t, "a refusal on the way", func(t *testing.T, l *farLane) {
-		l.refuses = refusingOnce(3000)
-		l.run(100, 5*time.Minute)
-		l.expectBacklogUnder(t, 200)
-		l.expectTrueOrderLast(t)
-		if slices.IsSorted(l.stored) {
-			t.Error("nothing overtook the refused message")
+	withFarBroker(t, "a refusal on the way", &farBroker{refuses: refusingOnce(500)}, func(b *farBroker) {
+		b.flow(25, 3*time.Minute)
+		b.expectCaughtUp(50)
+		if stored, _ := b.seen(); slices.IsSorted(stored) {
+			b.rig.t.Error("nothing overtook the refused message")
 		}
 	})
-	onFarLane(t, "a refusal every few seconds", func(t *testing.T, l *farLane) {
-		refusals := rate.NewLimiter(0.2, 1)
-		l.refuses = func(int) bool { return refusals.Allow() }
-		l.run(50, 10*time.Minute)
-		l.expectBacklogUnder(t, 3000)
-		l.expectTrueOrderLast(t)
+	refusals := rate.NewLimiter(0.125, 1)
+	withFarBroker(t, "a refusal every few seconds", &farBroker{refuses: func(int) bool { return refusals.Allow() }}, func(b *farBroker) {
+		b.flow(12, 3*time.Minute)
+		b.expectCaughtUp(50)
 	})
-	onFarLane(t, "a quota above the publisher's rate", func(t *testing.T, l *farLane) {
-		quota := rate.NewLimiter(100, 100)
-		l.published, l.refuses = 5000, func(int) bool { return !quota.Allow() }
-		l.run(50, 10*time.Minute)
-		l.expectBacklogUnder(t, 200)
-		l.expectTrueOrderLast(t)
+	withFarBroker(t, "a quota above the publisher's rate", &farBroker{refuses: refusingAbove(25, 25)}, func(b *farBroker) {
+		b.publish(500)
+		b.flow(12, 3*time.Minute)
+		b.expectCaughtUp(50)
 	})
 }
 
-func TestWhatOvertookAMessageFollowsItAgainUnlessThatIsDead(t *testing.T) {
+func TestAnInterruptedBatchRepeatsOnlyWhatWasInFlight(t *testing.T) {
+	restart := func(r *rig) { r.stop(); r.start() }
 	for name, c := range map[string]struct {
-		first Outgoing
-		err   error
-		again []uint64
+		parked    bool
+		copies    int
+		interrupt func(*rig)
+		repeats   int
 	}{
-		"deferred":   {Outgoing{Deferred: true}, errors.New("full"), []uint64{0, 2}},
-		"unanswered": {Outgoing{}, errors.New("silent"), []uint64{0, 2}},
-		"returned":   {Outgoing{Missing: errors.New("no queue")}, nil, []uint64{0, 2}},
-		"dead":       {Outgoing{}, Refusef("too large"), []uint64{0}},
+		"a stop":                {false, 1, restart, 0},
+		"a stop in a record":    {false, 3, restart, 0},
+		"a stop while unparked": {true, 1, restart, 0},
+		"a power cut":           {false, 1, (*rig).powerCut, 2},
 	} {
-		p := Pipeline{Lockstep: Lockstep{On: true, doublings: 2, review: time.Now().Add(time.Hour)}}
-		batch := outBatch("a", "b", "a")
-		_ = p.Carry(batch, func(_ context.Context, items []Outgoing) error {
-			items[0].Deferred, items[0].Missing, items[1].Taken, items[2].Taken = c.first.Deferred, c.first.Missing, true, true
-			return c.err
-		})(t.Context())
-		var again []uint64
-		err := p.Carry(batch, func(_ context.Context, items []Outgoing) error {
-			for i := range items {
-				items[i].Taken, again = true, append(again, items[i].Mark.Place)
+		withFarBroker(t, name, &farBroker{lacks: c.parked}, func(b *farBroker) {
+			r := b.rig
+			r.routes = routesTo([]routing.Destination{{}, {Topic: "u"}, {Topic: "u", Key: "k"}}[:c.copies]...)
+			restart(r)
+			b.publish(200)
+			time.Sleep(time.Second)
+			r.set(func() { b.lacks = false })
+			time.Sleep(10*time.Second + farRoundTrip/2)
+			if status := r.loop.Status(); status.Delivered == 0 || status.Backlog == 0 || status.Backlog == 200 {
+				r.t.Errorf("status does not show the batch half way: %+v", status)
 			}
-			return nil
-		})(t.Context())
-		if err != nil || !slices.Equal(again, c.again) {
-			t.Errorf("%s: sent %v again, not %v; error %v", name, again, c.again, err)
-		}
+			c.interrupt(r)
+			time.Sleep(3 * time.Minute)
+			b.expectCaughtUp(0)
+			if stored, _ := b.seen(); len(stored) > 200*c.copies+c.repeats {
+				r.t.Errorf("the broker has %d", len(stored))
+			}
+		})
 	}
 }

@@ -240,12 +240,11 @@ func (d *delivery) parkedQueue(topic string, sending bool) *Queue {
 		}
 		return items, err
 	}
-	return &Queue{Buffer: d.buffer, Name: name, Sort: sort, sending: func(f *flight) {
-		f.swaps = sites.swapper()
-		for _, letter := range staying {
-			letter.unlist(f.remove, d.loop.opts.Name)
-		}
-	}}
+	return &Queue{
+		Buffer: d.buffer, Name: name, Sort: sort,
+		sending:  func(f *flight) { f.swaps = sites.swapper() },
+		removing: func(batch *buffer.Batch, i int) { staying[i].unlist(batch, d.loop.opts.Name) },
+	}
 }
 
 // closeGaps drops the gaps whose messages are all delivered once this topic's queue is.

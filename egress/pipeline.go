@@ -33,11 +33,6 @@ const (
 // errAbsent ends a session so that the next can park what a missing topic holds up.
 var errAbsent = errors.New("a topic is missing")
 
-// partlyTaken is the error of a batch that has come further, so the next try need not wait long.
-type partlyTaken struct{ error }
-
-func (e partlyTaken) Unwrap() error { return e.error }
-
 // An Outgoing is an item on its way, and what the broker has said of it.
 type Outgoing struct {
 	*Item
@@ -46,6 +41,8 @@ type Outgoing struct {
 	// Deferred says that the broker has turned it away for now, or passed it over, and may
 	// have taken those behind it.
 	Deferred bool
+
+	index int // in its batch
 }
 
 func (p Outgoing) unanswered() bool { return !p.Taken && p.Missing == nil }
@@ -97,20 +94,19 @@ func (p *Pipeline) Carry(batch *Batch, carry Carrier) func(context.Context) erro
 		items := make([]Outgoing, 0, len(batch.Items))
 		for i := range batch.Items {
 			if item := &batch.Items[i]; !p.taken[item.Mark] {
-				items = append(items, Outgoing{Item: item})
+				items = append(items, Outgoing{Item: item, index: i})
 			}
 		}
-		if err := p.send(ctx, batch, items, carry); err != nil {
+		err := p.send(ctx, batch, items, carry)
+		gone := batch.Items
+		if err != nil {
 			p.remember(items)
-			if slices.ContainsFunc(items, func(out Outgoing) bool { return out.Taken }) {
-				return partlyTaken{err}
-			}
-			return err
+			gone = gone[:batch.passed()]
 		}
-		for i := 0; len(p.taken) > 0 && i < len(batch.Items); i++ {
-			delete(p.taken, batch.Items[i].Mark)
+		for i := 0; len(p.taken) > 0 && i < len(gone); i++ {
+			delete(p.taken, gone[i].Mark)
 		}
-		return nil
+		return err
 	}
 }
 
@@ -125,8 +121,11 @@ func (p *Pipeline) Progress() { p.progress.Add(1) }
 // send gives the items to the carrier in rounds, each answered before the next begins.
 func (p *Pipeline) send(ctx context.Context, batch *Batch, items []Outgoing, carry Carrier) error {
 	behind := false
-	backlog := func() int { return batch.behind() + len(items) }
+	backlog := func() int { return batch.backlog(items[0].index) }
 	for len(items) > 0 {
+		if err := batch.pass(items[0].index); err != nil {
+			return err
+		}
 		most, began := p.together(items), time.Now()
 		round := items[:p.Lockstep.limit(items[:most])]
 		heldBack := len(round) < most

@@ -130,3 +130,33 @@ func TestPipelineRestsEverLongerWhenATopicCostsTheConnection(t *testing.T) {
 		}
 	})
 }
+
+func TestWhatOvertookAMessageFollowsItAgainUnlessThatIsDead(t *testing.T) {
+	for name, c := range map[string]struct {
+		first Outgoing
+		err   error
+		again []uint64
+	}{
+		"deferred":   {Outgoing{Deferred: true}, errors.New("full"), []uint64{0, 2}},
+		"unanswered": {Outgoing{}, errors.New("silent"), []uint64{0, 2}},
+		"returned":   {Outgoing{Missing: errors.New("no queue")}, nil, []uint64{0, 2}},
+		"dead":       {Outgoing{}, Refusef("too large"), []uint64{0}},
+	} {
+		p := Pipeline{Lockstep: Lockstep{On: true, doublings: 2, review: time.Now().Add(time.Hour)}}
+		batch := outBatch("a", "b", "a")
+		_ = p.Carry(batch, func(_ context.Context, items []Outgoing) error {
+			items[0].Deferred, items[0].Missing, items[1].Taken, items[2].Taken = c.first.Deferred, c.first.Missing, true, true
+			return c.err
+		})(t.Context())
+		var again []uint64
+		err := p.Carry(batch, func(_ context.Context, items []Outgoing) error {
+			for i := range items {
+				items[i].Taken, again = true, append(again, items[i].Mark.Place)
+			}
+			return nil
+		})(t.Context())
+		if err != nil || !slices.Equal(again, c.again) {
+			t.Errorf("%s: sent %v again, not %v; error %v", name, again, c.again, err)
+		}
+	}
+}

@@ -23,6 +23,8 @@ type Queue struct {
 
 	// sending, if set, may add to the flight of the items that Sort has just returned.
 	sending func(f *flight)
+	// removing, if set, may add to the removal of one of those items.
+	removing func(batch *buffer.Batch, item int)
 
 	after uint64 // the number of the last that was read
 }
@@ -95,11 +97,19 @@ func (q *Queue) send(ctx, stop context.Context, s *sender) error {
 			}
 		}
 		run = items[0].Mark.Run
-		remove := new(buffer.Batch)
-		for i := range items {
-			remove.Remove(q.Name, items[i].Mark.Place)
+		remove := func(batch *buffer.Batch, i int) {
+			batch.Remove(q.Name, items[i].Mark.Place)
+			if q.removing != nil {
+				q.removing(batch, i)
+			}
 		}
-		f := flight{remove: remove, queue: q.Name, first: items[0].Mark.Place}
+		f := flight{remove: new(buffer.Batch), queue: q.Name, first: items[0].Mark.Place}
+		for i := range items {
+			remove(f.remove, i)
+		}
+		if s.pipelined() {
+			f.partial = &partial{sender: s, items: items, queue: q.Name, remove: remove}
+		}
 		if q.sending != nil {
 			q.sending(&f)
 		}

@@ -182,6 +182,8 @@ type rig struct {
 	buffer *buffer.Buffer
 	loop   *egress.Loop
 	stop   func()
+
+	destination egress.Destination // in place of the receiver, if it is set
 }
 
 // inBubble runs a test on a fake clock. prepare may be nil.
@@ -226,7 +228,7 @@ func (r *rig) start() {
 	if r.adopts {
 		r.adopt()
 	}
-	loop := egress.New(egress.Options{Name: "core", Destination: r.receiver, Buffer: b, Routes: r.table})
+	loop := egress.New(egress.Options{Name: "core", Destination: cmp.Or[egress.Destination](r.destination, r.receiver), Buffer: b, Routes: r.table})
 	running, cancel := context.WithCancel(ctx)
 	var done sync.WaitGroup
 	done.Go(func() { loop.Run(running) })

@@ -31,6 +31,7 @@ type sender struct {
 	gaps      *gaps
 	keep      func(ctx context.Context, relay Relay, told Progress, f flight) error
 	confirmed func(flight)
+	stop      context.Context // once it ends, a batch need not be finished
 
 	flights chan flight
 	slots   chan struct{} // one for each batch in flight
@@ -46,7 +47,6 @@ type sender struct {
 type flight struct {
 	wait     func(context.Context) error
 	items    int
-	records  int                // of the lane, that it passes
 	mark     message.Mark       // of its last item that the receiver has or is to have
 	end      buffer.Position    // where the lane's cursor goes after it; zero leaves it
 	remove   *buffer.Batch      // takes its items out of their queue
@@ -55,6 +55,7 @@ type flight struct {
 	queue    string             // that its items are from, if any
 	first    uint64             // the place there of the first
 	kept     bool               // its items are kept copies
+	partial  *partial           // may let go of its first items early
 	usesSlot bool               // it counts against Terms.InFlight
 
 	confirmed chan struct{} // if not nil, closed when the receiver has it
@@ -128,20 +129,12 @@ func (s *sender) send(ctx context.Context, items []Item, f flight) error {
 		if err := s.offload.apply(ctx, items); err != nil {
 			return stall{err}
 		}
-		f.items, f.mark = len(items), items[len(items)-1].Mark
-		for i := range items {
-			if items[i].retry != 0 {
-				f.retries = append(f.retries, items[i].retry)
-			}
-		}
+		f.items, f.mark, f.retries = len(items), items[len(items)-1].Mark, retriesOf(items)
 		s.sent = s.gaps.annotate(s.sent.With(f.mark))
 	}
 	if len(items) > 0 || f.swaps != nil {
 		err := s.attempt(ctx, f, func(ctx context.Context) (err error) {
-			f.wait, err = s.session.Send(ctx, &Batch{
-				Items: items, Cursor: s.sent, Swaps: f.swaps, Routing: s.routing,
-				records: cmp.Or(f.records, len(items)), backlog: s.backlog(f.queue),
-			})
+			f.wait, err = s.session.Send(ctx, &Batch{Items: items, Cursor: s.sent, Swaps: f.swaps, Routing: s.routing, partial: f.partial})
 			return err
 		})
 		if err != nil {
@@ -156,19 +149,6 @@ func (s *sender) send(ctx context.Context, items []Item, f flight) error {
 		return err
 	}
 	return await(ctx, f.confirmed)
-}
-
-// backlog returns a count of what waits in the lane, and in the queue that is being sent, if any.
-func (s *sender) backlog(queue string) func() int {
-	return func() (n int) {
-		if queue != "" {
-			n, _ = s.buffer.QueueSize(queue)
-		}
-		if s.cursor != nil {
-			n += int(s.cursor.Backlog())
-		}
-		return n
-	}
 }
 
 func (s *sender) launch(ctx context.Context, f flight) error {
@@ -236,7 +216,10 @@ func (s *sender) land(ctx context.Context, f *flight) error {
 		if err := s.attempt(ctx, *f, f.wait); err != nil {
 			return err
 		}
-		f.wait, f.swaps = nil, nil
+		if f.partial != nil {
+			f.items -= f.partial.passed
+		}
+		f.wait, f.swaps, f.partial = nil, nil, nil
 		s.size.widen(f.mark)
 		if s.confirmed != nil {
 			s.confirmed(*f)
