@@ -101,7 +101,6 @@ type Buffer struct {
 	roomFreed     signal    // stateFull has become false, or the buffer has stopped
 	unmetAt       time.Time // when a batch's When was last false
 	reconsider    signal    // it is time to ask each When again
-	advanced      signal    // a cursor has moved
 	addresses     []*Address
 	shares        []*Share
 	addressByName map[[2]string]*Address
@@ -190,7 +189,6 @@ func (b *Buffer) Close() error {
 	b.room.fire()
 	b.roomFreed.fire()
 	b.reconsider.fire()
-	b.advanced.fire()
 	b.mu.Unlock()
 	b.Hurry()
 	<-b.stopped

@@ -330,6 +330,5 @@ func (c *committer) fail(this *commit, cause error) error {
 		}
 	}
 	c.room.fire()
-	c.advanced.fire()
 	return err
 }

@@ -35,6 +35,8 @@ type Cursor struct {
 
 	absent bool // see SetAbsent
 
+	waiters map[chan struct{}]uint64 // each waits at least until the cursor has passed a sequence number
+
 	dropped [][2]uint64 // the last stretches that drop_oldest has moved it over, in this run
 }
 
@@ -83,7 +85,17 @@ func (c *Cursor) move(to Position) {
 	if to.seq > c.at.seq {
 		c.at = to
 		c.buffer.reopenShares()
-		c.buffer.advanced.fire()
+		c.wake()
+	}
+}
+
+// wake leaves asleep those that still have to wait: at a hub, each site has one.
+func (c *Cursor) wake() {
+	for woken, end := range c.waiters {
+		if c.absent || c.passed(end) {
+			close(woken)
+			delete(c.waiters, woken)
+		}
 	}
 }
 
@@ -102,7 +114,7 @@ func (c *Cursor) Hold(seq uint64) {
 	c.buffer.mu.Lock()
 	defer c.buffer.mu.Unlock()
 	c.held = seq
-	c.buffer.advanced.fire()
+	c.wake()
 }
 
 // SetAbsent says whether the consumer has gone for now. Its records stay, but a Delivered
@@ -111,7 +123,7 @@ func (c *Cursor) SetAbsent(absent bool) {
 	c.buffer.mu.Lock()
 	defer c.buffer.mu.Unlock()
 	c.absent = absent
-	c.buffer.advanced.fire()
+	c.wake()
 }
 
 // Handed says that the next site has stored the consumer's records up to a position,
@@ -124,7 +136,7 @@ func (c *Cursor) Handed(to Position, enough bool) {
 	if enough {
 		c.acked = c.sent
 	}
-	c.buffer.advanced.fire()
+	c.wake()
 }
 
 // Unused reports whether no record has ever been addressed to the consumer in this lane.

@@ -1,6 +1,7 @@
 package buffer
 
 import (
+	"cmp"
 	"context"
 	"iter"
 	"maps"
@@ -126,19 +127,19 @@ func (r Receipt) Lane(lane message.Lane) Receipt {
 // whatever the batch appended for them. With none named, what is Handed counts as
 // had: that wait is another site's, and two sites must not each wait for the other's.
 func (b *Buffer) Delivered(ctx context.Context, r Receipt, consumers ...string) error {
-	return b.await(ctx, r, func() bool {
+	return b.await(ctx, r, func() *Cursor {
 		delivered := func(c *Cursor, end uint64) bool { return c.delivered(end, len(consumers) == 0) }
 		if len(consumers) > 0 {
-			return b.each(r, slices.Values(consumers), delivered)
+			return b.behind(r, slices.Values(consumers), delivered)
 		}
-		return b.each(r, maps.Keys(b.cursors), delivered)
+		return b.behind(r, maps.Keys(b.cursors), delivered)
 	})
 }
 
 // Passed waits until the named consumers have read, or Handed on, whatever the batch appended
 // for them. Unlike Delivered, it does not wait for what they Hold.
 func (b *Buffer) Passed(ctx context.Context, r Receipt, consumers ...string) error {
-	return b.await(ctx, r, func() bool { return b.each(r, slices.Values(consumers), (*Cursor).passed) })
+	return b.await(ctx, r, func() *Cursor { return b.behind(r, slices.Values(consumers), (*Cursor).passed) })
 }
 
 // A Progress is how far one consumer has got with a batch.
@@ -172,38 +173,47 @@ func (b *Buffer) Progress(r Receipt, consumer string, lane message.Lane) Progres
 	return Unread
 }
 
-// await waits for a batch to be synced, and then for a condition, which it tests under the lock.
-func (b *Buffer) await(ctx context.Context, r Receipt, holds func() bool) error {
+// await waits for a batch to be synced, and then until no cursor is behind, which it asks under the lock.
+func (b *Buffer) await(ctx context.Context, r Receipt, behind func() *Cursor) error {
 	if err := r.Wait(ctx); err != nil || r.lanes == 0 {
 		return err
 	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
 	for {
-		b.mu.Lock()
-		done, err, advanced := holds(), b.refusal(), b.advanced.wait()
-		b.mu.Unlock()
-		if done {
+		c := behind()
+		if c == nil {
 			return nil
 		}
-		if err != nil {
+		if err := cmp.Or(b.refusal(), ctx.Err()); err != nil {
 			return err
 		}
-		select {
-		case <-advanced:
-		case <-ctx.Done():
-			return ctx.Err()
+		if c.waiters == nil {
+			c.waiters = map[chan struct{}]uint64{}
 		}
+		woken := make(chan struct{})
+		c.waiters[woken] = r.commit.ends[c.lane]
+		b.mu.Unlock()
+		select {
+		case <-woken:
+		case <-b.failed:
+		case <-b.quit:
+		case <-ctx.Done():
+		}
+		b.mu.Lock()
+		delete(c.waiters, woken)
 	}
 }
 
-// each reports whether a test holds for the consumers in each lane of a batch.
-func (b *Buffer) each(r Receipt, consumers iter.Seq[string], test func(c *Cursor, end uint64) bool) bool {
+// behind returns a cursor of the consumers, in a lane of a batch, for which a test fails, or nil.
+func (b *Buffer) behind(r Receipt, consumers iter.Seq[string], test func(c *Cursor, end uint64) bool) *Cursor {
 	for name := range consumers {
 		cursors := b.consumer(name)
 		for lane := range message.Lanes {
 			if r.lanes&(1<<lane) != 0 && !test(&cursors[lane], r.commit.ends[lane]) {
-				return false
+				return &cursors[lane]
 			}
 		}
 	}
-	return true
+	return nil
 }
