@@ -161,10 +161,21 @@ func (f *fleet) drain(keeps bool) figures {
 	idle := f.cpuTime(hub.PID())
 	hub.Run("resume", "core")
 	total := rounds * len(all) * siteBatch
-	got := figures{rate: f.rateUpTo(total, func() int { return delivered(hub) })}
+	got := figures{rate: f.rateUpTo(total, func() int { return f.committed(topic) })}
 	got[cpu] = float64((f.cpuTime(hub.PID()) - idle).Microseconds()) / float64(total)
 	f.requireRecords(f.kafka, topic, total)
 	return got
+}
+
+// committed counts a topic's records, and a few markers. To ask the hub would take a tenth
+// of its CPU, since its status lists every site.
+func (f *fleet) committed(topic string) (n int) {
+	ends, err := f.kafka.Admin.ListCommittedOffsets(f.context(), topic)
+	f.must(err)
+	for _, end := range ends[topic] {
+		n += int(max(end.Offset, 0))
+	}
+	return n
 }
 
 func (f *fleet) move() figures {
