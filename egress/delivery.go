@@ -50,6 +50,8 @@ type delivery struct {
 	available map[string]bool // topics that this session has found
 	checked   bool            // parked messages have been looked at, lately
 
+	sites *siteBatch // the latest
+
 	gaps    *gaps // that this sender has made
 	unknown []gap // that the receiver lists, and this sender does not remember
 

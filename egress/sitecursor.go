@@ -38,17 +38,21 @@ type hole struct {
 type siteCursor struct {
 	ledger         Ledger
 	prefix, sender string
+	atKey          string
+	at             []byte // that key's value, as loaded or swapped in
 
 	latest  message.Cursor // of one run, or empty
 	holes   uint64
 	earlier message.Cursor             // loaded with the first mark of another run
 	pages   map[string]map[uint64]hole // by key, and then by place
 
-	stored  map[string][]byte         // the values that have been loaded or swapped in
-	changed map[string]bool           // keys, since the last swap
-	planned message.Cursor            // covers the messages that are in the batch already
-	filling map[message.Mark][]uint32 // the copies that the batch's letters bring
-	touched bool                      // by the swaps being made
+	// Most batches need only the first key, so the maps are nil until they are written.
+	stored     map[string][]byte         // the same, of the other keys
+	changed    map[string]bool           // keys, since the last swap
+	planned    message.Cursor            // covers the messages that are in the batch already
+	filling    map[message.Mark][]uint32 // the copies that the batch's letters bring
+	hasEarlier bool                      // earlier has been loaded
+	touched    bool                      // by the swaps being made
 }
 
 func (s *siteCursor) key(kind string) string { return s.prefix + kind + "/" + s.sender }
@@ -66,7 +70,11 @@ func (s *siteCursor) read(ctx context.Context, key string, parse func(f *message
 	if err != nil {
 		return err
 	}
-	s.stored[key] = value
+	put(&s.stored, key, value)
+	return parseValue(key, value, parse)
+}
+
+func parseValue(key string, value []byte, parse func(f *message.Fields) error) error {
 	f := message.Fields{Rest: value}
 	if value != nil && (f.Uvarint() != siteCursorVersion || parse(&f) != nil || f.Short) {
 		return fmt.Errorf("the cursor %s: %w", key, errSiteCursor)
@@ -74,13 +82,23 @@ func (s *siteCursor) read(ctx context.Context, key string, parse func(f *message
 	return nil
 }
 
-func loadSiteCursor(ctx context.Context, ledger Ledger, prefix, sender string) (*siteCursor, error) {
-	s := &siteCursor{
-		ledger: ledger, prefix: prefix, sender: sender,
-		pages: map[string]map[uint64]hole{}, stored: map[string][]byte{}, changed: map[string]bool{},
-		filling: map[message.Mark][]uint32{},
+// put makes the map if it is nil.
+func put[K comparable, V any](m *map[K]V, key K, value V) {
+	if *m == nil {
+		*m = map[K]V{}
 	}
-	return s, s.read(ctx, s.key("at"), func(f *message.Fields) (err error) {
+	(*m)[key] = value
+}
+
+func loadSiteCursor(ctx context.Context, ledger Ledger, prefix, sender string) (s *siteCursor, err error) {
+	s = &siteCursor{ledger: ledger, prefix: prefix, sender: sender}
+	s.atKey = s.key("at")
+	s.sender = s.atKey[len(s.atKey)-len(sender):] // the message's own would keep its batch in memory
+	s.at, err = ledger.Load(ctx, s.atKey)
+	if err != nil {
+		return nil, err
+	}
+	return s, parseValue(s.atKey, s.at, func(f *message.Fields) (err error) {
 		s.holes = f.Uvarint()
 		s.latest, err = message.ParseCursor(f.Rest)
 		return err
@@ -89,7 +107,7 @@ func loadSiteCursor(ctx context.Context, ledger Ledger, prefix, sender string) (
 
 // load reads what lookUp and record need for a mark.
 func (s *siteCursor) load(ctx context.Context, m message.Mark) error {
-	if len(s.latest) == 0 || s.latest[0].Run != m.Run {
+	if !s.hasEarlier && (len(s.latest) == 0 || s.latest[0].Run != m.Run) {
 		err := s.read(ctx, s.key("runs"), func(f *message.Fields) (err error) {
 			s.earlier, err = message.ParseCursor(f.Rest)
 			return err
@@ -97,13 +115,14 @@ func (s *siteCursor) load(ctx context.Context, m message.Mark) error {
 		if err != nil {
 			return err
 		}
+		s.hasEarlier = true
 	}
 	if s.holes == 0 {
 		return nil
 	}
 	key := s.pageKey(m)
 	return s.read(ctx, key, func(f *message.Fields) error {
-		s.pages[key] = parseHoles(f)
+		put(&s.pages, key, parseHoles(f))
 		return nil
 	})
 }
@@ -144,9 +163,9 @@ func (s *siteCursor) record(m message.Mark, name uint32, lacking int, setAside b
 	}
 	key := s.pageKey(m)
 	if s.pages[key] == nil {
-		s.pages[key] = map[uint64]hole{}
+		put(&s.pages, key, map[uint64]hole{})
 	}
-	s.changed[key] = true
+	put(&s.changed, key, true)
 	if len(h.have) >= h.copies {
 		delete(s.pages[key], m.Place)
 		s.holes--
@@ -165,7 +184,7 @@ func (s *siteCursor) advance(m message.Mark) {
 	}
 	if len(s.latest) > 0 {
 		s.earlier = s.earlier.With(s.latest[0].Mark())
-		s.changed[s.key("runs")] = true
+		put(&s.changed, s.key("runs"), true)
 	}
 	s.latest = message.Cursor{{Run: m.Run, Place: m.Place}}
 }
@@ -180,19 +199,20 @@ func (s *siteCursor) plan(m message.Mark) {
 
 // swaps appends what has changed since it was last called.
 func (s *siteCursor) swaps(all []Swap) []Swap {
-	values := map[string][]byte{s.key("at"): s.latest.Append(binary.AppendUvarint([]byte{siteCursorVersion}, s.holes))}
-	for key := range s.changed {
-		if page, isPage := s.pages[key]; isPage {
-			values[key] = appendHoles(page)
-		} else if key == s.key("runs") {
-			values[key] = s.earlier.Append([]byte{siteCursorVersion})
+	at := s.latest.Append(binary.AppendUvarint(append(make([]byte, 0, 24), siteCursorVersion), s.holes))
+	all, s.at = append(all, Swap{Key: s.atKey, Old: s.at, New: at}), at
+	if len(s.changed) == 0 {
+		return all
+	}
+	for _, key := range slices.Sorted(maps.Keys(s.changed)) {
+		value := appendHoles(s.pages[key])
+		if key == s.key("runs") {
+			value = s.earlier.Append([]byte{siteCursorVersion})
 		}
+		all = append(all, Swap{Key: key, Old: s.stored[key], New: value})
+		put(&s.stored, key, value)
 	}
 	clear(s.changed)
-	for _, key := range slices.Sorted(maps.Keys(values)) {
-		all = append(all, Swap{Key: key, Old: s.stored[key], New: values[key]})
-		s.stored[key] = values[key]
-	}
 	return all
 }
 

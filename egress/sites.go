@@ -25,30 +25,49 @@ import (
 type siteBatch struct {
 	delivery *delivery
 	ledger   Ledger
+	prefix   string                 // of its keys
 	cursors  map[string]*siteCursor // by sender
-	changes  []siteChange           // in the batch's order, less those that have been swapped in
+	changes  []siteChange           // in the batch's order
+
+	// A site's messages come in stretches, and most by one route.
+	last     *siteCursor
+	route    string
+	routeSum uint32
 }
 
 type siteChange struct {
 	cursor   *siteCursor
 	mark     message.Mark
 	name     uint32 // of the copy
-	lacking  int    // copies of the message that the receiver lacks, this one included
+	lacking  int32  // copies of the message that the receiver lacks, this one included
 	setAside bool
-	items    int // of the batch, that must be stored with it or before
+	items    int32 // of the batch, that must be stored with it or before
 }
 
+// newSiteBatch takes over the memory of the last, so nothing may be in flight.
 func (d *delivery) newSiteBatch() *siteBatch {
 	ledger, ok := d.session.(Ledger)
 	if !ok {
 		return nil
 	}
-	return &siteBatch{delivery: d, ledger: ledger, cursors: map[string]*siteCursor{}}
+	b := d.sites
+	if b == nil {
+		prefix := LedgerPrefix + d.loop.opts.Name + "/" + d.lane.id.String() + "/"
+		b = &siteBatch{delivery: d, ledger: ledger, prefix: prefix, cursors: map[string]*siteCursor{}}
+		d.sites = b
+	}
+	clear(b.cursors)
+	clear(b.changes)
+	b.changes, b.last, b.route = b.changes[:0], nil, ""
+	return b
 }
 
 // copyName tells a message's copies apart, in the same way at every hub.
 func (b *siteBatch) copyName(e *entry) uint32 {
-	return crc32.ChecksumIEEE([]byte(b.delivery.table.RouteName(e.route))) + uint32(e.target.Part)
+	if e.route != b.route || b.route == "" {
+		b.route, b.routeSum = e.route, crc32.ChecksumIEEE([]byte(b.delivery.table.RouteName(e.route)))
+	}
+	return b.routeSum + uint32(e.target.Part)
 }
 
 // cursorOf returns the cursor of an entry's site, or nil if none is kept for the entry.
@@ -57,15 +76,18 @@ func (b *siteBatch) cursorOf(ctx context.Context, e *entry) (cursor *siteCursor,
 	if b == nil || hop.Sender == "" || hop.OutOfOrder || e.source.Step > 0 {
 		return nil, nil
 	}
-	cursor = b.cursors[hop.Sender]
+	cursor = b.last
+	if cursor == nil || cursor.sender != hop.Sender {
+		cursor = b.cursors[hop.Sender]
+	}
 	if cursor == nil {
-		prefix := LedgerPrefix + b.delivery.loop.opts.Name + "/" + b.delivery.lane.id.String() + "/"
-		cursor, err = loadSiteCursor(ctx, b.ledger, prefix, hop.Sender)
+		cursor, err = loadSiteCursor(ctx, b.ledger, b.prefix, hop.Sender)
 		if err != nil {
 			return nil, err
 		}
-		b.cursors[hop.Sender] = cursor
+		b.cursors[cursor.sender] = cursor
 	}
+	b.last = cursor
 	return cursor, cursor.load(ctx, hop.Mark)
 }
 
@@ -124,7 +146,7 @@ func (d *delivery) consultLane(ctx context.Context, b *siteBatch, n int) error {
 // note records what becomes of an entry, once the batch has so many items.
 func (b *siteBatch) note(e *entry, setAside bool, items int) {
 	if e.site != nil && !e.elsewhere {
-		b.changes = append(b.changes, siteChange{e.site, e.source.Hop.Mark, e.copyName, e.lacking, setAside, items})
+		b.changes = append(b.changes, siteChange{e.site, e.source.Hop.Mark, e.copyName, int32(e.lacking), setAside, int32(items)})
 	}
 }
 
@@ -142,7 +164,7 @@ func (b *siteBatch) noteLetter(e *entry, items int) {
 	}
 	if _, isHole, _ := e.site.lookUp(e.source.Hop.Mark); isHole {
 		e.lacking = 1
-		e.site.filling[e.source.Hop.Mark] = append(e.site.filling[e.source.Hop.Mark], e.copyName)
+		put(&e.site.filling, e.source.Hop.Mark, append(e.site.filling[e.source.Hop.Mark], e.copyName))
 		b.note(e, false, items)
 	}
 }
@@ -152,16 +174,18 @@ func (b *siteBatch) swapper() func(n int) []Swap {
 	if b == nil || len(b.changes) == 0 {
 		return nil
 	}
-	return func(n int) (swaps []Swap) {
-		var touched []*siteCursor
-		for len(b.changes) > 0 && b.changes[0].items <= n {
-			c := b.changes[0]
-			b.changes = b.changes[1:]
+	left := b.changes
+	return func(n int) []Swap {
+		touched := make([]*siteCursor, 0, len(b.cursors))
+		for len(left) > 0 && int(left[0].items) <= n {
+			c := &left[0]
+			left = left[1:]
 			if !c.cursor.touched {
 				c.cursor.touched, touched = true, append(touched, c.cursor)
 			}
-			c.cursor.record(c.mark, c.name, c.lacking, c.setAside)
+			c.cursor.record(c.mark, c.name, int(c.lacking), c.setAside)
 		}
+		swaps := make([]Swap, 0, len(touched))
 		for _, cursor := range touched {
 			cursor.touched, swaps = false, cursor.swaps(swaps)
 		}

@@ -32,8 +32,8 @@ const (
 	ledgerLag = time.Second
 )
 
-func cursorRecord(key string, partition int32, value []byte) *kgo.Record {
-	return &kgo.Record{Topic: cursorTopic, Partition: partition, Key: []byte(key), Value: value, Timestamp: noTimestamp}
+func cursorRecord(key string, partition int32, value []byte) kgo.Record {
+	return kgo.Record{Topic: cursorTopic, Partition: partition, Key: []byte(key), Value: value, Timestamp: noTimestamp}
 }
 
 // homes returns the partition for an id's cursor, followed by those that it had when
@@ -135,7 +135,7 @@ type transaction struct {
 
 func (t *transaction) Write(ctx context.Context, swaps []egress.Swap) ([]int64, error) {
 	s := t.session
-	var cursors []*kgo.Record
+	cursors := make([]kgo.Record, 0, len(swaps)+1)
 	writer := []kgo.RecordHeader{{Key: headerWriter, Value: []byte(s.lane.id)}}
 	for _, swap := range swaps {
 		record := cursorRecord(swap.Key, ledgerPartition, swap.New)

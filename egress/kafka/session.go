@@ -131,7 +131,7 @@ func pauseAfter(commit time.Duration) time.Duration {
 }
 
 // produce returns nil once the brokers have taken every item, and the cursors.
-func (s *session) produce(ctx context.Context, items []egress.Item, cursors []*kgo.Record) error {
+func (s *session) produce(ctx context.Context, items []egress.Item, cursors []kgo.Record) error {
 	var first struct {
 		sync.Mutex
 		topic string
@@ -146,8 +146,8 @@ func (s *session) produce(ctx context.Context, items []egress.Item, cursors []*k
 			}
 		}
 	}
-	for _, cursor := range cursors {
-		s.client.Produce(ctx, cursor, done)
+	for i := range cursors {
+		s.client.Produce(ctx, &cursors[i], done)
 	}
 	if len(cursors) > 0 && len(items) > 0 {
 		if err := s.learnTime(ctx); err != nil {

@@ -37,6 +37,8 @@ const pollInterval = 20 * time.Millisecond
 //
 // Of two transactions with a key in common, the later one so compares only once the earlier
 // has ended. No step depends on a clock, so a writer may freeze anywhere for any time.
+//
+// Step 2 takes no request while the offsets show that nobody else has written.
 func (v *View) Commit(ctx context.Context, tx Transaction, swaps []egress.Swap, patience time.Duration) error {
 	for _, step := range v.Steps(ctx, tx, swaps, patience) {
 		if err := step(); err != nil {
@@ -51,17 +53,26 @@ var StepNames = [...]string{"write", "read", "wait", "compare", "commit"}
 
 // Steps returns what Commit does, so that the simulation can show that no other order will do.
 func (v *View) Steps(ctx context.Context, tx Transaction, swaps []egress.Swap, patience time.Duration) [len(StepNames)]func() error {
-	own, last := make(map[string]int64, len(swaps)), int64(-1)
+	own, last, alone := make(map[string]int64, len(swaps)), int64(-1), false
+	var written time.Time
 	write := func() error {
 		// This costs nothing for keys that were loaded, and makes the View reach back to each.
 		if err := v.compare(ctx, tx, swaps); err != nil {
 			return err
 		}
+		written = time.Now()
 		offsets, err := tx.Write(ctx, swaps)
 		for i, offset := range offsets {
 			own[swaps[i].Key], last = offset, max(last, offset)
 		}
+		alone = err == nil && v.adjoins(offsets)
 		return err
+	}
+	read := func() error {
+		if alone {
+			return nil
+		}
+		return v.readOn(ctx, tx, last+1)
 	}
 	commit := func() error {
 		if err := tx.Commit(ctx); err != nil {
@@ -70,16 +81,38 @@ func (v *View) Steps(ctx context.Context, tx Transaction, swaps []egress.Swap, p
 		// The marker may be written later, and the next swaps start from these values.
 		if r, open := v.Open(func(r Record) bool { return r.Offset == last }); open {
 			v.known.end(r.Producer, Commit)
+		} else if alone && v.known.to <= last {
+			for _, swap := range swaps {
+				v.known.keep(Record{Offset: own[swap.Key], Key: swap.Key, Value: swap.New})
+			}
+			v.known.to, v.synced = last+1, written
+		}
+		if last >= 0 {
+			v.markerDue = v.known.to
 		}
 		return nil
 	}
 	return [...]func() error{
 		write,
-		func() error { return v.readOn(ctx, tx, last+1) },
+		read,
 		func() error { return v.awaitEarlier(ctx, tx, own, patience) },
 		func() error { return v.compare(ctx, tx, swaps) },
 		commit,
 	}
+}
+
+// adjoins reports whether records were written right behind the last Commit's, with one
+// offset between. That can only be its marker, which precedes the writer's next record.
+func (v *View) adjoins(offsets []int64) bool {
+	if v.markerDue == 0 || v.markerDue != v.known.to {
+		return false
+	}
+	for i, offset := range offsets {
+		if offset != v.known.to+1+int64(i) {
+			return false
+		}
+	}
+	return true
 }
 
 // awaitEarlier returns once no record of these keys is open before the given offsets.

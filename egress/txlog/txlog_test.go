@@ -111,6 +111,44 @@ func TestOfTwoWritersThatReadOneValueOnlyOneCommits(t *testing.T) {
 	}
 }
 
+func TestAWriterReadsBackOnlyWhenAnotherHasWritten(t *testing.T) {
+	log := new(txlogtest.Log)
+	c := &client{log: log, producer: log.Start("own"), trouble: func() error { return nil }, effect: func() {}}
+	var view txlog.View
+	if err := view.Sync(t.Context(), c); err != nil {
+		t.Fatal(err)
+	}
+	var held []byte
+	swap := func(next string) (read int, err error) {
+		before := c.read
+		err = view.Commit(t.Context(), c, []egress.Swap{{Key: "key", Old: held, New: []byte(next)}}, 0)
+		if err == nil {
+			held = []byte(next)
+		}
+		return c.read - before, err
+	}
+	for i, next := range []string{"1", "2", "3"} {
+		if read, err := swap(next); err != nil || i > 0 && read > 0 {
+			t.Fatalf("commit %s read %d records: %v", next, read, err)
+		}
+	}
+
+	// Once its own marker has been read, a gap of one offset is another writer's record.
+	if err := view.Sync(t.Context(), c); err != nil {
+		t.Fatal(err)
+	}
+	rival := log.Start("rival")
+	if _, err := rival.Write([]egress.Swap{{Key: "key", New: []byte("rival's")}}); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := swap("4"); err != nil {
+		t.Fatal(err)
+	}
+	if rival.Commit(func() {}) == nil {
+		t.Error("an earlier transaction on the same key was left open")
+	}
+}
+
 func TestASearchKeepsItsProgressAndPassesOpenTransactions(t *testing.T) {
 	log := new(txlogtest.Log)
 	write := func(writer, key, value string, n int) *txlogtest.Producer {

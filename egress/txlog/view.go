@@ -61,13 +61,15 @@ const (
 // forwards to stay current, and backwards only as far as a key that is asked for. What it
 // has read outlasts any error, so a slow line costs time and never stops it.
 //
-// The zero View is ready, and one goroutine at a time may use it.
+// The zero View is ready. One goroutine at a time may use it, and all its Commits must be one writer's.
 type View struct {
 	known   *stretch // nil until the first Sync
 	earlier *stretch // the step back that is being read, if any
 	start   int64    // of the log
 	step    int64
 	synced  time.Time // when known last reached the end of the log
+	// markerDue is where known ended at the last Commit, whose marker is there or later.
+	markerDue int64
 }
 
 // A stretch is the records from one offset up to another, digested.
