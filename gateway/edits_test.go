@@ -208,12 +208,14 @@ func (e *edited) storedVersions() (n int) {
 	return n
 }
 
-// A design is one config of the property test: one route, and the egresses that there are.
+// A design is one config of the property test: the route that takes the messages, others that
+// take none but may have before, and the egresses that there are.
 type design struct {
 	name     string
 	rules    []string // keys of ruleTexts
 	to       []copyTo
 	egresses []string
+	others   []string // their names
 }
 
 type copyTo struct{ egress, topic string }
@@ -242,15 +244,22 @@ func (d design) String() string {
 	for _, name := range d.egresses {
 		egresses = append(egresses, name+": {type: log}")
 	}
-	return fmt.Sprintf("egress: {%s}\nroutes: [{name: %s, match: 'm/#', rules: [%s], to: [%s]}]",
-		strings.Join(egresses, ", "), d.name, strings.Join(rules, ", "), strings.Join(to, ", "))
+	var routes []string
+	for _, name := range append([]string{d.name}, d.others...) {
+		match := "m/#"
+		if name != d.name {
+			match = name
+		}
+		routes = append(routes, fmt.Sprintf("{name: %s, match: '%s', rules: [%s], to: [%s]}", name, match, strings.Join(rules, ", "), strings.Join(to, ", ")))
+	}
+	return fmt.Sprintf("egress: {%s}\nroutes: [%s]", strings.Join(egresses, ", "), strings.Join(routes, ", "))
 }
 
 // edit returns the design with a few random changes.
 func (d design) edit(random *rand.Rand, pool []string) design {
 	d.rules, d.to = slices.Clone(d.rules), slices.Clone(d.to)
 	for range 1 + random.IntN(2) {
-		switch choice := random.IntN(10); {
+		switch choice := random.IntN(12); {
 		case choice < 3 && len(d.rules) < 5:
 			d.rules = slices.Insert(d.rules, random.IntN(len(d.rules)+1), pool[random.IntN(len(pool))])
 		case choice < 5 && len(d.rules) > 0:
@@ -258,8 +267,10 @@ func (d design) edit(random *rand.Rand, pool []string) design {
 			d.rules = slices.Delete(d.rules, i, i+1)
 		case choice < 6:
 			random.Shuffle(len(d.rules), func(i, j int) { d.rules[i], d.rules[j] = d.rules[j], d.rules[i] })
-		case choice < 7:
-			d.name = []string{"first", "second", "third"}[random.IntN(3)]
+		case choice < 9:
+			names := []string{"first", "second", "third"}
+			random.Shuffle(len(names), func(i, j int) { names[i], names[j] = names[j], names[i] })
+			d.name, d.others = names[0], names[1:1+random.IntN(3)]
 		default:
 			all := []copyTo{{"one", "x"}, {"one", "y"}, {"one", "z"}, {"two", "x"}, {"two", "y"}}
 			random.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
@@ -373,7 +384,7 @@ func (r *editRun) play() {
 		s.set(func() { s.maxItems, s.mishap = 1+luck.IntN(7), func() bool { return luck.IntN(12) == 0 } })
 	}
 	for range 40 {
-		switch choice := r.random.IntN(20); {
+		switch choice := r.random.IntN(22); {
 		case choice < 7:
 			p := r.publisher()
 			r.stage(p, 0, 1+r.random.IntN(20), r.acked)
@@ -394,6 +405,8 @@ func (r *editRun) play() {
 		case choice < 17:
 			s := r.sinks[[]string{"one", "two"}[r.random.IntN(2)]]
 			s.set(func() { s.down = !s.down })
+		case choice < 19:
+			r.pauseStages()
 		default:
 			time.Sleep(time.Duration(r.random.Int64N(int64(time.Millisecond) << r.random.IntN(14))))
 		}
@@ -408,6 +421,9 @@ func (r *editRun) play() {
 		s.set(func() { s.down, s.mishap = false, nil })
 	}
 	time.Sleep(2 * time.Minute)
+	for i := 0; i < 10 && r.storedVersions() > 1+len(last.others); i++ {
+		time.Sleep(time.Minute) // a look for unneeded versions that waited for a reload puts off the next
+	}
 }
 
 func (r *editRun) check(ordered bool) {
@@ -436,10 +452,10 @@ func (r *editRun) check(ordered bool) {
 		delete(got, one.N)
 	}
 	waiting, err := r.Waiting()
-	if len(got) > 0 || len(waiting) > 0 || err != nil || r.storedVersions() != 1 {
+	if len(got) > 0 || len(waiting) > 0 || err != nil || r.storedVersions() != 1+len(r.designs[len(r.designs)-1].others) {
 		r.t.Errorf("never submitted: %v; waiting: %v, %v; versions stored: %d", got, waiting, err, r.storedVersions())
 	}
 	for i := 0; r.t.Failed() && i < len(r.designs); i++ {
-		r.t.Logf("design %d: %s %v to %v", i, r.designs[i].name, r.designs[i].rules, r.designs[i].to)
+		r.t.Logf("design %d: %s %v to %v, beside %v", i, r.designs[i].name, r.designs[i].rules, r.designs[i].to, r.designs[i].others)
 	}
 }

@@ -91,7 +91,6 @@ func (g *Gateway) forgetVersions(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	unneeded = slices.DeleteFunc(slices.Clone(unneeded), func(r *routing.Route) bool { return last.lastStaged(r, unneeded) })
 	if len(unneeded) == 0 {
 		return nil
 	}
@@ -104,14 +103,6 @@ func (g *Gateway) forgetVersions(ctx context.Context) error {
 		return nil
 	}
 	return g.dropVersions(last, unneeded)
-}
-
-// lastStaged reports whether a route's stage still has messages to read, and would not be
-// opened again without this version. They may name a later one, which has no step.
-func (w *wiring) lastStaged(r *routing.Route, unneeded []*routing.Route) bool {
-	stage := w.stages[r.Lineage]
-	keepsStage := func(other *routing.Route) bool { return len(other.Steps) > 0 && !slices.Contains(unneeded, other) }
-	return stage != nil && !slices.ContainsFunc(w.config.Table().History(r.Lineage).Versions, keepsStage) && stage.Status().Backlog > 0
 }
 
 // dropVersions puts a wiring in force that lacks these versions, and what ran only for them.

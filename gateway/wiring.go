@@ -5,6 +5,8 @@ import (
 
 	"sluice/gateway/conf"
 	"sluice/ingress"
+	"sluice/internal/message"
+	"sluice/routing"
 	"sluice/routing/stage"
 )
 
@@ -60,6 +62,7 @@ func (g *Gateway) openStages(w *wiring) (err error) {
 	w.staging = new(taskGroup)
 	w.stages, err = stage.Open(stage.Options{
 		Buffer: g.buffer, Routes: w.config.Table(), Sites: w, Stories: g.stories, Log: g.log, Codecs: g.codecs(), Publish: g.rulesPublisher(),
+		Passed: func(r *routing.Route, lane message.Lane) bool { return g.gate.Passed(r, lane) }, // at the start there is no gate yet
 	})
 	return err
 }

@@ -73,7 +73,7 @@ func NewGate(opts Options) *Gate {
 	silent := slog.New(slog.DiscardHandler)
 	opts.Log, opts.Audit, opts.Memory = cmp.Or(opts.Log, silent), cmp.Or(opts.Audit, silent), cmp.Or(opts.Memory, NewMemory(Limits{}))
 	g := &Gate{opts: opts}
-	g.routes.entrances = map[string]*entrance{}
+	g.routes.queue.buffer = opts.Buffer
 	g.Reroute(opts.Routes)
 	g.SetTenants(opts.Tenants)
 	return g

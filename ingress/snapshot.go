@@ -17,17 +17,18 @@ import (
 
 // A snapshot is the routes that the gate matches by, and their addresses.
 type snapshot struct {
-	table   *routing.Table
-	story   *story.Routes
-	paths   []path       // by route
-	batches atomic.Int64 // that hold messages matched by it, and have not been submitted
+	table    *routing.Table
+	story    *story.Routes
+	paths    []path           // by route
+	ahead    []*routing.Route // the versions that its queued routes follow
+	caughtUp atomic.Bool      // their stages have passed on all their messages
+	batches  atomic.Int64     // that hold messages matched by it, and have not been submitted
 }
 
 // A path is where one route's messages are appended.
 type path struct {
-	direct   consumers // the egresses; unused if the route has steps
-	staged   consumers
-	entrance *entrance // nil if no version of the route has steps
+	direct consumers // the egresses; unused if the route has steps
+	staged consumers // its stage, or the queue
 }
 
 type consumers struct {
@@ -38,10 +39,11 @@ type consumers struct {
 // routes is the gate's snapshots.
 type routes struct {
 	current atomic.Pointer[snapshot]
+	queue   entrance
 
-	mu        sync.Mutex
-	replaced  []*snapshot          // which batches may still use
-	entrances map[string]*entrance // by lineage
+	mu       sync.Mutex
+	replaced []*snapshot               // which batches may still use
+	ends     map[string]buffer.Receipt // by the Ref of a version that is not in force: it covers the last of its messages
 }
 
 // Reroute has all that is added from now on go by this table.
@@ -50,8 +52,20 @@ func (g *Gate) Reroute(table *routing.Table) {
 	defer g.routes.mu.Unlock()
 	next := &snapshot{table: table, story: storyRoutes(table, g.routes.current.Load())}
 	for _, route := range table.Routes() {
-		next.paths = append(next.paths, g.pathOf(route, table.History(route.Lineage)))
+		next.paths = append(next.paths, g.pathOf(route))
+		if route.Queued() {
+			next.ahead = append(next.ahead, route.Follows()...)
+		}
 	}
+	ends := map[string]buffer.Receipt{}
+	for _, h := range table.Histories() {
+		for _, version := range h.Versions {
+			if end, known := g.routes.ends[version.Ref()]; known {
+				ends[version.Ref()] = end
+			}
+		}
+	}
+	g.routes.ends = ends
 	if last := g.routes.current.Swap(next); last != nil {
 		g.routes.replaced = append(slices.DeleteFunc(g.routes.replaced, (*snapshot).unused), last)
 	}
@@ -59,7 +73,7 @@ func (g *Gate) Reroute(table *routing.Table) {
 
 func (s *snapshot) unused() bool { return s.batches.Load() == 0 }
 
-func (g *Gate) pathOf(route *routing.Route, history *routing.History) (p path) {
+func (g *Gate) pathOf(route *routing.Route) (p path) {
 	address := func(names ...string) consumers {
 		c := consumers{names: names}
 		for _, name := range names {
@@ -70,50 +84,80 @@ func (g *Gate) pathOf(route *routing.Route, history *routing.History) (p path) {
 	if len(route.Steps) == 0 {
 		p.direct = address(route.Egresses...)
 	}
-	if history.Staged() {
-		stage := routing.Stage(route.Lineage)
-		if g.routes.entrances[route.Lineage] == nil {
-			g.routes.entrances[route.Lineage] = &entrance{buffer: g.opts.Buffer, stage: stage}
-		}
-		p.staged, p.entrance = address(stage), g.routes.entrances[route.Lineage]
+	if len(route.Steps) > 0 || route.Queued() {
+		p.staged = address(route.StageName())
 	}
 	return p
 }
 
 // Rerouted reports whether every batch that was matched by earlier routes has been submitted.
-func (g *Gate) Rerouted() bool {
-	g.routes.mu.Lock()
-	defer g.routes.mu.Unlock()
-	g.routes.replaced = slices.DeleteFunc(g.routes.replaced, (*snapshot).unused)
-	return len(g.routes.replaced) == 0
+func (g *Gate) Rerouted() bool { return len(g.routes.stillUsed()) == 0 }
+
+// stillUsed returns the replaced snapshots that a batch is counted in.
+func (r *routes) stillUsed() []*snapshot {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.replaced = slices.DeleteFunc(r.replaced, (*snapshot).unused)
+	return slices.Clone(r.replaced)
 }
 
 // Versions returns a Ref for each version that a message on its way through the gate may
 // need, besides those in force.
 func (g *Gate) Versions() (refs []string) {
-	g.routes.mu.Lock()
-	defer g.routes.mu.Unlock()
-	g.routes.replaced = slices.DeleteFunc(g.routes.replaced, (*snapshot).unused)
-	for _, s := range g.routes.replaced {
+	for _, s := range g.routes.stillUsed() {
 		for _, route := range s.table.Routes() {
 			refs = append(refs, route.Ref())
 		}
 	}
+	// The queue is open for as long as the versions are stored that call for it.
 	current := g.routes.current.Load()
-	for _, route := range current.table.Routes() {
-		e := current.paths[route.Index].entrance
-		if e != nil && len(route.Steps) == 0 && !e.bypass() {
-			refs = append(refs, current.table.History(route.Lineage).Versions[0].Ref())
+	if queue := current.table.History(routing.Queue); queue != nil && (len(refs) > 0 || !g.bypassesQueue(current)) {
+		for _, route := range queue.Versions {
+			refs = append(refs, route.Ref())
+			for _, earlier := range route.Follows() {
+				refs = append(refs, earlier.Ref())
+			}
 		}
 	}
 	return refs
 }
 
-// An entrance is the way into a route's stage. When a route loses its last step, its new
-// messages still go through the stage until that has caught up, or they would overtake.
+// Passed reports whether the stage of a version that is not in force has passed on the last of its
+// messages in a lane.
+func (g *Gate) Passed(version *routing.Route, lane message.Lane) bool {
+	g.routes.mu.Lock()
+	defer g.routes.mu.Unlock()
+	end, known := g.routes.ends[version.Ref()]
+	if !known {
+		g.routes.replaced = slices.DeleteFunc(g.routes.replaced, (*snapshot).unused)
+		if len(g.routes.replaced) > 0 {
+			return false
+		}
+		end = g.opts.Buffer.Latest()
+		g.routes.ends[version.Ref()] = end
+	}
+	return g.opts.Buffer.Progress(end, version.StageName(), lane) != buffer.Unread
+}
+
+// bypassesQueue reports whether the messages of a snapshot's queued routes can overtake none.
+func (g *Gate) bypassesQueue(s *snapshot) bool {
+	if !s.caughtUp.Load() {
+		for _, earlier := range s.ahead {
+			for lane := range message.Lanes {
+				if !g.Passed(earlier, lane) {
+					return false
+				}
+			}
+		}
+		s.caughtUp.Store(true)
+	}
+	return g.routes.queue.bypass()
+}
+
+// An entrance is the way into the routing.Queue. Once messages have gone that way, the later
+// ones do too until it has caught up, or they would overtake.
 type entrance struct {
 	buffer   *buffer.Buffer
-	stage    string
 	bypassed atomic.Bool // nothing has entered since the stage was found to have caught up
 
 	mu      sync.Mutex
@@ -146,7 +190,7 @@ func (e *entrance) bypass() bool {
 		return false
 	}
 	for lane := range message.Lanes {
-		if e.buffer.Cursor(e.stage, lane).Backlog() > 0 {
+		if e.buffer.Cursor(routing.Stage(routing.Queue), lane).Backlog() > 0 {
 			return false
 		}
 	}
@@ -157,7 +201,7 @@ func (e *entrance) bypass() bool {
 // claims is what the batch in hand is counted in.
 type claims struct {
 	snapshots []*snapshot // oldest first
-	entrances []*entrance
+	queue     *entrance   // if it has entered that
 }
 
 // snapshot returns the gate's routes, with the batch counted in them.
@@ -174,31 +218,25 @@ func (c *claims) snapshot(g *Gate) *snapshot {
 	}
 }
 
-// consumers returns who takes a route's message.
-func (c *claims) consumers(route *routing.Route, p *path) *consumers {
-	switch {
-	case p.entrance == nil:
-		return &p.direct
-	case slices.Contains(c.entrances, p.entrance):
-	case len(route.Steps) == 0 && p.entrance.bypass():
-		return &p.direct
-	default:
-		p.entrance.enter()
-		c.entrances = append(c.entrances, p.entrance)
+// queues reports whether a message goes through the queue by those of its routes that are queued.
+func (c *claims) queues(g *Gate, s *snapshot) bool {
+	if c.queue == nil && !g.bypassesQueue(s) {
+		c.queue = &g.routes.queue
+		c.queue.enter()
 	}
-	return &p.staged
+	return c.queue != nil
 }
 
 // release is called once the batch has been submitted or discarded.
 func (c *claims) release() {
-	for _, e := range c.entrances {
-		e.leave()
+	if c.queue != nil {
+		c.queue.leave()
 	}
 	for _, s := range c.snapshots {
 		s.batches.Add(-1)
 	}
 	clear(c.snapshots)
-	c.snapshots, c.entrances = c.snapshots[:0], c.entrances[:0]
+	c.snapshots, c.queue = c.snapshots[:0], nil
 }
 
 // match finds a message's routes and addresses, and returns the most urgent of their lanes.
@@ -207,8 +245,12 @@ func (p *Publisher) match(m *message.Message, relayed bool) message.Lane {
 	p.unanswered = p.unanswered[:0]
 	p.routes, p.to = s.table.MatchNoting(m, p.routes[:0], &p.unanswered), p.to[:0]
 	mostUrgent := message.Bulk
+	queues := slices.ContainsFunc(p.routes, (*routing.Route).Queued) && p.claims.queues(p.input.gate, s)
 	for _, route := range p.routes {
-		to := p.claims.consumers(route, &s.paths[route.Index])
+		to := &s.paths[route.Index].direct
+		if len(route.Steps) > 0 || queues && route.Queued() {
+			to = &s.paths[route.Index].staged
+		}
 		p.to, mostUrgent = append(p.to, to.addresses...), min(mostUrgent, route.Lane)
 		// A link's sender has `confirm` instead. If it waited here, two sites with sync
 		// routes to each other would each wait for the other.

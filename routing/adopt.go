@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"reflect"
 	"slices"
-	"strings"
 
 	"sluice/internal/config"
 )
@@ -19,7 +18,6 @@ import (
 type Saved struct {
 	Lineage string        `json:"lineage"`
 	Version uint64        `json:"version"`
-	Origin  uint64        `json:"origin"`
 	Source  config.Source `json:"source"`
 
 	// The buffer knows these by name, so no variable may change them.
@@ -37,7 +35,7 @@ type Saved struct {
 // Saved returns what is to be stored of this version.
 func (r *Route) Saved() Saved {
 	s := Saved{
-		Lineage: r.Lineage, Version: r.Version, Origin: r.origin, Source: r.settings.source, Name: r.Name,
+		Lineage: r.Lineage, Version: r.Version, Source: r.settings.source, Name: r.Name,
 		Files: map[string][]byte{}, Recipients: map[int][]byte{},
 	}
 	for i, d := range r.to {
@@ -100,7 +98,7 @@ func restore(s Saved) *Route {
 	}
 	faults := config.NewFaults()
 	r := compileRoute(c, s, c.From, s.Egresses, faults)
-	r.Lineage, r.Version, r.origin, r.settings.source = s.Lineage, s.Version, s.Origin, s.Source
+	r.Lineage, r.Version, r.settings.source = s.Lineage, s.Version, s.Source
 	for i := range min(len(r.Steps), len(s.Memories)) {
 		r.Steps[i].Memory = s.Memories[i]
 	}
@@ -116,7 +114,7 @@ func restore(s Saved) *Route {
 }
 
 // Adopt returns a table with t's routes and the stored versions, which come oldest first.
-// A route that differs from its last stored version becomes a version with this number,
+// A route that differs from its last stored version, or comes back, becomes a version with this number,
 // and is among the added: those must be stored before any message goes by them.
 func (t *Table) Adopt(stored []Saved, number uint64) (_ *Table, added []*Route) {
 	versions, retired := map[string][]*Route{}, map[string]bool{}
@@ -136,7 +134,7 @@ func (t *Table) Adopt(stored []Saved, number uint64) (_ *Table, added []*Route) 
 	for _, r := range routes {
 		earlier := versions[r.Lineage]
 		r.inheritMemories(earlier, number)
-		if n := len(earlier); n > 0 && earlier[n-1].Name == r.Name && earlier[n-1].origin == r.origin && r.sameAs(earlier[n-1]) {
+		if n := len(earlier); n > 0 && !retired[r.Lineage] && earlier[n-1].Name == r.Name && r.sameAs(earlier[n-1]) {
 			r.Version, earlier = earlier[n-1].Version, earlier[:n-1]
 		} else {
 			r.Version, added = number, append(added, r)
@@ -184,9 +182,7 @@ func newTable(routes []*Route, versions map[string][]*Route) *Table {
 		for i, r := range h.Versions {
 			r.table, r.history, r.ref, r.successors = t, h, Ref(lineage, r.Version), nil
 			for _, later := range slices.Backward(h.Versions[i+1:]) {
-				if later.origin == r.origin {
-					r.successors = append(r.successors, r.compare(later))
-				}
+				r.successors = append(r.successors, r.compare(later))
 			}
 			r.counters = r.last().counters
 		}
@@ -195,39 +191,24 @@ func newTable(routes []*Route, versions map[string][]*Route) *Table {
 		t.named[r.Name], r.history.InForce = r, true
 		t.index.Add(r.filter, r)
 	}
+	t.order()
 	return t
 }
 
 // findLineages gives each route the lineage that last had its name, or else one whose route
 // has only been renamed, or else one that it had before. Failing those it is a new route.
-//
-// A new route that takes over the traffic of a removed one joins its lineage, so that its
-// messages queue in the same stage and overtake none. It has an origin of its own: the two
-// share no memory, and no message moves between them. The lineages of the last config come
-// before those that were retired earlier, since the latest messages are in their stages.
+// The lineages of the last config come before those that were retired earlier.
 func findLineages(routes []*Route, versions map[string][]*Route, retired map[string]bool, number uint64) {
 	var free []*Route
 	for _, lineage := range slices.Sorted(maps.Keys(versions)) {
 		free = append(free, versions[lineage][len(versions[lineage])-1])
 	}
-	namesake := func(r, last *Route) *Route {
-		for _, version := range slices.Backward(versions[last.Lineage]) {
-			if version.Name == r.Name {
-				return version
-			}
-		}
-		return nil
-	}
-	takesOver := func(r, last *Route) bool {
-		staged := slices.ContainsFunc(versions[last.Lineage], func(version *Route) bool { return len(version.Steps) > 0 })
-		return staged && slices.ContainsFunc(r.Egresses, last.SendsTo) && overlap(r.filter, last.filter)
-	}
 	tests := []func(r, last *Route) bool{
 		func(r, last *Route) bool { return r.Name == last.Name },
 		(*Route).sameAs,
-		func(r, last *Route) bool { return namesake(r, last) != nil },
-		func(r, last *Route) bool { return r.filter == last.filter && takesOver(r, last) },
-		takesOver,
+		func(r, last *Route) bool {
+			return slices.ContainsFunc(versions[last.Lineage], func(version *Route) bool { return version.Name == r.Name })
+		},
 	}
 	var recent []func(r, last *Route) bool
 	for _, test := range tests {
@@ -235,34 +216,15 @@ func findLineages(routes []*Route, versions map[string][]*Route, retired map[str
 	}
 	found := pair(routes, free, append(recent, tests...)...)
 	for i, r := range routes {
-		last := found[i]
 		switch {
-		case last == nil && versions[r.Name] != nil: // another route has gone on from one of this name
-			r.Lineage, r.origin = fmt.Sprintf("%s~%d", r.Name, number), number
-		case last == nil:
-			r.Lineage, r.origin = r.Name, number
-		case r.Name != last.Name && r.sameAs(last):
-			r.Lineage, r.origin = last.Lineage, last.origin
-		case namesake(r, last) != nil:
-			r.Lineage, r.origin = last.Lineage, namesake(r, last).origin
+		case found[i] != nil:
+			r.Lineage = found[i].Lineage
+		case versions[r.Name] != nil: // another route has gone on from one of this name
+			r.Lineage = fmt.Sprintf("%s~%d", r.Name, number)
 		default:
-			r.Lineage, r.origin = last.Lineage, number
+			r.Lineage = r.Name
 		}
 	}
-}
-
-// overlap reports whether a topic could match two filters.
-func overlap(a, b string) bool {
-	first, second := strings.Split(a, "/"), strings.Split(b, "/")
-	for i := range min(len(first), len(second)) {
-		if first[i] == "#" || second[i] == "#" {
-			return true
-		}
-		if first[i] != second[i] && first[i] != "+" && second[i] != "+" {
-			return false
-		}
-	}
-	return len(first) == len(second) || slices.Contains(first, "#") || slices.Contains(second, "#")
 }
 
 // inheritMemories gives each step the memory of the same rule in the last version. Open
@@ -273,7 +235,7 @@ func (r *Route) inheritMemories(earlier []*Route, number uint64) {
 	for i, version := range slices.Backward(earlier) {
 		for _, s := range version.Steps {
 			known := slices.ContainsFunc(candidates, func(other *Step) bool { return other.Memory == s.Memory })
-			if !known && version.origin == r.origin && (s.Holds() || i == len(earlier)-1) {
+			if !known && (s.Holds() || i == len(earlier)-1) {
 				candidates = append(candidates, s)
 			}
 		}

@@ -1,7 +1,6 @@
 package routing
 
 import (
-	"slices"
 	"sync"
 	"sync/atomic"
 )
@@ -32,10 +31,7 @@ func (t *Table) CountOn(earlier *Table) {
 			continue
 		}
 		for _, r := range h.Versions {
-			i := slices.IndexFunc(before.Versions, func(same *Route) bool { return same.origin == r.origin })
-			if i >= 0 {
-				r.counters = before.Versions[i].counters
-			}
+			r.counters = before.Last().counters
 		}
 	}
 }

@@ -27,6 +27,7 @@ type Table struct {
 	index     message.Index[*Route]
 	histories []*History
 	lineages  map[string]*History
+	queue     *History // of the versions that are queued, if any is
 }
 
 // A Route is one compiled version of a route. Its fields must not be changed.
@@ -45,7 +46,6 @@ type Route struct {
 	// Unusable says why a stored version can no longer be applied, if it cannot.
 	Unusable error
 
-	origin    uint64 // the number of the route's first version; a lineage can have several routes in turn
 	settings  Config
 	shape     []byte // the settings that its templates' results depend on
 	filter    string
@@ -64,6 +64,8 @@ type Route struct {
 	history    *History
 	ref        string
 	successors []successor // newest first
+	follows    []*Route
+	queued     bool
 
 	*counters
 }

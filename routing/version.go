@@ -60,9 +60,9 @@ type History struct {
 // Last returns the newest version.
 func (h *History) Last() *Route { return h.Versions[len(h.Versions)-1] }
 
-// Staged reports whether any version has steps, so that the route needs a stage.
+// Staged reports whether it needs a stage: it is the queue's, or a version has steps.
 func (h *History) Staged() bool {
-	return slices.ContainsFunc(h.Versions, func(r *Route) bool { return len(r.Steps) > 0 })
+	return h.Lineage == Queue || slices.ContainsFunc(h.Versions, func(r *Route) bool { return len(r.Steps) > 0 })
 }
 
 // Version returns the version with this number. A message of format 1 may name one that
@@ -86,8 +86,13 @@ func (h *History) OldestUsed() uint64 { return h.oldestUsed.Swap(Latest) }
 // Histories returns that of every route, the removed ones included, by lineage.
 func (t *Table) Histories() []*History { return t.histories }
 
-// History returns the versions of one lineage, or nil.
-func (t *Table) History(lineage string) *History { return t.lineages[lineage] }
+// History returns the versions of one lineage, or nil. The queue's are of several routes.
+func (t *Table) History(lineage string) *History {
+	if lineage == Queue {
+		return t.queue
+	}
+	return t.lineages[lineage]
+}
 
 // Version returns the version that a Ref names, or nil if the table has no such route.
 func (t *Table) Version(ref string) *Route {

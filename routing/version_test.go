@@ -153,7 +153,7 @@ func TestARuleThatVersionsShareHasOneMemory(t *testing.T) {
 		{routeR(rulesOf(noRepeats, window)), "r: dedupe.4 aggregate"},
 		{strings.Replace(routeR(rulesOf(noRepeats, window)), "name: r", "name: renamed", 1), "r: dedupe.4 aggregate"},
 		{routeR(rulesOf(rateLimit)), "r: limit"},
-		{strings.Replace(routeR(rulesOf(rateLimit, window)), "name: r", "name: heir", 1), "r: limit.7 aggregate.7"},
+		{strings.Replace(routeR(rulesOf(rateLimit, window)), "name: r", "name: heir", 1), "heir: limit aggregate"},
 		{routeR(rulesOf(window)), "r: aggregate"},
 	} {
 		e.apply(c.route)
@@ -168,17 +168,25 @@ func TestARuleThatVersionsShareHasOneMemory(t *testing.T) {
 	}
 }
 
-func TestARouteThatTakesOverAnothersTrafficSharesItsStageAndNoMessage(t *testing.T) {
+func TestARouteThatTakesOverAnothersTrafficFollowsItAndSharesNoMessage(t *testing.T) {
 	e := newEdits(t)
 	ref := e.apply(routeR(rulesOf(noRepeats)))
 	e.apply(`{name: heir, match: "+/b", `+rulesOf(noRepeats, noSecret)+`, to: [{egress: core}]}`, `{name: apart, match: "c/#", to: [{egress: core}]}`)
-	if heir, apart := e.table.Route("heir"), e.table.Route("apart"); heir.Lineage != "r" || apart.Lineage != "apart" || e.table.RouteName(ref) != "r" {
-		t.Errorf("the lineages are %q and %q", heir.Lineage, apart.Lineage)
+	heir, apart := e.table.Route("heir"), e.table.Route("apart")
+	if ahead := heir.Follows(); len(ahead) != 1 || ahead[0].Ref() != ref || len(apart.Follows()) > 0 || apart.Queued() {
+		t.Errorf("the heir follows %d versions, and the other %d", len(ahead), len(apart.Follows()))
 	}
 	if got := e.deliver(ref, &message.Message{Topic: "a/b", Payload: []byte(`{"secret":1}`), Step: 1}); got != `a/b {"secret":1}` {
 		t.Errorf("got %s", got)
 	}
-	e.apply(`{name: heir, match: "+/b", to: [{egress: core}]}`, routeR(""))
+}
+
+func TestANameThatARenamedRouteHadBeginsANewLineage(t *testing.T) {
+	e := newEdits(t)
+	const renamed = `{name: renamed, match: "a/#", to: [{egress: core}]}`
+	e.apply(strings.Replace(renamed, "renamed", "r", 1))
+	e.apply(renamed)
+	e.apply(renamed, routeR(rulesOf(noRepeats)))
 	if again := e.table.Route("r"); again.Lineage != "r~2" {
 		t.Errorf("two routes have the lineage %q", again.Lineage)
 	}

@@ -74,13 +74,14 @@ func (s *Stage) turn(ctx context.Context) (idle bool, readErr, err error) {
 		return false, nil, err
 	}
 	fed, idle, readErr := s.feed()
-	if f := s.fence; f != nil && f.counted && (idle || f.unread == [message.Lanes]uint64{}) {
+	if f := s.fence; f != nil && f.counted && (idle && !s.waiting() || f.unread == [message.Lanes]uint64{}) {
 		s.passFence()
 		idle = false
 	}
 	if err := s.commit(ctx, start, fed); err != nil {
 		return false, nil, err
 	}
+	s.announce()
 	if e.mostSpare() != nil && s.buffer.Fill() > crowded {
 		e.shed()
 		s.output.emitted = true // the room is freed by the sync
@@ -102,7 +103,11 @@ func (s *Stage) feed() (fed int, idle bool, err error) {
 			return fed, err == nil, err
 		}
 		in := &s.inputs[lane]
-		if !s.engine.Feed(&in.head, lane) {
+		if s.history.Lineage == routing.Queue {
+			if err := s.forward(lane); err != nil {
+				return fed, false, err
+			}
+		} else if !s.engine.Feed(&in.head, lane) {
 			break
 		}
 		if codec.MustWait(s.engine.journal.err) {
@@ -116,7 +121,8 @@ func (s *Stage) feed() (fed int, idle bool, err error) {
 	return fed, false, nil
 }
 
-// earliest returns the lane whose next message came in first, or message.Lanes if none has one.
+// earliest returns the lane whose next message came in first, or message.Lanes if none has one
+// that may go on.
 func (s *Stage) earliest() (message.Lane, error) {
 	first := message.Lanes
 	for lane := range message.Lanes {
@@ -131,7 +137,10 @@ func (s *Stage) earliest() (message.Lane, error) {
 				continue
 			}
 			_, in.head.Version = routing.ParseRef(record.Routes[0])
-			in.hasHead = true
+			in.record, in.hasHead = record, true
+		}
+		if s.mustWait(lane) {
+			continue
 		}
 		if first == message.Lanes || in.head.Received < s.inputs[first].head.Received {
 			first = lane
@@ -190,11 +199,11 @@ func (s *Stage) submit(ctx context.Context) (err error) {
 
 // await returns when there may be something to do.
 func (s *Stage) await(ctx context.Context) {
-	var alarm <-chan time.Time
+	var alarm, recheck <-chan time.Time
 	var stored, answered, roomWanted <-chan struct{}
-	if s.fence != nil {
+	if s.fence != nil && !s.fence.counted {
 		stored = s.fence.stored.Done()
-	} else {
+	} else if s.fence == nil {
 		answered = s.asker.answered
 		if due := s.engine.Due(); due != Never {
 			alarm = time.After(time.Duration(due - s.buffer.Now()))
@@ -203,10 +212,21 @@ func (s *Stage) await(ctx context.Context) {
 	if s.engine.mostSpare() != nil {
 		roomWanted = s.buffer.RoomWanted()
 	}
+	var grown [message.Lanes]<-chan struct{}
+	var aheadMoved <-chan struct{}
+	for lane := range message.Lanes {
+		if in := &s.inputs[lane]; in.hasHead {
+			aheadMoved, recheck = s.aheadMoved, time.After(retryInterval) // nothing announces that passed has changed
+		} else {
+			grown[lane] = in.reader.Grown()
+		}
+	}
 	select {
-	case <-s.inputs[message.Urgent].reader.Grown():
-	case <-s.inputs[message.Normal].reader.Grown():
-	case <-s.inputs[message.Bulk].reader.Grown():
+	case <-grown[message.Urgent]:
+	case <-grown[message.Normal]:
+	case <-grown[message.Bulk]:
+	case <-aheadMoved:
+	case <-recheck:
 	case <-alarm:
 	case <-stored:
 	case <-answered:

@@ -20,6 +20,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"sluice/buffer"
@@ -48,13 +49,18 @@ type Options struct {
 	Codecs  codec.Env
 	Stories *story.Book
 
+	// Passed reports whether a version's stage has passed on the last of its messages in a lane.
+	// It is needed only if a route follows another.
+	Passed func(*routing.Route, message.Lane) bool
+
 	// Publish takes in a message that a rule publishes, without waiting for room. If it is nil, there is none.
 	Publish func(context.Context, *message.Message)
 }
 
-// A Stage works for one route, in all its versions. Run's goroutine owns it, but for what mu guards.
+// A Stage works for one route, in all its versions, or is the routing.Queue. Run's goroutine owns it, but for what mu guards.
 type Stage struct {
 	buffer   *buffer.Buffer
+	routes   *routing.Table
 	history  *routing.History
 	egresses []string // of all the versions
 	sites    Sites
@@ -69,6 +75,12 @@ type Stage struct {
 	most   int // messages that the next turn may take, if the one after them had to wait
 
 	submitted buffer.Receipt // of the last commit
+
+	peers      map[string]*Stage // by lineage
+	follows    bool              // one of its peers
+	followers  []*Stage
+	passed     func(*routing.Route, message.Lane) bool
+	aheadMoved chan struct{}
 
 	committed chan struct{} // wakes moveHolds
 
@@ -86,8 +98,10 @@ type input struct {
 	cursor  *buffer.Cursor
 	reader  *buffer.Reader
 	head    message.Message
+	record  buffer.Record   // of head
 	hasHead bool            // head has been read, and not yet fed
 	done    buffer.Position // before head
+	next    atomic.Uint64   // all that came of the records before this one has been submitted
 }
 
 // An output is the engine's host.
@@ -105,10 +119,26 @@ type output struct {
 }
 
 func (o *output) Emit(route *routing.Route, m *message.Message, lane message.Lane) {
-	to := o.to[route]
+	to := o.addresses(route)
 	if m.Fault != "" {
 		to = to[:1] // one dead letter, so that a retry feeds it in once
 	}
+	o.append(to, m, lane)
+}
+
+// addresses returns those of a version's egresses.
+func (o *output) addresses(route *routing.Route) []*buffer.Address {
+	to := o.to[route]
+	if to == nil {
+		for _, egress := range route.Egresses {
+			to = append(to, o.buffer.Address(egress, route.Ref()))
+		}
+		o.to[route] = to
+	}
+	return to
+}
+
+func (o *output) append(to []*buffer.Address, m *message.Message, lane message.Lane) {
 	out := *m
 	out.Version = 0 // from here on its address names the version
 	out.Hop.OutOfOrder = m.Hop.Sender != ""
@@ -133,22 +163,20 @@ func (o *output) Publish(m *message.Message) {
 
 func (o *output) readSkew() { o.skew = time.Duration(o.buffer.Date().UnixNano() - o.buffer.Now()) }
 
-// Open loads the stages of the routes that have steps, by lineage. Each is to be Run once.
+// Open loads the stages of the routes that have steps, and the queue if it is needed, by lineage. Each is to be Run once.
 func Open(opts Options) (map[string]*Stage, error) {
 	b, stages := opts.Buffer, map[string]*Stage{}
 	if err := b.Latest().Wait(context.Background()); err != nil { // the last commits of the stages before a reload
 		return nil, err
 	}
-	for _, history := range opts.Routes.Histories() {
-		if !history.Staged() {
-			continue
-		}
+	for _, history := range opts.Routes.Stages() {
 		s := newStage(opts, history)
 		if err := s.load(); err != nil {
 			return nil, fmt.Errorf("route %q: %w", history.Last().Name, err)
 		}
 		stages[history.Lineage] = s
 	}
+	link(stages)
 	if err := forgetUnused(b, opts.Routes); err != nil {
 		return nil, err
 	}
@@ -159,12 +187,13 @@ func newStage(opts Options, history *routing.History) *Stage {
 	b := opts.Buffer
 	s := &Stage{
 		buffer: b, history: history, sites: opts.Sites, stories: opts.Stories, committed: make(chan struct{}, 1),
+		routes: opts.Routes, passed: opts.Passed, aheadMoved: make(chan struct{}, 1),
 		log:    cmp.Or(opts.Log, slog.New(slog.DiscardHandler)).With("route", history.Last().Name),
 		output: output{buffer: b, to: map[*routing.Route][]*buffer.Address{}, codecs: opts.Codecs, publish: opts.Publish},
 	}
 	for _, route := range history.Versions {
+		s.output.addresses(route) // before any append, since a new address starts new segments
 		for _, egress := range route.Egresses {
-			s.output.to[route] = append(s.output.to[route], b.Address(egress, route.Ref()))
 			if !slices.Contains(s.egresses, egress) {
 				s.egresses = append(s.egresses, egress)
 			}
