@@ -43,6 +43,7 @@ type delivery struct {
 
 	reader    *buffer.Reader
 	messages  []message.Message // a slab to decode into
+	recycler  recycler
 	targets   []routing.Target
 	pending   []entry
 	bytes     int             // of the records in pending, and of those released since the last cut
@@ -63,6 +64,7 @@ func newDelivery(ln *lane, session Session) (*delivery, error) {
 	d := &delivery{
 		loop: ln.loop, lane: ln, buffer: ln.buffer, session: session, terms: s.terms, sender: s,
 		table: ln.loop.routes.Load(), available: map[string]bool{},
+		recycler: recycler{on: s.terms.Borrows && s.terms.InFlight == 1},
 	}
 	d.terms.Linger = min(d.terms.Linger, cmp.Or(opts.MaxLinger, d.terms.Linger))
 	ln.loop.linger.Store(int64(d.terms.Linger))
@@ -152,6 +154,7 @@ func (d *delivery) pump(ctx, stop context.Context) error {
 		case <-check.C:
 			d.checked = false
 			if d.sender.idle() && len(d.pending) == 0 {
+				d.recycler.reclaim()
 				err = d.askAlive(stop)
 			}
 		case <-stop.Done():

@@ -57,6 +57,10 @@ type Terms struct {
 	// SyncOnReceipt has sync routes wait only for a Relay's confirmation, not for its Progress.
 	SyncOnReceipt bool
 
+	// Borrows says that the session keeps no pointer to an Item or its Message once the batch's
+	// wait has returned nil. With one batch in flight, the loop then uses their memory again.
+	Borrows bool
+
 	Messages int           // the most in a batch; 4,096 if zero
 	Bytes    int           // a batch is full once its messages reach this; 1 MiB if zero
 	InFlight int           // the most batches sent and not confirmed; 1 if zero

@@ -62,7 +62,8 @@ func (d *delivery) sortOut(ctx context.Context, entries []entry, sites *siteBatc
 		return nil, err
 	}
 	_, probes := d.session.(Prober)
-	items := make([]Item, 0, len(entries))
+	items := d.recycler.lend(len(entries), len(entries) == len(d.pending))
+	d.messages = nil // whose slab may now be lent
 	var leftOut, dead, parked []*entry
 	for i := range entries {
 		e := &entries[i]

@@ -44,8 +44,7 @@ func (d *delivery) gather(ctx context.Context) (more bool, err error) {
 	now := d.buffer.Now()
 	for len(d.pending) < limit && d.bytes < d.terms.Bytes {
 		if len(d.messages) == 0 {
-			// A slab keeps its messages' payloads alive, so it is no larger than the work in hand.
-			d.messages = make([]message.Message, min(len(d.pending)+1, 64))
+			d.messages = d.recycler.messages(len(d.pending))
 		}
 		m, before := &d.messages[0], d.reader.Position()
 		record, found, err := d.reader.Next(m)

@@ -46,7 +46,7 @@ type session struct {
 }
 
 func (s *session) Terms() egress.Terms {
-	return egress.Terms{KeepsCursor: s.cfg.transactional(), Cursor: s.cursor, Messages: batchMessages, Bytes: batchBytes}
+	return egress.Terms{KeepsCursor: s.cfg.transactional(), Cursor: s.cursor, Borrows: true, Messages: batchMessages, Bytes: batchBytes}
 }
 
 func (s *session) Alive(ctx context.Context) error { return s.cfg.Ping(ctx, s.client) }
