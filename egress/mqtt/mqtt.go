@@ -26,8 +26,6 @@ const (
 	answerTime = 10 * time.Second
 	// hangUpTime is how soon after a denial the end of the connection is put down to it.
 	hangUpTime = 1500 * time.Millisecond
-	// settleTime bounds the wait for the acks of what has come in, which a full lane holds up.
-	settleTime = 2 * time.Second
 	// maxTickets bounds what a lane remembers of messages that are never sent again.
 	maxTickets = 1 << 16
 )
@@ -136,17 +134,16 @@ func (s *session) Send(_ context.Context, batch *egress.Batch) (func(context.Con
 
 func (s *session) publish(ctx context.Context, items []egress.Outgoing) error {
 	d := s.destination
-	if s.WasMissing(items[0].Topic) { // If the broker hangs up, it sends again what has no ack.
-		settling, cancel := context.WithTimeout(ctx, settleTime)
-		s.client.AwaitAcks(settling)
-		cancel()
-	}
-	if last := s.lane.unanswered[items[0].Mark]; len(items) == 1 && last != nil && last.Lost() {
+	last, wasDenied := s.lane.unanswered[items[0].Mark], s.WasMissing(items[0].Topic)
+	if wasDenied || len(items) == 1 && last != nil && last.Lost() {
 		d.sharing.Lock()
 		defer d.sharing.Unlock()
 	} else {
 		d.sharing.RLock()
 		defer d.sharing.RUnlock()
+	}
+	if wasDenied {
+		s.client.ExpectDenial()
 	}
 	s.lane.lineIsBusy()
 	if len(s.lane.unanswered) > maxTickets {

@@ -1,6 +1,7 @@
 // Package bridge admits what another MQTT broker sends. It is the inbound half
 // of a bridge, and acknowledges a message only once that is on disk here, so
-// each arrives at least once. Its caller closes the Bridge, after Serve returns.
+// each arrives at least once. A resend that can be told for sure is left out
+// (resend.go). Its caller closes the Bridge, after Serve returns.
 package bridge
 
 import (
@@ -31,11 +32,12 @@ var errNoRoom = errors.New("dropped a message of QoS 0, as the buffer is not kee
 
 // A Server takes in one broker's messages.
 type Server struct {
-	loop    *source.Loop
-	bridge  *mqtt.Bridge
-	input   *ingress.Input
-	arrived chan struct{}  // has a token when the backlog may have grown
-	state   *stateReporter // nil with no state topic
+	loop     *source.Loop
+	bridge   *mqtt.Bridge
+	input    *ingress.Input
+	arrived  chan struct{}  // has a token when the backlog may have grown
+	state    *stateReporter // nil with no state topic
+	receipts receipts
 
 	mu      sync.Mutex // guards all below
 	shrunk  sync.Cond
@@ -45,10 +47,12 @@ type Server struct {
 }
 
 type arrival struct {
-	m    *message.Message
-	size int
-	from *mqtt.Client
-	id   uint16
+	m      *message.Message
+	size   int
+	from   *mqtt.Client
+	id     uint16
+	dup    bool
+	digest uint64
 }
 
 // New must be called before the bridge first connects.
@@ -92,7 +96,7 @@ func (s *Server) Open(ctx context.Context) (source.Session, error) {
 // receive runs in the goroutine that reads the connection.
 func (s *Server) receive(c *mqtt.Client, p *mqtt.Publish) {
 	stored := p.Message.Append(nil)
-	a := arrival{m: new(message.Message), size: len(stored) + arrivalOverhead, from: c, id: p.ID}
+	a := arrival{m: new(message.Message), size: len(stored) + arrivalOverhead, from: c, id: p.ID, dup: p.Dup, digest: digest(&p.Message)}
 	_ = a.m.Decode(stored) // a clone whose size is known
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -113,11 +117,12 @@ func (s *Server) receive(c *mqtt.Client, p *mqtt.Publish) {
 	}
 }
 
-// next takes the oldest arrival, if there is one.
-func (s *Server) next() (a arrival, ok bool) {
+// next takes the oldest arrival, if there is one that can join those taken. A batch is from one
+// connection, so that a message is on disk before its resend is looked at.
+func (s *Server) next(taken []arrival) (a arrival, ok bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.backlog) == 0 {
+	if len(s.backlog) == 0 || len(taken) > 0 && s.backlog[0].from != taken[0].from {
 		return a, false
 	}
 	a, s.backlog[0] = s.backlog[0], arrival{}
@@ -160,7 +165,7 @@ func (s session) Watch(ctx context.Context, up func(error)) error {
 func (s session) Read(ctx context.Context, batch *source.Batch) error {
 	var taken []arrival
 	for len(taken) == 0 || !batch.Full() {
-		a, ok := s.server.next()
+		a, ok := s.server.next(taken)
 		if !ok && len(taken) > 0 {
 			break
 		}
@@ -172,15 +177,18 @@ func (s session) Read(ctx context.Context, batch *source.Batch) error {
 				return ctx.Err()
 			}
 		}
+		taken = append(taken, a)
+		if s.server.receipts.stored(a) {
+			continue
+		}
 		// MQTT cannot hand a message back, so one that is refused is acknowledged too.
 		if err := stage(batch.Publisher, a.m); err != nil && !errors.Is(err, ingress.ErrLoop) {
 			s.server.input.Refused(err, "topic", a.m.Topic)
 		}
-		taken = append(taken, a)
 	}
 	batch.Ack = func() error {
 		for _, a := range taken {
-			a.from.Ack(a.m.QoS, a.id)
+			s.server.receipts.acknowledge(a)
 		}
 		return nil
 	}

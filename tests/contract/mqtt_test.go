@@ -67,6 +67,8 @@ func TestMQTTBridge(t *testing.T) {
 	}
 	t.Run("resumed", func(t *testing.T) { aResendInAResumedSessionKeepsItsPacketID(newTrial(t, d, "resumed").created()) })
 	t.Run("filters", func(t *testing.T) { theBridgeSubscribesInPacketsThatAWSTakes(newTrial(t, d, "filters")) })
+	t.Run("commands", func(t *testing.T) { aDeniedTopicRepeatsNoCommand(newTrial(t, d, "commands")) })
+	t.Run("lookalike", func(t *testing.T) { aNewCommandThatLooksLikeAResendIsTaken(newTrial(t, d, "lookalike")) })
 	for name, denial := range mqttDenials {
 		t.Run(name, func(t *testing.T) { aTopicThatTheBrokerDeniesIsParked(newTrial(t, d, name).created(), denial) })
 	}

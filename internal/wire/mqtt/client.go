@@ -55,6 +55,7 @@ type Client struct {
 	Connack Connack
 
 	conn      net.Conn
+	session   int // the same for connections that resume one another
 	asBridge  bool
 	keepAlive time.Duration
 	window    chan struct{} // holds a token for each unanswered PUBLISH
@@ -68,9 +69,10 @@ type Client struct {
 	tickets    map[uint16]*Ticket
 	unanswered int // the bytes of the tickets' packets
 	lastID     uint16
-	owed       int           // acks, for messages that were received
-	settled    chan struct{} // closed when none is owed any more; nil while none is
-	leaving    bool          // a DISCONNECT is in out
+	published  AckPlace // counts the PUBLISHes
+	denied     AckPlace // of the last that was denied, unless the broker has gone on since
+	unread     AckPlace // once the connection has ended, where the broker had stopped reading
+	leaving    bool     // a DISCONNECT is in out
 	err        error
 }
 
@@ -110,11 +112,15 @@ func (d Dialer) Dial(ctx context.Context) (*Client, error) {
 	c.keepAlive = time.Duration(seconds) * time.Second
 	c.window = make(chan struct{}, min(cmp.Or(int(c.Connack.ReceiveMaximum), clientWindow), clientWindow))
 	c.written, c.unwritten, c.done = make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{})
-	c.tickets = map[uint16]*Ticket{}
+	c.tickets, c.unread = map[uint16]*Ticket{}, neverSent
 	if last := d.After; last != nil {
 		last.mu.Lock()
 		c.lastID = last.lastID
 		last.mu.Unlock()
+		c.session = last.session
+	}
+	if !c.Connack.SessionPresent {
+		c.session++
 	}
 	go func() { c.Abort(c.read(r, d.Receive)) }()
 	go c.write()
@@ -169,7 +175,7 @@ func (c *Client) read(r *Reader, receive func(*Client, *Publish)) error {
 		case f.Type() == PUBLISH:
 			err = p.Decode(f, c.Version)
 			if err == nil && receive != nil {
-				c.owe(p.Message.QoS, 1)
+				c.noteLife()
 				receive(c, &p)
 			}
 		case f.Type() == DISCONNECT:
@@ -224,6 +230,7 @@ func (c *Client) Progress() uint64 { return c.progress.Load() }
 func (c *Client) answer(f Frame) error {
 	switch f.Type() {
 	case PINGRESP:
+		c.noteLife()
 		return nil
 	case SUBACK:
 		var ack Suback
@@ -269,6 +276,11 @@ func (c *Client) redeem(id uint16, reasons []Reason, err error) {
 	if t.filters == nil {
 		<-c.window
 	}
+	if t.filters == nil && reasonOf(err) == NotAuthorized {
+		c.denied = t.place
+	} else if t.place >= c.denied {
+		c.denied = 0
+	}
 }
 
 func signal(ch chan struct{}) {
@@ -313,13 +325,15 @@ func (c *Client) write() {
 	}
 }
 
-func (c *Client) send(ack Ack) {
+func (c *Client) send(ack Ack) AckPlace {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.leaving {
-		c.out = ack.Append(c.out, c.Version)
-		signal(c.unwritten)
+	if c.leaving || c.err != nil {
+		return neverSent
 	}
+	c.out = ack.Append(c.out, c.Version)
+	signal(c.unwritten)
+	return c.published
 }
 
 // awaitRoom waits until the backlog, and for a message that is answered the window, has room.
@@ -391,7 +405,8 @@ func (c *Client) Republish(ctx context.Context, m *message.Message, lost *Ticket
 	if c.err != nil {
 		return nil, c.err
 	}
-	t, before := &Ticket{done: make(chan struct{})}, len(c.out)
+	c.published++
+	t, before := &Ticket{done: make(chan struct{}), place: c.published}, len(c.out)
 	resumed := lost != nil && c.Connack.SessionPresent
 	if resumed {
 		t.id = lost.id
@@ -431,45 +446,14 @@ func (c *Client) Subscribe(subs ...Subscription) *Ticket {
 }
 
 // Ack tells the broker that a message which was received at this QoS is taken.
-func (c *Client) Ack(qos byte, id uint16) {
+func (c *Client) Ack(qos byte, id uint16) AckPlace {
 	switch qos {
 	case 1:
-		c.send(Ack{Type: PUBACK, ID: id})
+		return c.send(Ack{Type: PUBACK, ID: id})
 	case 2:
-		c.send(Ack{Type: PUBREC, ID: id})
-	}
-	c.owe(qos, -1)
-}
-
-func (c *Client) owe(qos byte, acks int) {
-	if qos == 0 {
-		return
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.owed += acks
-	switch {
-	case c.owed > 0 && c.settled == nil:
-		c.settled = make(chan struct{})
-	case c.owed == 0 && c.settled != nil:
-		close(c.settled)
-		c.settled = nil
-	}
-}
-
-// AwaitAcks waits until every message that was received has its ack ahead of whatever is
-// published next, or until the connection or ctx ends.
-func (c *Client) AwaitAcks(ctx context.Context) {
-	c.mu.Lock()
-	settled := c.settled
-	c.mu.Unlock()
-	if settled == nil {
-		return
-	}
-	select {
-	case <-settled:
-	case <-c.done:
-	case <-ctx.Done():
+		return c.send(Ack{Type: PUBREC, ID: id})
+	default:
+		return neverSent
 	}
 }
 
@@ -490,7 +474,7 @@ func (c *Client) Abort(err error) {
 		c.mu.Unlock()
 		return
 	}
-	c.err = err
+	c.err, c.unread = err, c.firstUnread(err)
 	for _, t := range c.tickets {
 		t.err, t.alone = err, len(c.window) == 1
 		close(t.done)

@@ -6,6 +6,7 @@ import "context"
 type Ticket struct {
 	id      uint16
 	size    int      // of the packet
+	place   AckPlace // of a PUBLISH
 	filters []string // of a SUBSCRIBE; nil for a PUBLISH
 
 	done     chan struct{} // closed once the fields below are set
