@@ -101,6 +101,9 @@ func (p *Pipeline) Carry(batch *Batch, carry Carrier) func(context.Context) erro
 		gone := batch.Items
 		if err != nil {
 			p.remember(items)
+			if i := slices.IndexFunc(items, func(out Outgoing) bool { return !out.Taken }); i >= 0 {
+				_ = batch.pass(items[i].index) // the session ends either way
+			}
 			gone = gone[:batch.passed()]
 		}
 		for i := 0; len(p.taken) > 0 && i < len(gone); i++ {

@@ -39,6 +39,9 @@ type Config struct {
 	Tag string `yaml:"tag"`
 	// Delay holds messages back from consumers. The default is none.
 	Delay time.Duration `yaml:"delay"`
+	// QueueGeneration is changed to spread keys over the queues that topics have now. Until then a
+	// key stays in its queue, and so in order, whatever is added. The default is 0.
+	QueueGeneration int `yaml:"queue_generation"`
 }
 
 func (c *Config) nameServers() []string {
@@ -67,15 +70,18 @@ func (c *Config) Check(f config.Faults) {
 // A Destination is one RocketMQ cluster.
 type Destination struct {
 	cfg   Config
+	notes egress.Notes
 	lanes [message.Lanes]egress.Pipeline
 }
 
 // New returns a destination for a config that has passed Check. It connects to nothing.
-func New(cfg Config) *Destination { return &Destination{cfg: cfg} }
+func New(cfg Config, notes egress.Notes) *Destination { return &Destination{cfg: cfg, notes: notes} }
 
 type session struct {
 	*egress.Pipeline
 	cfg        *Config
+	lane       message.Lane
+	notes      egress.Notes
 	encryption *gotls.Config
 	nameServer string
 
@@ -88,13 +94,16 @@ type session struct {
 	room atomic.Int64
 
 	// These belong to the batch in flight.
-	routes map[string][]queue
-	routed time.Time
+	placements map[string]*placement // by topic
+	routed     time.Time
 }
 
 // Open finds a name server that knows of a broker.
 func (d *Destination) Open(ctx context.Context, lane message.Lane) (_ egress.Session, err error) {
-	s := &session{Pipeline: &d.lanes[lane], cfg: &d.cfg, conns: map[string]*wire.Conn{}, kinds: map[string]topicKind{}}
+	s := &session{
+		Pipeline: &d.lanes[lane], cfg: &d.cfg, lane: lane, notes: d.notes,
+		conns: map[string]*wire.Conn{}, kinds: map[string]topicKind{},
+	}
 	s.room.Store(requestBytes)
 	s.encryption, err = d.cfg.TLS.Client()
 	if err != nil {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/tidwall/gjson"
@@ -36,38 +35,39 @@ type queue struct {
 // refresh forgets old routes. Within a batch they stay, so that no key has two queues at once.
 func (s *session) refresh() {
 	if time.Since(s.routed) > routeLife {
-		s.routes, s.routed = map[string][]queue{}, time.Now()
+		s.placements, s.routed = map[string]*placement{}, time.Now()
 		clear(s.kinds)
 	}
 }
 
-// queues returns a topic's queues in an order that is the same each time.
-func (s *session) queues(ctx context.Context, topic string) ([]queue, error) {
-	if queues, ok := s.routes[topic]; ok {
-		return queues, nil
-	}
-	topic = strings.Clone(topic)
-	ask := func(topic string) (*wire.Command, error) {
-		return s.call(ctx, s.nameServer, wire.Command{Code: wire.GetRoute, Fields: map[string]string{"topic": topic}})
-	}
-	most := int64(maxQueues)
-	reply, err := ask(topic)
+// route returns a topic's queues, or those that it would be created with.
+func (s *session) route(ctx context.Context, topic string) ([]queue, error) {
+	reply, err := s.getRoute(ctx, topic)
 	if refusedWith(err, wire.TopicNotExist) {
-		most = createdQueues
-		reply, err = ask(patternTopic)
+		return s.patternRoute(ctx, topic)
+	} else if err != nil {
+		return nil, err
 	}
+	return parseRoute(topic, reply.Body, maxQueues), nil
+}
+
+// patternRoute returns the queues that the brokers would create for a topic on its first use.
+func (s *session) patternRoute(ctx context.Context, topic string) ([]queue, error) {
+	reply, err := s.getRoute(ctx, patternTopic)
 	if refusedWith(err, wire.TopicNotExist) {
-		s.routes[topic] = nil
 		return nil, nil
 	} else if err != nil {
 		return nil, err
 	}
-
-	s.routes[topic] = parseRoute(topic, reply.Body, most)
-	return s.routes[topic], nil
+	return parseRoute(topic, reply.Body, createdQueues), nil
 }
 
-// parseRoute returns the queues that take messages, up to most of each broker's.
+func (s *session) getRoute(ctx context.Context, topic string) (*wire.Command, error) {
+	return s.call(ctx, s.nameServer, wire.Command{Code: wire.GetRoute, Fields: map[string]string{"topic": topic}})
+}
+
+// parseRoute returns the queues that take messages, up to most of each broker's, in an order
+// that is the same each time.
 func parseRoute(topic string, route []byte, most int64) (queues []queue) {
 	masters := map[string]string{}
 	for _, broker := range gjson.GetBytes(route, "brokerDatas").ForEach {

@@ -25,6 +25,30 @@ func TestAKeyKeepsItsQueueHoweverBrokersAreListed(t *testing.T) {
 	}
 }
 
+func TestAKeyKeepsItsQueueOrWaitsWhenTheRouteChanges(t *testing.T) {
+	a0, a1, a2 := queue{"t", "a", "a:1", 0}, queue{"t", "a", "a:1", 1}, queue{"t", "a", "a:1", 2}
+	b0, c0 := queue{"t", "b", "b:1", 0}, queue{"t", "c", "c:1", 0}
+	cfg := &Config{NameServers: []string{"ns:1"}}
+	l := newLayout(cfg, []queue{a0, a1, b0})
+	for name, c := range map[string]struct {
+		route, want []queue
+		absent      string
+	}{
+		"more queues and brokers": {[]queue{a0, a1, a2, b0, c0}, []queue{a0, a1, b0}, ""},
+		"a broker is away":        {[]queue{b0}, []queue{{}, {}, b0}, "a"},
+		"all but a new one are":   {[]queue{c0}, []queue{{}, {}, {}}, "b"},
+		"fewer queues":            {[]queue{a0, b0}, []queue{a0, a0, b0}, ""},
+	} {
+		if got, absent := l.place(c.route); !l.holds(cfg, c.route) || !slices.Equal(got, c.want) || absent != c.absent {
+			t.Errorf("%s: got %v, and %q is absent", name, got, absent)
+		}
+	}
+	moved := &Config{NameServers: []string{"other:1"}}
+	if !l.holds(moved, []queue{b0}) || l.holds(moved, []queue{c0}) {
+		t.Error("it does not tell another name server from another cluster")
+	}
+}
+
 func FuzzARouteHasBoundedQueues(f *testing.F) {
 	f.Add(`{"queueDatas": [` + strings.Repeat(`{"perm": 6, "writeQueueNums": 9000},`, 9) + `{"perm": 6, "writeQueueNums": -1e12}]}`)
 	f.Fuzz(func(t *testing.T, route string) {

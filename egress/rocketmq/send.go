@@ -6,7 +6,6 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"fmt"
-	"hash/crc32"
 	"maps"
 	"slices"
 	"strconv"
@@ -124,18 +123,23 @@ func (s *session) Send(_ context.Context, batch *egress.Batch) (func(context.Con
 // publish sends to all queues at once, and to each one request after another.
 func (s *session) publish(ctx context.Context, items []egress.Outgoing) error {
 	s.refresh()
-	shares := map[*queue][]*egress.Outgoing{}
+	shares, waiting := map[queue][]*egress.Outgoing{}, map[string]error{}
 	for i := range items {
 		p := &items[i]
-		queues, err := s.queues(ctx, p.Topic)
-		if err != nil {
-			return err
+		if s.placements[p.Topic] == nil {
+			topic := strings.Clone(p.Topic)
+			placement, err := s.placement(ctx, topic)
+			if err != nil {
+				return err
+			}
+			s.placements[topic] = placement
 		}
-		if len(queues) == 0 {
-			p.Missing = missing(p.Topic, errNoTopic)
+		q, absent := s.placements[p.Topic].queueFor(p.OrderKey())
+		p.Missing = cmp.Or(waiting[p.Topic], absent) // the whole topic is parked, and would come again
+		if p.Missing != nil {
+			waiting[p.Topic] = p.Missing
 			continue
 		}
-		q := &queues[crc32.ChecksumIEEE([]byte(p.OrderKey()))%uint32(len(queues))]
 		shares[q] = append(shares[q], p)
 	}
 	var senders sync.WaitGroup
@@ -143,7 +147,7 @@ func (s *session) publish(ctx context.Context, items []egress.Outgoing) error {
 	for q, share := range shares {
 		slots <- struct{}{}
 		senders.Go(func() {
-			if err := s.fill(ctx, *q, share); err != nil {
+			if err := s.fill(ctx, q, share); err != nil {
 				failures <- err
 			}
 			<-slots
@@ -151,7 +155,7 @@ func (s *session) publish(ctx context.Context, items []egress.Outgoing) error {
 	}
 	senders.Wait()
 	close(failures)
-	return <-failures
+	return cmp.Or(s.saveLayouts(items), <-failures)
 }
 
 func (s *session) fill(ctx context.Context, q queue, items []*egress.Outgoing) error {

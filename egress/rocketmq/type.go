@@ -1,6 +1,9 @@
 package rocketmq
 
-import "sluice/gateway/adapter"
+import (
+	"sluice/egress"
+	"sluice/gateway/adapter"
+)
 
 // Type is the egress type rocketmq.
 var Type = adapter.Define(adapter.Spec[Config]{
@@ -8,7 +11,7 @@ var Type = adapter.Define(adapter.Spec[Config]{
 	Network:   func(c *Config) adapter.Network { return adapter.Network{TLS: c.TLS} },
 	Diagnose:  (*Config).Diagnose,
 	TopicName: topicNames.Map,
-	Open: func(c *Config, _ adapter.Env) (adapter.Parts, error) {
-		return adapter.Parts{Destination: New(*c)}, nil
+	Open: func(c *Config, env adapter.Env) (adapter.Parts, error) {
+		return adapter.Parts{Destination: New(*c, egress.Notes{Buffer: env.Buffer, Egress: env.Name})}, nil
 	},
 })

@@ -30,6 +30,7 @@ func TestRocketMQ(t *testing.T) {
 	}
 	t.Run("properties", func(t *testing.T) { rocketMQGetsTagsKeysAndSafeNames(newTrial(t, d, "properties")) })
 	t.Run("limits", func(t *testing.T) { aBacklogAboveRocketMQsLimitsFlows(newTrial(t, d, "limits").created()) })
+	t.Run("widened", func(t *testing.T) { keysStayInTheirQueuesWhenMoreAreAdded(newTrial(t, d, "widened").created(), r) })
 	t.Run("unreplicated", func(t *testing.T) {
 		trial := newTrial(t, d, "unreplicated").created()
 		r.Set(t, "brokerRole=SYNC_MASTER")
@@ -91,6 +92,37 @@ func rocketMQGetsTagsKeysAndSafeNames(t *trial) {
 	if h := t.expectIn("contract.names", "p")[0].Headers; h["_DELAY"] != "18" || h["odd"] != "base64:YQFi" {
 		t.Errorf("its headers are %q", h)
 	}
+}
+
+func keysStayInTheirQueuesWhenMoreAreAdded(t *trial, r *harness.RocketMQ) {
+	const keys = 8
+	sent := 0
+	// queues sends a message under each key, and returns how many pairs of key and queue there are.
+	queues := func() int {
+		for key := range keys {
+			t.publish("p", fmt.Sprint("key=", key))
+		}
+		sent += keys
+		t.drain()
+		pairs := map[[2]string]bool{}
+		for _, a := range t.readAtLeast(t.topic, sent) {
+			pairs[[2]string{a.Key, a.Fields["queue"]}] = true
+		}
+		return len(pairs)
+	}
+	t.startSluice(t.settings)
+	queues()
+	r.Widen(t, "contract_widened")
+	t.reconfigure(t.settings)
+	if n := queues(); n != keys {
+		t.Errorf("%d keys have moved", n-keys)
+	}
+	generation := 0
+	harness.Eventually(t, "a new generation to use the new queues", func() bool { // once the name server has them
+		generation++
+		t.reconfigure(fmt.Sprint(t.settings, ", queue_generation: ", generation))
+		return queues() > keys
+	})
 }
 
 // The broker takes each of these alone, but not together, and says that only by an exception.

@@ -83,6 +83,9 @@ func (r *RocketMQ) StartProxy(t T) (addr string) {
 // CreateTopic creates a topic of four queues. Given as NAME=TYPE, it has that message type.
 func (r *RocketMQ) CreateTopic(t T, topic string) { r.ask(t, "create", topic) }
 
+// Widen gives a topic seven queues, in place of four.
+func (r *RocketMQ) Widen(t T, topic string) { r.ask(t, "widen", topic) }
+
 // Set changes a setting of the running broker, given as NAME=VALUE.
 func (r *RocketMQ) Set(t T, setting string) { r.ask(t, "set", setting) }
 

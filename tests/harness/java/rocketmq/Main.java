@@ -51,6 +51,7 @@ public class Main {
                     }
                     admin.createAndUpdateTopicConfig(broker.getBrokerAddr(), config);
                 }
+                case "widen" -> admin.createAndUpdateTopicConfig(broker.getBrokerAddr(), new TopicConfig(topic, 7, 7, 6));
                 case "proxy" -> startProxy(topic);
                 case "set" -> {
                     var setting = new Properties();
