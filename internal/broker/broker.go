@@ -61,6 +61,7 @@ type Broker struct {
 	publish PublishWill
 
 	turns chan struct{} // has a token for each connection of a crowd that is reading from disk
+	wakes wakeQueue
 
 	dispatcher dispatcher
 	system     system
@@ -71,6 +72,7 @@ type Broker struct {
 	revision   atomic.Uint64 // of the latest retained value
 	nextExpiry atomic.Int64  // no retained value expires before this
 	streaming  atomic.Int64  // connections that are reading from disk
+	streamed   atomic.Int64  // the flights of those connections
 	abandoned  atomic.Uint64 // sessions
 	listening  atomic.Int64  // the number of subscriptions
 	inMemory   atomic.Int64  // bytes of messages that some mailbox holds

@@ -18,37 +18,6 @@ const (
 	windowBytes   = 4 << 20
 )
 
-// Connections that read from disk share one window of streamWindow messages, so that
-// memory stays small when thousands come back together. Each has at least leastWindow.
-const (
-	streamWindow = 64 << 10
-	leastWindow  = 16
-)
-
-// When they are a crowd, only a few read at a time, and none reads ahead. Otherwise each
-// would hold its messages while it waited for the buffer or for an ack.
-const (
-	crowd        = 256
-	crowdReaders = 8
-)
-
-func (b *Broker) isCrowded() bool { return b.streaming.Load() > crowd }
-
-// awaitTurn returns whether the connection had to take a turn to read, which it must give back.
-func (c *Conn) awaitTurn() bool {
-	s := c.s
-	if !s.b.isCrowded() {
-		return false
-	}
-	s.mu.Lock()
-	reads := (s.disk > 0 || s.snapshots > 0) && s.open(c.window())
-	s.mu.Unlock()
-	if reads {
-		s.b.turns <- struct{}{}
-	}
-	return reads
-}
-
 // A Delivery is a message for the client, or the release of one.
 type Delivery struct {
 	// Message is shared with other subscribers: it may be kept, but not changed.
@@ -70,9 +39,9 @@ type Delivery struct {
 type flight struct {
 	outgoing
 	id       uint16
-	sent     bool // on this connection
-	received bool // at QoS 2: only its release is left, and it has no message
-	size     int  // of the payload, until it is received
+	sent     bool  // on this connection
+	received bool  // at QoS 2: only its release is left, and it has no message
+	size     int32 // of the payload, until it is received
 	order    uint64
 }
 
@@ -121,7 +90,7 @@ func (w *window) find(id uint16) int {
 
 func (w *window) remove(i int) flight {
 	f := w.flights[i]
-	w.bytes -= f.size
+	w.bytes -= int(f.size)
 	if !f.sent {
 		w.unsent--
 	}
@@ -154,7 +123,7 @@ func (s *session) suspend() (dealt []outgoing) {
 			continue
 		}
 		s.unsent--
-		s.bytes -= f.size
+		s.bytes -= int(f.size)
 		dealt = append(dealt, f.outgoing)
 	}
 	clear(s.flights[len(kept):])
@@ -239,46 +208,10 @@ func (c *Conn) gather(ctx context.Context, out []Delivery) ([]Delivery, buffer.R
 			s.noteProgress(now)
 		}
 	}
+	c.countFlights()
 	receipt := s.receipt
 	s.mu.Unlock()
 	return out, receipt, err
-}
-
-// updateStreaming counts a connection that reads from disk until what it has read is
-// settled. Otherwise each of many short backlogs would get the whole of the shared window.
-func (c *Conn) updateStreaming() {
-	s := c.s
-	c.setStreaming(s.disk > 0 || s.snapshots > 0 || c.streaming && len(s.flights) > 0)
-}
-
-func (c *Conn) setStreaming(on bool) {
-	switch {
-	case on && !c.streaming:
-		c.s.b.streaming.Add(1)
-	case !on && c.streaming:
-		c.s.b.streaming.Add(-1)
-	}
-	c.streaming = on
-}
-
-// window is how many deliveries may be in flight now.
-func (c *Conn) window() int {
-	if !c.streaming {
-		return c.limit
-	}
-	return min(c.limit, max(leastWindow, streamWindow/int(c.s.b.streaming.Load())))
-}
-
-// readAhead is how much to read from disk at a time: what the window has room for, but
-// not so little that each ack costs a read.
-func (c *Conn) readAhead() amount {
-	window := c.window()
-	least := window / 4
-	if c.s.b.isCrowded() {
-		least = 0
-	}
-	n := min(max(window-len(c.s.flights), least, 1), readAhead)
-	return amount{n, n * (readAheadBytes / readAhead)}
 }
 
 // fetchAgain gives releases, and what was in flight on an earlier connection or was refused.
@@ -371,7 +304,7 @@ func (c *Conn) fetchNew(out []Delivery, now int64) ([]Delivery, error) {
 // launch starts a flight, and reports whether it must be on disk before it is sent.
 func (c *Conn) launch(batch *buffer.Batch, p outgoing, d Delivery) (recorded bool) {
 	s := c.s
-	f := flight{outgoing: p, id: d.ID, sent: true, size: len(p.m.Payload)}
+	f := flight{outgoing: p, id: d.ID, sent: true, size: int32(len(p.m.Payload))}
 	if d.QoS == 2 {
 		// From here the message is this session's alone. It moves from its queue to
 		// the flight's record, so that a crash cannot give it a second id.
@@ -385,7 +318,7 @@ func (c *Conn) launch(batch *buffer.Batch, p outgoing, d Delivery) (recorded boo
 		s.flights = make([]flight, 0, min(1+s.waiting+len(s.ready), c.window()))
 	}
 	s.flights = append(s.flights, f)
-	s.bytes += f.size
+	s.bytes += int(f.size)
 	return recorded
 }
 
@@ -478,7 +411,7 @@ func (c *Conn) Received(id uint16) (known bool, err error) {
 		return true, errors.New("the delivery is not of QoS 2")
 	}
 	if !f.received {
-		s.bytes -= f.size
+		s.bytes -= int(f.size)
 		f.m, f.size, f.received = nil, 0, true
 		s.noteProgress(s.b.buf.Now())
 		receipt, err := s.b.write(func(batch *buffer.Batch) { s.saveFlight(batch, f) })

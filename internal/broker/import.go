@@ -138,10 +138,10 @@ func (s *session) adopt(batch *buffer.Batch, from *ImportedSession) {
 		}
 		f := flight{outgoing: outgoing{terms: d.terms()}, id: d.ID, received: d.Release}
 		if !d.Release {
-			f.m, f.dup, f.size = d.Message.Clone(), true, len(d.Message.Payload)
+			f.m, f.dup, f.size = d.Message.Clone(), true, int32(len(d.Message.Payload))
 		}
 		s.saveFlight(batch, &f)
-		s.flights, s.unsent, s.bytes = append(s.flights, f), s.unsent+1, s.bytes+f.size
+		s.flights, s.unsent, s.bytes = append(s.flights, f), s.unsent+1, s.bytes+int(f.size)
 	}
 	s.mu.Unlock()
 	s.save(batch, 0)

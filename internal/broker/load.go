@@ -201,8 +201,8 @@ func (l *loader) readPart(s *session, p storedPart) error {
 			if out.qos != 2 {
 				return errFormat
 			}
-			out.size = len(out.m.Payload)
-			s.bytes += out.size
+			out.size = int32(len(out.m.Payload))
+			s.bytes += len(out.m.Payload)
 		}
 		s.flights = append(s.flights, out)
 		s.unsent++

@@ -252,13 +252,58 @@ func TestSessionsThatReturnTogetherShareAWindowAndMissNothing(t *testing.T) {
 			c := s.attach(keeper(name))
 			clients, first = append(clients, c), append(first, c.fetch())
 		}
-		same(s.t, []int{len(first[0]), len(first[sessions-1])}, 256, streamWindow/sessions)
+		same(s.t, []int{len(first[0]), len(first[sessions-1])}, 256, streamWindow/sessions/8)
+		sent := len(slices.Concat(first...))
+		if most := streamWindow + (sessions-crowd)*streamWindow/crowd/8; sent > most || s.streamed.Load() != int64(sent) {
+			s.t.Fatalf("%d are in flight, %d are counted, and at most %d may be", sent, s.streamed.Load(), most)
+		}
 		s.publish(msg("t", fmt.Sprint(each), 1))
 		for i, c := range clients {
 			for _, d := range first[i] {
 				c.Ack(d.ID)
 			}
 			same(s.t, append(payloads(first[i]), c.drain()...), numbers(each+1)...)
+		}
+		same(s.t, []int64{s.streamed.Load()}, 0)
+	})
+}
+
+func TestACrowdIsWokenOnlyAsTurnsToReadComeFree(t *testing.T) {
+	run(t, Config{MaxInFlight: 1}, func(s *site) {
+		names := numbers(2 * crowd)
+		for _, name := range names {
+			s.attach(keeper(name), at(1, "t")).Close()
+		}
+		s.publish(msg("t", "a", 1), msg("t", "b", 1))
+		var clients []*client
+		var ids []uint16
+		for _, name := range names {
+			c := s.attach(keeper(name))
+			clients, ids = append(clients, c), append(ids, c.fetch()[0].ID)
+		}
+		woken := func() (n int) {
+			synctest.Wait()
+			for _, c := range clients {
+				if c.woken.Load() {
+					n++
+				}
+			}
+			return n
+		}
+		for range crowdReaders {
+			s.turns <- struct{}{}
+		}
+		for i, c := range clients {
+			c.Ack(ids[i])
+		}
+		clients[0].Close()
+		whileBusy := woken()
+		for range crowdReaders {
+			<-s.turns
+		}
+		same(s.t, []int{whileBusy, woken()}, 0, len(clients)-1) // though none of them has fetched
+		for _, c := range clients[1:] {
+			same(s.t, c.drain(), "b")
 		}
 	})
 }

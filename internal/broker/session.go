@@ -88,6 +88,8 @@ type Conn struct {
 	// Guarded by the session's lock.
 	armed     bool  // a wake is wanted
 	streaming bool  // it counts in Broker.streaming
+	queued    bool  // it is in Broker.wakes
+	streamed  int32 // its part of Broker.streamed
 	cause     error // why the broker ended the session, if it did
 }
 
@@ -340,7 +342,11 @@ func (s *session) wakeIfUseful() {
 }
 
 func (c *Conn) wakeOnce() {
-	if c.armed && c.wake != nil {
+	switch {
+	case !c.armed || c.wake == nil:
+	case c.s.b.isCrowded() && c.readsDisk():
+		c.queueWake()
+	default:
 		c.armed = false
 		c.wake()
 	}
