@@ -91,17 +91,22 @@ func (l *Server) Addr() net.Addr { return l.listener.Addr() }
 // Serve takes messages until ctx ends.
 func (l *Server) Serve(ctx context.Context) error {
 	ingress.Accept(ctx, l.listener, func(ctx context.Context, raw net.Conn) {
-		var principal *ingress.Principal
-		conn, err := zmtp.Accept(ctx, raw, l.socket.cfg.Socket, l.socket.limit, func(user, password string) (err error) {
-			principal, err = l.socket.input.Login(ctx, ingress.Credentials{User: user, Password: password, Client: user}.Over(raw))
+		// The handshake's reads can take in the first messages too, so the budget pays from the start.
+		live, end := context.WithCancel(ctx)
+		defer end()
+		s := &session{socket: l.socket, conn: zmtp.NewConn(raw, l.socket.cfg.Socket, l.socket.limit)}
+		s.reserve(live)
+		defer s.conn.Release()
+		err := s.conn.Accept(live, func(user, password string) (err error) {
+			s.principal, err = l.socket.input.Login(ctx, ingress.Credentials{User: user, Password: password, Client: user}.Over(raw))
 			return err
 		})
-		if principal != nil {
-			defer principal.Close()
+		if s.principal != nil {
+			defer s.principal.Close()
 		}
 		if err == nil {
-			err = l.receive(ctx, &session{l.socket, conn, principal})
-			principal.Ended(err)
+			err = l.receive(live, end, s)
+			s.principal.Ended(err)
 		}
 		if ctx.Err() == nil && !errors.Is(err, io.EOF) {
 			l.socket.input.Refused(err, "address", raw.RemoteAddr().String())
@@ -111,13 +116,15 @@ func (l *Server) Serve(ctx context.Context) error {
 }
 
 // receive stores what a peer that has called in sends, and returns why it could not go on.
-func (l *Server) receive(ctx context.Context, s *session) error {
+// If the login is ended, it calls endWait to end any wait for memory.
+func (l *Server) receive(ctx context.Context, endWait func(), s *session) error {
 	defer l.socket.input.Connected()()
 	ctx, cancel := s.principal.Bound(ctx)
 	defer cancel()
-	defer context.AfterFunc(ctx, func() { _ = s.conn.Close() })()
-	s.reserve(ctx)
-	defer s.conn.Release()
+	defer context.AfterFunc(ctx, func() {
+		endWait()
+		_ = s.conn.Close()
+	})()
 	if err := s.subscribe(); err != nil {
 		return err
 	}

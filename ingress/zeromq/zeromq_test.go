@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"io"
+	"net"
 	"slices"
 	"strings"
 	"testing"
@@ -47,6 +49,58 @@ func TestAPingIsAnsweredOnlyOnceAllBeforeItIsOnDisk(t *testing.T) {
 	site.CutPower()
 	if stored := site.DrainPayloads(); answer.Command != zmtp.Pong || !slices.Equal(stored, []string{"x"}) {
 		t.Errorf("after a %q, the disk has %q", answer.Command, stored)
+	}
+}
+
+var opening = "\xff\x00\x00\x00\x00\x00\x00\x00\x01\x7f\x03\x01NULL" + strings.Repeat("\x00", 48) +
+	"\x04\x1a\x05READY\x0bSocket-Type\x00\x00\x00\x04PUSH"
+
+// stall has a peer send these bytes, and then nothing.
+func stall(t *testing.T, said string) (*ingresstest.Site, net.Conn) {
+	t.Helper()
+	site := ingresstest.New(t, buffer.Config{}, broker.Config{})
+	s, err := Listen(Config{Socket: "pull", Endpoint: ingress.Endpoint{Listen: "127.0.0.1:0"}}, site.Input)
+	if err != nil {
+		t.Fatal(err)
+	}
+	site.Go(func(ctx context.Context) { _ = s.Serve(ctx) })
+	conn, err := net.Dial("tcp", s.Addr().String())
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = conn.Close() })
+	if _, err := io.WriteString(conn, said); err != nil {
+		t.Fatal(err)
+	}
+	return site, conn
+}
+
+func TestTheBudgetPaysForAStalledPeerFromItsHandshakeOn(t *testing.T) {
+	const sent = 6000
+	for name, head := range map[string]string{
+		"in a command of the handshake": opening[:64] + "\x06\x00\x00\x00\x00\x00\x00\x1f\xff",
+		"in its first frame":            opening + "\x02\x00\x00\x00\x00\x00\x00\xff\xff",
+	} {
+		t.Run(name, func(t *testing.T) {
+			site, conn := stall(t, head+strings.Repeat("x", sent))
+			harness.Eventually(t, "its bytes are paid for", func() bool { return site.Input.Budget().Used() >= sent })
+			_ = conn.Close()
+			harness.Eventually(t, "they are given back", func() bool { return site.Input.Budget().Used() == 0 })
+		})
+	}
+}
+
+func TestWholeMessagesAreNotHeldForAnUnfinishedOne(t *testing.T) {
+	for name, unfinished := range map[string]string{
+		"half a frame":            "\x00\x04up",
+		"half a size":             "\x02\x00\x00",
+		"one of two frames":       "\x01\x04up/b",
+		"a frame and a heartbeat": "\x01\x04up/b\x04\x07\x04PING\x00\x00",
+	} {
+		t.Run(name, func(t *testing.T) {
+			site, _ := stall(t, opening+"\x01\x04up/a\x00\x01x"+unfinished)
+			harness.Eventually(t, "the whole one is submitted", func() bool { return site.Input.Stats().Accepted == 1 })
+		})
 	}
 }
 

@@ -40,7 +40,7 @@ var ErrTooLarge = errors.New("the message is too large, or has too many frames")
 
 var errMalformed = errors.New("the peer sent a malformed ZeroMQ command")
 
-// A Conn is a connection whose handshake is done.
+// A Conn is a connection to one peer.
 type Conn struct {
 	net.Conn
 	// Heartbeats says that the peer speaks 3.1, and so answers a Ping.
@@ -49,10 +49,11 @@ type Conn struct {
 	// reads must then call Release when it is done.
 	Memory budget.Reservation
 
-	limit int
-	in    budget.Buffer
-	held  int // the part of Memory that is for the frames of the last message
-	curve *tunnel
+	socket string // this end's type
+	limit  int
+	in     budget.Buffer
+	held   int // the part of Memory that is for the frames of the last message
+	curve  *tunnel
 
 	mu  sync.Mutex // guards out, and the tunnel's sending half
 	out *bufio.Writer
@@ -64,8 +65,30 @@ type Message struct {
 	Frames  [][]byte
 }
 
-// Buffered reports whether the start of another message has already arrived.
-func (c *Conn) Buffered() bool { return len(c.in.Bytes()) > 0 }
+// Buffered reports whether all of another message or command has arrived, so that Receive
+// will not wait for the peer. Under CURVE, which hides where a message ends, it goes by frames.
+func (c *Conn) Buffered() bool {
+	begun := false
+	for rest := c.in.Bytes(); len(rest) >= 2; {
+		flags, size, head := rest[0], uint64(rest[1]), 2
+		if flags&flagLong != 0 {
+			head = 9
+			if len(rest) < head {
+				return false
+			}
+			size = binary.BigEndian.Uint64(rest[1:])
+		}
+		if size > uint64(len(rest)-head) {
+			return false
+		}
+		command := flags&flagCommand != 0
+		if command && !begun || !command && flags&flagMore == 0 {
+			return true
+		}
+		begun, rest = true, rest[head+int(size):]
+	}
+	return false
+}
 
 // Release gives back Memory.
 func (c *Conn) Release() {
@@ -78,7 +101,7 @@ func (c *Conn) Release() {
 func (c *Conn) take(n int) ([]byte, error) {
 	for len(c.in.Bytes()) < n {
 		err := c.in.Fill(c.Conn, n)
-		if errors.Is(err, io.EOF) && c.Buffered() {
+		if errors.Is(err, io.EOF) && len(c.in.Bytes()) > 0 {
 			return nil, io.ErrUnexpectedEOF
 		} else if err != nil {
 			return nil, err
@@ -101,7 +124,8 @@ func (c *Conn) skip(n uint64) error {
 	return nil
 }
 
-// readFrame passes over the body of a frame that is larger than room.
+// readFrame passes over the body of a frame that is larger than room. The body that it
+// returns is good until the next take.
 func (c *Conn) readFrame(room int) (flags byte, body []byte, err error) {
 	head, err := c.take(2)
 	if err != nil {
@@ -136,9 +160,9 @@ func (c *Conn) readFrame(room int) (flags byte, body []byte, err error) {
 		return 0, nil, err
 	}
 	if c.curve != nil {
-		return c.curve.open(bytes.Clone(body))
+		return c.curve.open(body)
 	}
-	return flags, bytes.Clone(body), nil
+	return flags, body, nil
 }
 
 // Receive returns the next message or command.
@@ -158,7 +182,7 @@ func (c *Conn) Receive() (m Message, err error) {
 				return m, errMalformed
 			}
 			if len(m.Frames) == 0 && refused == nil {
-				return Message{string(name), [][]byte{rest}}, nil
+				return Message{string(name), [][]byte{bytes.Clone(rest)}}, nil
 			}
 			// libzmq's heartbeat can fall between the frames of a message.
 			room += len(body)
@@ -175,7 +199,7 @@ func (c *Conn) Receive() (m Message, err error) {
 				return m, err
 			}
 			c.held += len(body)
-			m.Frames = append(m.Frames, body)
+			m.Frames = append(m.Frames, bytes.Clone(body))
 		}
 		if flags&flagMore == 0 {
 			return m, refused

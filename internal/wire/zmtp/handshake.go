@@ -73,13 +73,39 @@ func (p *Peer) open(ctx context.Context, raw net.Conn, socket string, limit int)
 	} else if p.Username != "" {
 		mechanism, login = "PLAIN", p.plain
 	}
-	return handshake(ctx, raw, socket, limit, mechanism, false, login)
+	c := NewConn(raw, socket, limit)
+	if err := c.handshake(ctx, mechanism, false, login); err != nil {
+		return nil, err
+	}
+	return c, nil
 }
 
-// Accept is Dial for a connection that came in. The peer chooses NULL or PLAIN, and
-// login decides, given nothing for NULL.
+// Accept is Dial for a connection that came in, and that no budget pays for. See Conn.Accept.
 func Accept(ctx context.Context, raw net.Conn, socket string, limit int, login func(user, password string) error) (*Conn, error) {
-	return handshake(ctx, raw, socket, limit, "", true, func(c *Conn, own []byte) ([]byte, error) {
+	c := NewConn(raw, socket, limit)
+	if err := c.Accept(ctx, login); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// NewConn returns a connection that has read nothing, so that its Memory can be given a
+// budget before Accept.
+func NewConn(raw net.Conn, socket string, limit int) *Conn {
+	socket = strings.ToUpper(socket)
+	writeSize := bufferSize
+	if socket == "PULL" || socket == "SUB" { // these send only commands
+		writeSize = 512
+	}
+	c := &Conn{Conn: raw, socket: socket, limit: limit, out: bufio.NewWriterSize(raw, writeSize)}
+	c.in.Charge(&c.Memory)
+	return c
+}
+
+// Accept does the handshake of a connection that came in. The peer chooses NULL or PLAIN,
+// and login decides, given nothing for NULL.
+func (c *Conn) Accept(ctx context.Context, login func(user, password string) error) error {
+	return c.handshake(ctx, "", true, func(c *Conn, own []byte) ([]byte, error) {
 		name, body, err := c.readCommand()
 		var user, password []byte
 		if err != nil {
@@ -109,17 +135,11 @@ func Accept(ctx context.Context, raw net.Conn, socket string, limit int, login f
 }
 
 // handshake's login trades this end's properties for the peer's.
-func handshake(ctx context.Context, raw net.Conn, socket string, limit int, mechanism string, server bool, login func(*Conn, []byte) ([]byte, error)) (*Conn, error) {
+func (c *Conn) handshake(ctx context.Context, mechanism string, server bool, login func(*Conn, []byte) ([]byte, error)) error {
 	ctx, cancel := context.WithTimeout(ctx, handshakeTime)
 	defer cancel()
-	defer context.AfterFunc(ctx, func() { _ = raw.Close() })()
-	socket = strings.ToUpper(socket)
-	writeSize := bufferSize
-	if socket == "PULL" || socket == "SUB" { // these send only commands
-		writeSize = 512
-	}
-	c := &Conn{Conn: raw, limit: limit, out: bufio.NewWriterSize(raw, writeSize)}
-	c.in.Charge(&c.Memory)
+	defer context.AfterFunc(ctx, func() { _ = c.Close() })()
+	socket := c.socket
 	own := append(binary.BigEndian.AppendUint32(appendShort(nil, "Socket-Type"), uint32(len(socket))), socket...)
 	var theirs []byte
 	err := c.greet(mechanism, server)
@@ -128,15 +148,15 @@ func handshake(ctx context.Context, raw net.Conn, socket string, limit int, mech
 	}
 	switch partner := socketType(theirs); {
 	case ctx.Err() != nil:
-		return nil, fmt.Errorf("no ZeroMQ handshake: %w", ctx.Err())
+		return fmt.Errorf("no ZeroMQ handshake: %w", ctx.Err())
 	case errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF):
-		return nil, fmt.Errorf("the peer hung up in the handshake; check that it is a %s socket, and its password or keys", partners[socket][0])
+		return fmt.Errorf("the peer hung up in the handshake; check that it is a %s socket, and its password or keys", partners[socket][0])
 	case err != nil:
-		return nil, err
+		return err
 	case !slices.Contains(partners[socket], partner):
-		return nil, fmt.Errorf("the peer is a %.20q socket, and a %s needs a %s", partner, socket, partners[socket][0])
+		return fmt.Errorf("the peer is a %.20q socket, and a %s needs a %s", partner, socket, partners[socket][0])
 	}
-	return c, nil
+	return nil
 }
 
 func (c *Conn) readFull(b []byte) error {
@@ -187,6 +207,7 @@ func (c *Conn) greet(mechanism string, server bool) error {
 
 func (c *Conn) readCommand() (name string, body []byte, err error) {
 	flags, body, err := c.readFrame(0)
+	body = bytes.Clone(body)                                                 // it may be kept across the next read
 	if rest, garbled := bytes.CutPrefix(body, []byte("\x5eRROR")); garbled { // as libzmq 4.3's PLAIN server spells it
 		body = append(appendShort(nil, "ERROR"), rest...)
 	}
