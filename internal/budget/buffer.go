@@ -32,7 +32,7 @@ type Buffer struct {
 	start, end int  // the bytes of array that have not been taken
 	taken      bool // a message has been, since the last read
 	stop       int  // how many bytes to hold at most after the next read; zero for any number
-	burst      int  // the bytes read since the stream was last idle
+	burst      int  // the bytes read since the stream was last idle; on plain TCP, by the last Fill
 	filled     bool // the last read took all the room that it was given
 
 	raw     syscall.RawConn
@@ -132,7 +132,7 @@ func (b *Buffer) Reserve(need int) error {
 	return nil
 }
 
-// Fill waits for more bytes from src, with one read. src must be the same each time if
+// Fill waits for more bytes from src, and takes what has come. src must be the same each time if
 // it is a TCP connection. need is as for Reserve.
 func (b *Buffer) Fill(src io.Reader, need int) error {
 	if err := b.Reserve(need); err != nil {
@@ -175,9 +175,16 @@ func (b *Buffer) read(src io.Reader) error {
 // readNow reads what the socket has. If that is nothing, it gives back the memory that
 // it does not need before the runtime parks the goroutine.
 func (b *Buffer) readNow(fd uintptr) (done bool) {
-	n, err := socket.Read(fd, b.room(readSize))
+	// Thousands may be held up while they handle what they have read, so the first room is
+	// only for about as much as last time.
+	wanted := min(b.end-b.start+2*b.burst+1, readSize)
+	room := b.room(wanted)
+	n, err := socket.Read(fd, room)
 	if !errors.Is(err, socket.ErrWouldBlock) {
-		b.end, b.rawErr = b.end+n, err
+		b.end, b.burst, b.rawErr = b.end+n, n, err
+		if n == len(room) && arraySize(wanted) < readSize {
+			b.readRest(fd)
+		}
 		return true
 	}
 	if held := b.end - b.start; held < b.Cap()/4 || b.Cap() > max(Allowance, b.reserved) {
@@ -185,6 +192,17 @@ func (b *Buffer) readNow(fd uintptr) (done bool) {
 	}
 	b.repay()
 	return false
+}
+
+// readRest takes the rest of a burst that has outgrown its room, so that it is one batch
+// and not two.
+func (b *Buffer) readRest(fd uintptr) {
+	room := b.room(readSize)
+	if len(room) == 0 {
+		return
+	}
+	n, _ := socket.Read(fd, room) // if the stream has ended, the next Fill finds that
+	b.end, b.burst = b.end+n, b.burst+n
 }
 
 // room returns where to read, in an array of the wanted size if that can be borrowed.

@@ -79,7 +79,7 @@ func TestAWaitingBufferKeepsOnlyItsUnfinishedMessage(t *testing.T) {
 			must(t, in.Fill(server, size+1))
 		}
 		// A deadline that has passed fails a read before it is tried, so try until one is.
-		for wait := time.Millisecond; in.Cap() == readSize; wait *= 2 {
+		for wait := time.Millisecond; in.Cap() > max(Allowance, int(want)); wait *= 2 {
 			must(t, server.SetReadDeadline(time.Now().Add(wait)))
 			if err := in.Fill(server, size+1); !errors.Is(err, os.ErrDeadlineExceeded) || wait > time.Second*10 {
 				t.Fatalf("the array has %d bytes after %v", in.Cap(), err)
@@ -89,5 +89,27 @@ func TestAWaitingBufferKeepsOnlyItsUnfinishedMessage(t *testing.T) {
 			t.Errorf("%d bytes wait, and %d are paid for; want %d", size, b.Used(), want)
 		}
 		in.Take(size)
+	}
+}
+
+func TestAReadTakesRoomForAboutAsMuchAsCame(t *testing.T) {
+	client, server := tcpPair(t)
+	b := New(64 * mib)
+	var r Reservation
+	var in Buffer
+	b.Init(t.Context(), &r, nil)
+	in.Charge(&r)
+	for _, step := range []struct{ sent, room int }{
+		{64, smallestArray}, {64, smallestArray}, {3000, readSize}, {64, 8 << 10}, {64, smallestArray},
+	} {
+		_, err := client.Write(make([]byte, step.sent)) // on loopback so few arrive together
+		must(t, errors.Join(err, in.Fill(server, 0)))
+		if len(in.Bytes()) != step.sent || in.Cap() != step.room {
+			t.Fatalf("of %d bytes, %d were read into an array of %d; want %d", step.sent, len(in.Bytes()), in.Cap(), step.room)
+		}
+		in.Take(step.sent)
+	}
+	if b.Used() != 0 {
+		t.Errorf("%d bytes are still lent", b.Used())
 	}
 }
