@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
+	"time"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
 
@@ -29,11 +30,17 @@ func limitMemory(log *slog.Logger, allowed memlimit.Provider) {
 const (
 	// heapTarget is for the heap and the stacks together. With the program's code and the
 	// runtime's own tables, it comes to less than 256 MiB.
-	heapTarget = 176 << 20
+	heapTarget = 160 << 20
 	// leastHeadroom spares a small, busy heap hundreds of collections a second.
 	leastHeadroom = 16 << 20
 	// runtimeLeastHeap is the smallest goal that Go sets at GOGC=100. It grows with GOGC.
 	runtimeLeastHeap = 4 << 20
+
+	// A busy program hears of a collection only when its sweep ends, by which time the heap
+	// has reached the goal that the old GOGC gave. So a large heap is also polled, for
+	// pollTime after each collection. An idle program is not woken.
+	pollInterval = 25 * time.Millisecond
+	pollTime     = 3 * time.Second
 )
 
 // gcPercent returns the GOGC for a program that has so many bytes in use. The heap may
@@ -47,27 +54,50 @@ func gcPercent(inUse int64) int {
 	return int((100*headroom/inUse + step/2) / step * step)
 }
 
-// paceCollector sets GOGC after each collection, until ctx ends, unless the operator has
-// set it or GOMEMLIMIT. A memory limit would not do: a heap that must pass it would be
-// collected without pause.
+// paceCollector keeps GOGC at gcPercent until ctx ends, unless the operator has set it or
+// GOMEMLIMIT. A memory limit would not do: a heap that must pass it would be collected
+// without pause.
 func paceCollector(ctx context.Context) {
 	if os.Getenv("GOGC") != "" || os.Getenv("GOMEMLIMIT") != "" {
 		return
 	}
-	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
-	var afterCollection func(percent int)
-	afterCollection = func(percent int) {
-		if ctx.Err() != nil {
-			return
+	collected := make(chan struct{}, 1)
+	signalCollections(ctx, collected)
+	go func() {
+		samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
+		var poll <-chan time.Time
+		for percent, pollUntil := 100, time.Now(); ; {
+			select {
+			case <-ctx.Done():
+				return
+			case <-collected:
+				pollUntil = time.Now().Add(pollTime)
+			case <-poll:
+			}
+			metrics.Read(samples)
+			inUse := int64(samples[0].Value.Uint64() + samples[1].Value.Uint64())
+			if next := gcPercent(inUse); next != percent {
+				debug.SetGCPercent(next)
+				percent = next
+			}
+			if inUse > heapTarget/4 && time.Now().Before(pollUntil) {
+				poll = time.After(pollInterval)
+			}
 		}
-		metrics.Read(samples)
-		next := gcPercent(int64(samples[0].Value.Uint64() + samples[1].Value.Uint64()))
-		if next != percent {
-			debug.SetGCPercent(next)
+	}()
+}
+
+// signalCollections signals some time after each collection, until ctx ends.
+func signalCollections(ctx context.Context, collected chan<- struct{}) {
+	runtime.AddCleanup(new(*int), func(struct{}) { // the next collection frees it
+		select {
+		case collected <- struct{}{}:
+		default:
 		}
-		runtime.AddCleanup(new(*int), afterCollection, next) // the next collection frees it
-	}
-	runtime.AddCleanup(new(*int), afterCollection, 100)
+		if ctx.Err() == nil {
+			signalCollections(ctx, collected)
+		}
+	}, struct{}{})
 }
 
 // releaseStartUp gives the system back the memory that only starting needed.

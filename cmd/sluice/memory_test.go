@@ -25,7 +25,7 @@ func TestTheCollectorKeepsWithinAContainersLimitUnlessItWasGivenOne(t *testing.T
 }
 
 func TestTheHeapsHeadroomShrinksNearTheTargetAndNeverVanishes(t *testing.T) {
-	for inUse, want := range map[int64]int{0: 400, 8 << 20: 200, 64 << 20: 100, 110 << 20: 60, heapTarget: 12, 352 << 20: 52, 64 << 30: 100} {
+	for inUse, want := range map[int64]int{0: 400, 8 << 20: 200, 64 << 20: 100, 100 << 20: 60, heapTarget: 12, 320 << 20: 52, 64 << 30: 100} {
 		if got := gcPercent(inUse); got != want {
 			t.Errorf("with %d MiB in use GOGC is %d, not %d", inUse>>20, got, want)
 		}
