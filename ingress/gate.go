@@ -65,6 +65,8 @@ type Gate struct {
 	tenants atomic.Pointer[Tenants]
 	taps    taps
 
+	lostBirths lostBirths
+
 	shedUntil atomic.Int64 // by the steady clock: see shedMemory
 }
 
@@ -74,6 +76,9 @@ func NewGate(opts Options) *Gate {
 	opts.Log, opts.Audit, opts.Memory = cmp.Or(opts.Log, silent), cmp.Or(opts.Audit, silent), cmp.Or(opts.Memory, NewMemory(Limits{}))
 	g := &Gate{opts: opts}
 	g.routes.queue.buffer = opts.Buffer
+	if err := g.lostBirths.load(opts.Buffer); err != nil {
+		opts.Log.Error("cannot read which Sparkplug births were shed; have the nodes be born again", "cause", err)
+	}
 	g.Reroute(opts.Routes)
 	g.SetTenants(opts.Tenants)
 	return g

@@ -40,10 +40,11 @@ type staging struct {
 	begun                     bool
 	wall, steady              int64 // one reading serves the batch
 	messages, bytes, unrouted uint64
-	weight                    uint64   // what a tenant's byte rate counts
-	paid                      bool     // the tenant's rates have been charged
-	taken, routed             bool     // subscribers, and routes, take some of its messages
-	acknowledged              bool     // it has a message that will be acknowledged
+	weight                    uint64 // what a tenant's byte rate counts
+	paid                      bool   // the tenant's rates have been charged
+	taken, routed             bool   // subscribers, and routes, take some of its messages
+	acknowledged              bool   // it has a message that will be acknowledged
+	nodes                     batchNodes
 	sync                      []string // the egresses that the ack waits for
 }
 
@@ -99,7 +100,7 @@ func (p *Publisher) Add(m *message.Message) error {
 
 func (p *Publisher) add(m *message.Message) error {
 	p.begin()
-	m.ID, m.Site, m.Via, m.Time, m.Client = message.ID{}, p.input.Site(), nil, p.wall, p.client
+	m.ID, m.Site, m.Via, m.Time, m.Client, m.BirthLost = message.ID{}, p.input.Site(), nil, p.wall, p.client, false
 	if err := p.stage(m, message.Lanes); err != nil {
 		return err
 	}
@@ -165,6 +166,7 @@ func (p *Publisher) stage(m *message.Message, lane message.Lane) (err error) {
 		lane = mostUrgent
 	}
 	if len(p.to) > 0 {
+		p.followBirths(m)
 		p.batch.Append(lane, p.to, m)
 	}
 	// A stage never waits for room for its state, so its publishers do.
@@ -296,6 +298,9 @@ func (p *Publisher) submitted(stored buffer.Receipt, err error) (Receipt, error)
 		return Receipt{}, err
 	}
 	d := p.input
+	if len(p.nodes.marked) > 0 {
+		d.gate.lostBirths.remove(p.nodes.marked)
+	}
 	if p.messages > 0 {
 		if t := p.tenant(); t != nil {
 			t.accepted.Add(p.messages)

@@ -36,6 +36,10 @@ func (p *Publisher) shed(refusal error) bool {
 	if !laneFull || !p.sheddable() || !p.taken && !p.Heard() {
 		return false
 	}
+	noted := p.loseBirths()
+	if !noted {
+		return false
+	}
 	d := p.input
 	total := d.shed.Add(uint64(p.batch.DropAppends()))
 	p.routed, p.sync = false, nil

@@ -13,14 +13,14 @@ import (
 	"sluice/internal/wire/sparkplug"
 )
 
-// Sparkplug's data names a metric by an alias that a birth declared, and both travel at QoS 0. So
-// whenever a node's seq skips, a birth may have been lost, and its aliases may now mean something else.
+// Sparkplug's data names a metric by an alias that a birth declared, and both travel at QoS 0. So a
+// birth can be lost, and its node's aliases may then mean something else.
 //
-// Each such break is counted, and a birth is certain while the count is what it was then. Data that
-// needs a birth which is not certain is held, and the node is asked for a rebirth. If one comes, the
-// data gets the names on which the old birth and the new agree. If none does, it depends on the break.
-// One that passed seq 0, or a death, has surely hidden a birth, and the data becomes a dead letter.
-// After any other it goes on under the old names, as uncertain.
+// Each break in a node's messages is counted, and a birth is certain while the count is what it was
+// then. Data that needs a birth which is not certain is held, and the node is asked for a rebirth. If
+// one comes, the data gets the names on which the old birth and the new agree. If none does, a value
+// with only an alias is a dead letter, unless no break since could have hidden a birth of its source.
+// sparkplug_breaks.go finds the breaks, and what each can hide.
 
 const (
 	rebirthInterval = 10 * time.Second // the least between two requests to one node
@@ -45,10 +45,8 @@ type nodeState struct {
 	session int64 // counts its births
 	online  bool
 	bdSeq   int64 // or -1
-	seq     int64 // of its last message, or -1
 
-	breaks   int64
-	lastSure int64 // the last break that a birth has surely followed
+	continuity
 	askAfter int64 // by the steady clock
 	askedAt  int64 // the count of breaks at the last request
 }
@@ -59,6 +57,7 @@ type birthState struct {
 	time   int64 // when it came in
 	breaks int64 // of the node, then
 	dead   bool
+	device bool
 	// givenUp is the break after which the node did not answer, so that data no longer waits.
 	givenUp int64
 }
@@ -80,11 +79,11 @@ type heldData struct {
 func (h *heldData) plan() Plan { return Plan{Class: Held, Version: h.version, Steady: at(h.due)} }
 
 func (n *nodeState) Append(b []byte) []byte {
-	return appendVarints(appendBool(append(b, nodeEntry), n.online), n.session, n.bdSeq, n.seq, n.breaks, n.lastSure, n.askAfter, n.askedAt)
+	return n.continuity.append(appendVarints(appendBool(append(b, nodeEntry), n.online), n.session, n.bdSeq, n.askAfter, n.askedAt))
 }
 
 func (s *birthState) Append(b []byte) []byte {
-	return s.table.Append(appendVarints(appendBool(append(b, birthEntry), s.dead), s.time, s.breaks, s.givenUp))
+	return s.table.Append(appendVarints(appendBool(appendBool(append(b, birthEntry), s.dead), s.device), s.time, s.breaks, s.givenUp))
 }
 
 func (l deviceList) Append(b []byte) []byte {
@@ -107,11 +106,10 @@ func (*sparkplugHost) Decode(f *message.Fields) State {
 	switch f.Uvarint() {
 	case nodeEntry:
 		return &nodeState{
-			online: readBool(f), session: f.Varint(), bdSeq: f.Varint(), seq: f.Varint(), breaks: f.Varint(), lastSure: f.Varint(),
-			askAfter: f.Varint(), askedAt: f.Varint(),
+			online: readBool(f), session: f.Varint(), bdSeq: f.Varint(), askAfter: f.Varint(), askedAt: f.Varint(), continuity: readContinuity(f),
 		}
 	case birthEntry:
-		return &birthState{dead: readBool(f), time: f.Varint(), breaks: f.Varint(), givenUp: f.Varint(), table: sparkplug.ReadTable(f)}
+		return &birthState{dead: readBool(f), device: readBool(f), time: f.Varint(), breaks: f.Varint(), givenUp: f.Varint(), table: sparkplug.ReadTable(f)}
 	case devicesEntry:
 		l := deviceList{}
 		for len(f.Rest) > 0 {
@@ -147,7 +145,7 @@ func (h *sparkplugHost) begin(t Turn, site string, topic sparkplug.Topic) *nodeT
 	n := &nodeTurn{Turn: t, asks: h.asks, site: site, topic: topic}
 	n.node, _ = t.Get(n.id(nodeEntry, "")).(*nodeState)
 	if n.node == nil {
-		n.node = &nodeState{bdSeq: -1, seq: -1}
+		n.node = &nodeState{bdSeq: -1, continuity: continuity{seq: -1}}
 	}
 	return n
 }
@@ -183,11 +181,18 @@ func (h *sparkplugHost) Take(t Turn, m *message.Message) error {
 	n := h.begin(t, m.Site, topic)
 	lane := t.Moment(m).Lane
 	payload, err := sparkplug.Parse(m.Payload)
+	if m.Retry == 0 {
+		n.node.arrive(m)
+	}
+	m.BirthLost = false // its readings have no use for that
 	switch {
-	case err != nil && (topic.Verb == sparkplug.Data || m.Retry != 0):
-		return err // the next seq shows the break
+	case err != nil && m.Retry != 0:
+		return err
+	case err != nil && topic.Verb == sparkplug.Data:
+		n.node.skip()
+		n.reject(m, lane, err)
 	case err != nil:
-		n.noteBreak(true)
+		n.node.noteBreak(anyBirth)
 		n.reject(m, lane, err)
 	case m.Retry != 0:
 		n.retry(m, lane, payload)
@@ -226,21 +231,12 @@ func (h *sparkplugHost) Wake(t Turn, id string, s State, _ Waking) {
 }
 
 func (n *nodeTurn) followSeq(p *sparkplug.Payload) {
-	if !p.HasSeq || n.node.session == 0 {
+	if !p.HasSeq {
 		return
 	}
-	last, seq := n.node.seq, int64(p.Seq%256)
-	n.node.seq = seq
-	if last >= 0 && seq != (last+1)%256 {
-		n.noteBreak(seq <= last && seq != 0)
+	skipped := n.node.follow(int64(p.Seq % 256))
+	if skipped {
 		n.askForRebirth()
-	}
-}
-
-func (n *nodeTurn) noteBreak(hidesBirth bool) {
-	n.node.breaks++
-	if hidesBirth {
-		n.node.lastSure = n.node.breaks
 	}
 }
 
@@ -266,12 +262,15 @@ func (n *nodeTurn) trusted(birth *birthState) *sparkplug.Table {
 	switch {
 	case birth == nil:
 		return new(sparkplug.Table)
-	case n.certain(birth):
-		return birth.table
-	case birth.dead || birth.breaks < n.node.lastSure:
+	case n.superseded(birth):
 		return birth.table.WithoutAliases()
 	}
-	return birth.table.Doubtful()
+	return birth.table
+}
+
+// superseded reports whether a later birth of the same source may have been lost.
+func (n *nodeTurn) superseded(birth *birthState) bool {
+	return birth.dead || birth.breaks < n.node.hidesAny || birth.device && birth.breaks < n.node.hidesDevices
 }
 
 // retry reads a dead letter again. It is out of its place, so it changes nothing, and only a birth
@@ -298,7 +297,7 @@ func (n *nodeTurn) takeBirth(m *message.Message, lane message.Lane, p *sparkplug
 			return
 		}
 	}
-	n.Put(n.id(birthEntry, device), &birthState{table: table, time: m.Time, breaks: n.node.breaks, givenUp: -1}, Plan{})
+	n.Put(n.id(birthEntry, device), &birthState{table: table, device: device != "", time: m.Time, breaks: n.node.breaks, givenUp: -1}, Plan{})
 	n.read(m, lane, p, table)
 }
 
@@ -312,8 +311,8 @@ func (n *nodeTurn) beginSession(p *sparkplug.Payload) {
 			n.Put(n.id(devicesEntry, ""), devices, Plan{})
 		}
 	}
-	n.noteBreak(true) // its devices must be born again too
-	node.session, node.online, node.bdSeq, node.seq = node.session+1, true, -1, -1
+	node.beginSession(p.HasSeq && p.Seq%256 == 0)
+	node.session, node.online, node.bdSeq = node.session+1, true, -1
 	if bdSeq, ok := p.Session(); ok {
 		node.bdSeq = int64(bdSeq)
 	}
@@ -371,6 +370,8 @@ func (n *nodeTurn) takeData(m *message.Message, lane message.Lane, p *sparkplug.
 	birth := n.birth(device)
 	if birth == nil {
 		n.askForRebirth()
+	} else if !n.superseded(birth) && (birth.table.Contradicts(p) || !n.certain(birth) && birth.table.Lacks(p)) {
+		n.node.noteBreak(anyBirth)
 	}
 	if birth == nil || n.certain(birth) {
 		n.read(m, lane, p, n.trusted(birth))

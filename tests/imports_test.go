@@ -35,7 +35,7 @@ var rooms = []struct {
 	{"gateway/link", []string{"ingress", "egress", "buffer", "internal/link"}},
 	{"gateway/link/*", []string{"routing", "ingress", "egress", "buffer", "internal/link"}},
 	{"gateway/*", []string{"*", "*/*", "*/*/*"}},
-	{"ingress", []string{"internal/access", "routing", "buffer", "internal/wire/socket"}},
+	{"ingress", []string{"internal/access", "routing", "buffer", "internal/wire/socket", "internal/wire/sparkplug"}},
 	{"egress", []string{"routing", "routing/codec", "buffer"}},
 	{"ingress/ingresstest", []string{"routing", "internal/broker", "buffer", "buffer/simdisk"}},
 	{"ingress/kafka", []string{"routing", "ingress/source", "internal/wire/*"}},    // its topic is a template

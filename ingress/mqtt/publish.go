@@ -143,12 +143,15 @@ func (c *conn) stagePublish(b *batch, f mqtt.Frame) error {
 func (c *conn) add(publisher *ingress.Publisher, p *mqtt.Publish, reply mqtt.Type) (mqtt.Ack, error) {
 	ack := mqtt.Ack{Type: reply, ID: p.ID}
 	err := c.server.cfg.checkPayload(&p.Message)
+	topic := p.Message.Topic
+	p.Message.Topic = c.server.cfg.MountPoint + topic
 	if err == nil {
-		topic := p.Message.Topic
-		p.Message.Topic = c.server.cfg.MountPoint + topic
 		err = publisher.Add(&p.Message)
-		p.Message.Topic = topic
 	}
+	if err != nil {
+		publisher.TurnAway(p.Message)
+	}
+	p.Message.Topic = topic
 	drop := c.server.cfg.DropRefused
 	switch {
 	case err == nil:

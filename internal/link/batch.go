@@ -145,7 +145,7 @@ func (b *Batch) pack(version int) ([]byte, error) {
 		m.Offer, m.Age, m.Queued = message.OfferUnknown, 0, m.Queued.Truncate(time.Second)
 		m.Hop = message.Hop{Only: m.Hop.Only}
 		if version < 2 { // A head must have no field that version 1 does not know.
-			m.Hop.Only, m.Clock, m.Queued, m.Rank, m.Will = nil, message.SiteClock, 0, 0, false
+			m.Hop.Only, m.Clock, m.Queued, m.Rank, m.Will, m.BirthLost = nil, message.SiteClock, 0, 0, false, false
 		}
 		p.head = m.Append(p.head[:0])
 		total += len(p.head) + len(payload)

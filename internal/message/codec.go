@@ -40,7 +40,8 @@ const (
 	flagOutOfOrder = 1 << 20
 	flagRank       = 1 << 21 // varint
 	flagWill       = 1 << 22
-	flagsKnown     = 1<<23 - 1
+	flagBirthLost  = 1 << 23
+	flagsKnown     = 1<<24 - 1
 )
 
 var errMalformed = errors.New("malformed stored message")
@@ -60,7 +61,7 @@ func (m *Message) flags() uint64 {
 		when(m.Offer == Offered, flagOffered) | when(m.Offer == NotOffered, flagNotOffered) |
 		when(m.Hop.OutOfOrder, flagOutOfOrder) | when(m.Hop.Sender != "" || len(m.Hop.Only) > 0, flagHop) | when(m.Version != 0, flagVersion) |
 		when(m.Retry != 0, flagRetry) | when(m.Clock != SiteClock || m.Queued != 0, flagClock) | when(m.Age != 0, flagAge) |
-		when(m.Rank != 0, flagRank) | when(m.Will, flagWill)
+		when(m.Rank != 0, flagRank) | when(m.Will, flagWill) | when(m.BirthLost, flagBirthLost)
 }
 
 // Append appends the message's stored form to b.
@@ -130,7 +131,7 @@ func (m *Message) Decode(data []byte) error {
 	flags := f.Uvarint()
 	*m = Message{
 		QoS: byte(flags & flagQoS), Retain: flags&flagRetain != 0,
-		Text: flags&flagText != 0, Tombstone: flags&flagTombstone != 0, Will: flags&flagWill != 0,
+		Text: flags&flagText != 0, Tombstone: flags&flagTombstone != 0, Will: flags&flagWill != 0, BirthLost: flags&flagBirthLost != 0,
 		Time: int64(f.Uint64()), Site: f.Text(), Ingress: f.Text(), Client: f.Text(), Topic: f.Text(),
 	}
 	if flags&flagID != 0 {

@@ -54,6 +54,7 @@ func TestAMessageSurvivesStorage(t *testing.T) {
 			Offer:  Offer(rapid.ByteMax(2).Draw(t, "offer")),
 		}
 		m.Rank, m.Will = rapid.Int64().Draw(t, "rank"), rapid.Bool().Draw(t, "will")
+		m.BirthLost = rapid.Bool().Draw(t, "birth lost")
 		if rapid.Bool().Draw(t, "has hop") {
 			m.Hop = Hop{"plant/up", Mark{rapid.Uint64().Draw(t, "run"), rapid.Uint64().Draw(t, "place")}, rapid.Bool().Draw(t, "late"), []string{"core"}}
 		}

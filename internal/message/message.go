@@ -106,6 +106,9 @@ type Message struct {
 	Rank int64
 	Will bool
 
+	// BirthLost says that a birth of its Sparkplug node was lost since the node's last message that was stored.
+	BirthLost bool
+
 	QoS       byte // as in MQTT; a protocol that acknowledges publishes at 1
 	Retain    bool
 	Text      bool // the publisher says that the payload is UTF-8

@@ -89,12 +89,12 @@ func appendTagged(b []byte, from tagged, size, depth int) ([]byte, error) {
 	if !isContainer {
 		return b, nil
 	}
+	var keys map[string]bool
 	brackets := "[]"
 	if c.isMap {
-		brackets = "{}"
+		brackets, keys = "{}", map[string]bool{}
 	}
 	b = append(b, brackets[0])
-	keys := map[string]bool{}
 	for n := c.items; n > 0 || n < 0 && !from.ends(); n-- {
 		if c.isMap {
 			b, err = appendTaggedKey(b, keys, from, size, depth+1)

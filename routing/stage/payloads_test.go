@@ -85,13 +85,15 @@ func TestAliasesOutlastARestartAndABacklog(t *testing.T) {
 	withANode(t, "", func(r *rig) {
 		r.asleep = true
 		r.restart()
-		r.node("NDATA", 2, metric{"", 2, 21})
+		r.node("NBIRTH", 0, metric{"b", 2, 20})
+		r.node("NDATA", 1, metric{"", 2, 21})
 		r.node("NBIRTH", 0, metric{"a", 2, 12})
 		r.node("NDATA", 1, metric{"", 2, 13})
 		r.asleep = false
 		r.restart()
-		r.readings(time.Second, "b=21 a=12 a=13")
-		for seq := 2; seq < 260; seq++ {
+		r.readings(time.Second, "b=20 b=21 a=12 a=13")
+		r.node("NBIRTH", 0)
+		for seq := 1; seq < 260; seq++ {
 			r.node("NDATA", seq%256)
 		}
 		r.expectRebirthsAndDead(0, 0)
@@ -141,18 +143,77 @@ func TestAGapSoonAfterARebirthWaitsForTheNextRequest(t *testing.T) {
 	})
 }
 
-func TestWithNoRebirthAValueIsUncertainOrDead(t *testing.T) {
+func TestWithNoRebirthAValueThatMayHaveAnotherNameIsDead(t *testing.T) {
 	for settings, rebirths := range map[string]int{"": 2, ", rebirth: false": 0} {
 		withANode(t, settings, func(r *rig) {
 			r.node("NDATA", 9, metric{"", 1, 11})
-			r.readings(6*time.Second, "a=11:uncertain")
-			r.node("NDATA", 10, metric{"", 1, 12})
-			r.readings(time.Second, "a=12:uncertain")
+			r.node("DDATA/d", 10, metric{"", 3, 99}) // the gap can hide its birth, but not the node's
+			r.readings(6*time.Second, "a=11")
+			r.node("NDATA", 11, metric{"", 1, 12})
+			r.readings(time.Second, "a=12")
 			r.node("NDATA", 1, metric{"", 1, 99}, metric{"b", 0, 21}) // the birth at 0 was lost
 			r.readings(time.Minute, "b=21")
-			r.expectRebirthsAndDead(rebirths, 1)
+			r.expectRebirthsAndDead(rebirths, 2)
 		})
 	}
+}
+
+func TestEverySignOfALostBirthVoidsTheAliases(t *testing.T) {
+	// Each returns the next seq.
+	for name, sign := range map[string]func(*rig) int{
+		"a long gap":            func(*rig) int { return 100 },
+		"a gap at a restart":    func(r *rig) int { r.restart(); return 4 },
+		"a gap after a silence": func(r *rig) int { time.Sleep(time.Hour); return 4 },
+		"a gap, where births start anywhere": func(r *rig) int {
+			r.node("NBIRTH", 7, metric{"a", 1, 10})
+			r.readings(time.Second, "a=10")
+			return 10
+		},
+		"a gap and an unknown alias": func(r *rig) int { r.node("NDATA", 4, metric{"", 9, 99}); return 5 },
+		"an alias with another name": func(r *rig) int {
+			r.node("NDATA", 2, metric{"z", 2, 5})
+			r.readings(time.Second, "z=5")
+			return 3
+		},
+		"an alias with another type": func(r *rig) int {
+			r.publish("spBv1.0/g/NDATA/n", "\x12\x06\x10\x02\x20\x03\x50\x07\x18\x02") // alias 2 as an Int32, at seq 2
+			return 3
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withANode(t, "", func(r *rig) {
+				r.node("NDATA", sign(r), metric{"", 1, 99}, metric{"own", 0, 1})
+				r.readings(time.Minute, "own=1")
+				if reasons := r.reasons(); len(reasons) == 0 || !strings.Contains(reasons[len(reasons)-1], "alias 1 has no name") {
+					r.t.Errorf("the dead letters are %q", reasons)
+				}
+			})
+		})
+	}
+}
+
+func TestAfterARestartTheNextSeqKeepsItsNamesUnlessARebirthDiffers(t *testing.T) {
+	withANode(t, "", func(r *rig) {
+		r.restart()
+		r.node("NDATA", 2, metric{"", 1, 11})
+		r.readings(6*time.Second, "a=11")
+		r.node("DDATA/d", 3, metric{"", 3, 31})
+		r.readings(time.Minute, "d/c=31")
+		r.restart()
+		r.node("NDATA", 4, metric{"", 1, 99}, metric{"", 2, 21})
+		r.node("NBIRTH", 0, metric{"other", 1, 0}, metric{"b", 2, 22})
+		r.readings(time.Minute, "b=21 other=0 b=22")
+		r.expectRebirthsAndDead(2, 1)
+	})
+}
+
+func TestDataThatCannotBeReadHidesNoBirth(t *testing.T) {
+	withANode(t, "", func(r *rig) {
+		r.publish("spBv1.0/g/NDATA/n", "\x12\x7f")
+		r.node("DDATA/d", 3, metric{"", 3, 31})
+		r.readings(time.Second, "d/c=31")
+		r.expectRebirthsAndDead(0, 1)
+	})
 }
 
 func TestOnlyTheRightDeathMakesMetricsStale(t *testing.T) {

@@ -80,12 +80,11 @@ func (r *reader) metric(m *Metric, prefix string, one reading.Reading, milliseco
 		return m.whole.errorf("the metric has neither a name nor an alias")
 	case r.table.byAlias[m.alias] == nil:
 		return fmt.Errorf("at byte %d: alias %d has no name, as %w", m.whole.offset, m.alias, ErrUnknownAlias)
+	case r.table.byAlias[m.alias].differs(m):
+		return fmt.Errorf("at byte %d: alias %d has no name with this type, as %w", m.whole.offset, m.alias, ErrUnknownAlias)
 	default:
 		d = r.table.byAlias[m.alias]
 		one.Name = d.name
-		if r.table.doubtful {
-			one.Quality = max(one.Quality, reading.Uncertain)
-		}
 	}
 	if one.Name == sessionMetric || one.Name == rebirthMetric {
 		return nil

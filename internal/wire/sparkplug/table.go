@@ -2,6 +2,7 @@ package sparkplug
 
 import (
 	"encoding/binary"
+	"slices"
 	"strings"
 
 	"sluice/internal/message"
@@ -23,10 +24,9 @@ type definition struct {
 
 // A Table is the metrics that one birth declared. It never changes, and the zero Table has none.
 type Table struct {
-	metrics  []definition
-	byName   map[string]*definition
-	byAlias  map[uint64]*definition // nil for an alias that the birth gave to two metrics
-	doubtful bool
+	metrics []definition
+	byName  map[string]*definition
+	byAlias map[uint64]*definition // nil for an alias that the birth gave to two metrics
 }
 
 func newTable(metrics []definition) *Table {
@@ -88,12 +88,27 @@ func (t *Table) Len() int { return len(t.metrics) }
 // WithoutAliases returns a table that knows metrics by name only.
 func (t *Table) WithoutAliases() *Table { return &Table{metrics: t.metrics, byName: t.byName} }
 
-// Doubtful returns a table by which a value that comes under an alias is uncertain.
-func (t *Table) Doubtful() *Table {
-	doubtful := *t
-	doubtful.doubtful = true
-	return &doubtful
+// Contradicts reports whether a payload gives an alias another name or type than the table does.
+func (t *Table) Contradicts(p *Payload) bool {
+	for i := range p.Metrics {
+		m := &p.Metrics[i]
+		if !m.hasAlias || m.name == "" && m.typ == 0 {
+			continue
+		}
+		if d := t.byAlias[m.alias]; d != nil && (m.name != "" && m.name != d.name || m.name == "" && d.differs(m)) {
+			return true
+		}
+	}
+	return false
 }
+
+// Lacks reports whether a payload has a metric with only an alias, which the table does not have.
+func (t *Table) Lacks(p *Payload) bool {
+	return slices.ContainsFunc(p.Metrics, func(m Metric) bool { return m.name == "" && m.hasAlias && t.byAlias[m.alias] == nil })
+}
+
+// differs reports whether a metric states another type than was declared.
+func (d *definition) differs(m *Metric) bool { return m.typ != 0 && d.typ != 0 && m.typ != d.typ }
 
 // Confirmed returns a table with only those aliases that a later birth gives the same meaning.
 func (t *Table) Confirmed(later *Table) *Table {
