@@ -291,3 +291,17 @@ func TestKafkaIngressStartsWhereItShould(t *testing.T) {
 	m.expectSoon(counted(1, 3))
 	m.WaitLog("deleted records before they were read")
 }
+
+func TestKafkaIngressGoesByTheRecordsTimestamps(t *testing.T) {
+	t.Parallel()
+	kafka, topic := harness.SharedKafka(t), harness.Unique("stamped")
+	kafka.CreateTopic(t, topic, 1)
+	client := kafka.Client(t, kgo.DefaultProduceTopic(topic))
+	settings := fmt.Sprintf("type: kafka, brokers: [%q], topics: [%s]", kafka.Brokers(), topic)
+	harness.ExpectBrokersTimestamps(t, settings, func(kind, payload string, at time.Time) {
+		record := &kgo.Record{Value: []byte(payload), Timestamp: at, Headers: kafkaHeaders("type", kind)}
+		if err := client.ProduceSync(t.Context(), record).FirstErr(); err != nil {
+			t.Fatal(err)
+		}
+	})
+}

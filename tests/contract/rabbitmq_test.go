@@ -53,6 +53,7 @@ func TestRabbitMQ(t *testing.T) {
 		"backlog":    aRefusalLateInABacklogKeepsItsPlace,
 		"blocked":    aBlockedRabbitMQIsWaitedOut,
 		"commands":   commandsComeFromARabbitMQQueue,
+		"stamped":    rabbitMQsTimestampsCount,
 		"denied":     aRoutingKeyThatIsNotPermittedIsParked,
 		"limit":      aFullBufferUsesUpNoDeliveryLimit,
 		"consumer":   aKilledConsumerOfRabbitMQLosesNothing,
@@ -179,6 +180,13 @@ func commandsComeFromARabbitMQQueue(t *trial, r *harness.RabbitMQ) {
 	t.must(err)
 	s.WaitLog("cancelled the consumer")
 	s.WaitStatus("ingress.orders.details.connected", true)
+}
+
+func rabbitMQsTimestampsCount(t *trial, r *harness.RabbitMQ) {
+	channel, settings := r.Channel(t), fmt.Sprintf("type: rabbitmq, url: %q, queue: %s", r.URL(), t.topic)
+	harness.ExpectBrokersTimestamps(t, settings, func(kind, payload string, at time.Time) {
+		t.must(channel.Publish("", t.topic, true, false, amqp.Publishing{Body: []byte(payload), Type: kind, Timestamp: at}))
+	})
 }
 
 func aKilledConsumerOfRabbitMQLosesNothing(t *trial, r *harness.RabbitMQ) {
