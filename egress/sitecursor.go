@@ -90,15 +90,21 @@ func put[K comparable, V any](m *map[K]V, key K, value V) {
 	(*m)[key] = value
 }
 
-func loadSiteCursor(ctx context.Context, ledger Ledger, prefix, sender string) (s *siteCursor, err error) {
-	s = &siteCursor{ledger: ledger, prefix: prefix, sender: sender}
+func newSiteCursor(ledger Ledger, prefix, sender string) *siteCursor {
+	s := &siteCursor{ledger: ledger, prefix: prefix, sender: sender}
 	s.atKey = s.key("at")
 	s.sender = s.atKey[len(s.atKey)-len(sender):] // the message's own would keep its batch in memory
-	s.at, err = ledger.Load(ctx, s.atKey)
+	return s
+}
+
+// begin forgets the last batch, and loads the first key. Another hub may have changed any.
+func (s *siteCursor) begin(ctx context.Context) (err error) {
+	*s = siteCursor{ledger: s.ledger, prefix: s.prefix, sender: s.sender, atKey: s.atKey}
+	s.at, err = s.ledger.Load(ctx, s.atKey)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return s, parseValue(s.atKey, s.at, func(f *message.Fields) (err error) {
+	return parseValue(s.atKey, s.at, func(f *message.Fields) (err error) {
 		s.holes = f.Uvarint()
 		s.latest, err = message.ParseCursor(f.Rest)
 		return err

@@ -27,6 +27,7 @@ type siteBatch struct {
 	ledger   Ledger
 	prefix   string                 // of its keys
 	cursors  map[string]*siteCursor // by sender
+	spare    map[string]*siteCursor // those of the last batch
 	changes  []siteChange           // in the batch's order
 
 	// A site's messages come in stretches, and most by one route.
@@ -53,9 +54,10 @@ func (d *delivery) newSiteBatch() *siteBatch {
 	b := d.sites
 	if b == nil {
 		prefix := LedgerPrefix + d.loop.opts.Name + "/" + d.lane.id.String() + "/"
-		b = &siteBatch{delivery: d, ledger: ledger, prefix: prefix, cursors: map[string]*siteCursor{}}
+		b = &siteBatch{delivery: d, ledger: ledger, prefix: prefix, cursors: map[string]*siteCursor{}, spare: map[string]*siteCursor{}}
 		d.sites = b
 	}
+	b.cursors, b.spare = b.spare, b.cursors
 	clear(b.cursors)
 	clear(b.changes)
 	b.changes, b.last, b.route = b.changes[:0], nil, ""
@@ -71,18 +73,21 @@ func (b *siteBatch) copyName(e *entry) uint32 {
 }
 
 // cursorOf returns the cursor of an entry's site, or nil if none is kept for the entry.
-func (b *siteBatch) cursorOf(ctx context.Context, e *entry) (cursor *siteCursor, err error) {
+func (b *siteBatch) cursorOf(ctx context.Context, e *entry) (*siteCursor, error) {
 	hop := &e.source.Hop
 	if b == nil || hop.Sender == "" || hop.OutOfOrder || e.source.Step > 0 {
 		return nil, nil
 	}
-	cursor = b.last
+	cursor := b.last
 	if cursor == nil || cursor.sender != hop.Sender {
 		cursor = b.cursors[hop.Sender]
 	}
 	if cursor == nil {
-		cursor, err = loadSiteCursor(ctx, b.ledger, b.prefix, hop.Sender)
-		if err != nil {
+		cursor = b.spare[hop.Sender]
+		if cursor == nil {
+			cursor = newSiteCursor(b.ledger, b.prefix, hop.Sender)
+		}
+		if err := cursor.begin(ctx); err != nil {
 			return nil, err
 		}
 		b.cursors[cursor.sender] = cursor
