@@ -86,6 +86,27 @@ func TestBridgeCarriesOneTopicBothWaysWithNoEcho(t *testing.T) {
 	}
 }
 
+func TestBridgeOn311TakesARetainedMessageOnceAcrossARestart(t *testing.T) {
+	t.Parallel()
+	old := harness.StartMosquitto(t)
+	harness.Output(t, "", "mosquitto_pub", "-h", "127.0.0.1", "-p", harness.Port(old.Addr), "-q", "1", "-r", "-t", "cmd", "-m", "retained")
+	s, _ := startBridge(t, fmt.Sprintf(`address: %q, subscribe: cmd, version: 3.1.1`, old.Addr))
+	s.WaitStatus("ingress.old.details.connected", true)
+	s.WaitStatus("egress.archive.delivered", 1)
+	s.Stop()
+	s.Start()
+	s.WaitStatus("ingress.old.details.connected", true)
+	harness.Publish(t, old.Addr, "cmd", "live")
+	var got []string
+	harness.Eventually(t, "the live message", func() bool {
+		got = strings.Fields(s.Run("tail", "--from", "start", "--format", "payload"))
+		return slices.Contains(got, "live")
+	})
+	if !slices.Equal(got, []string{"retained", "live"}) {
+		t.Errorf("it has taken %q", got)
+	}
+}
+
 func TestBridgeCarriesPropertiesOverTLSWithALogin(t *testing.T) {
 	t.Parallel()
 	ca, passwords := tlstest.New(t), filepath.Join(t.TempDir(), "passwd")

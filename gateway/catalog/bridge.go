@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"sluice/egress"
 	mqttout "sluice/egress/mqtt"
 	"sluice/gateway/adapter"
 	"sluice/ingress/bridge"
@@ -20,6 +21,7 @@ var bridgeType = adapter.Define(adapter.Spec[mqtt.BridgeConfig]{
 		if err != nil {
 			return adapter.Parts{}, err
 		}
+		b.Notes = egress.Notes{Buffer: env.Buffer, Egress: env.Name}
 		if env.Broker != nil {
 			b.Retained = env.Broker.EachRetained
 		}

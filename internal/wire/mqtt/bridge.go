@@ -133,6 +133,8 @@ type Bridge struct {
 	Retained func(filter string, visit func(*message.Message) error) error
 	// Connected, if set, is told of each new connection. It must not block.
 	Connected func(c *Client)
+	// Notes, if set, keeps from one run to the next what the session has subscribed to.
+	Notes Notes
 
 	cfg    BridgeConfig
 	dialer Dialer
@@ -149,6 +151,8 @@ type Bridge struct {
 	abandoned *Client // the last connection after which dialing went back to the first address
 	resent    *Ticket // of the last retained message that was sent again
 	closed    bool
+	recalled  bool // the last run's note has been read
+	inherited bool // it said that the session has the config's filters
 }
 
 const (
@@ -198,11 +202,15 @@ func (b *Bridge) Client(ctx context.Context) (*Client, error) {
 	if b.client != nil && b.client.Err() == nil {
 		return b.client, nil
 	}
+	b.recallSubscription()
 	c, err := b.dialAny(ctx)
 	if err != nil {
 		return nil, err
 	}
 	// On 3.1.1, subscribing again would bring every retained message again.
+	if b.inherited && b.client == nil && c.Version != V5 {
+		b.subscription.Store(new(subscription))
+	}
 	last := b.subscription.Load()
 	resumed := c.Connack.SessionPresent && last != nil && last.wait(ctx) == nil
 	if len(b.cfg.Subscribe) > 0 && !resumed {
@@ -359,5 +367,6 @@ func (b *Bridge) Close() error {
 		b.reportState(ctx, StateDown) // a goodbye cancels the will
 		_ = b.client.Disconnect(ctx)  // what it has not acknowledged is sent again at the next start
 	}
+	b.noteSubscription()
 	return nil
 }

@@ -1,6 +1,7 @@
 package mqtt
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -75,6 +76,45 @@ func (b *Bridge) Subscribed(ctx context.Context, c *Client) error {
 		return b.Explain(err)
 	}
 	return nil
+}
+
+// Notes are values on disk, by name.
+type Notes interface {
+	Get(name string) ([]byte, error)
+	Put(notes map[string][]byte) error
+}
+
+// subscribedNote is written when a bridge closes with all its filters granted. The next run
+// erases it before it connects, since it may crash with a new session that has none yet.
+// Whenever the note is not there, the bridge subscribes, which at worst repeats retained messages.
+const subscribedNote = "subscribed"
+
+func (b *Bridge) describeSubscription() []byte {
+	return fmt.Appendf(nil, "%q %q %q %q %q %v", b.addresses, b.dialer.Connect.ClientID, b.cfg.Username, b.cfg.Subscribe, b.cfg.AtMostOnce, b.cfg.Plain)
+}
+
+// recallSubscription and noteSubscription are called with the turn.
+func (b *Bridge) recallSubscription() {
+	if b.recalled || b.Notes == nil {
+		return
+	}
+	b.recalled = true
+	note, err := b.Notes.Get(subscribedNote)
+	if err == nil && len(note) > 0 {
+		err = b.Notes.Put(map[string][]byte{subscribedNote: nil})
+	}
+	b.inherited = err == nil && bytes.Equal(note, b.describeSubscription())
+}
+
+func (b *Bridge) noteSubscription() {
+	granted := b.inherited
+	if b.client != nil { // It has ended, so nothing waits.
+		s := b.subscription.Load()
+		granted = b.client.Version != V5 && s != nil && s.wait(context.Background()) == nil
+	}
+	if granted && b.Notes != nil {
+		_ = b.Notes.Put(map[string][]byte{subscribedNote: b.describeSubscription()})
+	}
 }
 
 // wants reports whether a topic is one that the config subscribes to. A broker that does not
