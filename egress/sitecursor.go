@@ -16,7 +16,7 @@ import (
 // of key, so that a batch rewrites only a few bytes for each site:
 //
 //	sites/EGRESS/LANE/at/SENDER               the count of holes, and the cursor of the latest run
-//	sites/EGRESS/LANE/runs/SENDER             the cursor of the earlier runs
+//	sites/EGRESS/LANE/runs-PAGE/SENDER        the cursor of 64 earlier runs; none is ever forgotten
 //	sites/EGRESS/LANE/holes-RUN-PAGE/SENDER   the holes among a thousand of a run's records
 //
 // Every change writes the first, so two hubs that change one site's cursor always conflict.
@@ -43,19 +43,20 @@ type siteCursor struct {
 
 	latest  message.Cursor // of one run, or empty
 	holes   uint64
-	earlier message.Cursor             // loaded with the first mark of another run
+	earlier []message.Cursor           // by page; loaded with the first mark of another run
 	pages   map[string]map[uint64]hole // by key, and then by place
 
 	// Most batches need only the first key, so the maps are nil until they are written.
-	stored     map[string][]byte         // the same, of the other keys
-	changed    map[string]bool           // keys, since the last swap
-	planned    message.Cursor            // covers the messages that are in the batch already
-	filling    map[message.Mark][]uint32 // the copies that the batch's letters bring
-	hasEarlier bool                      // earlier has been loaded
-	touched    bool                      // by the swaps being made
+	stored  map[string][]byte         // the same, of the other keys
+	changed map[string]bool           // keys, since the last swap
+	planned message.Cursor            // covers the messages that are in the batch already
+	filling map[message.Mark][]uint32 // the copies that the batch's letters bring
+	touched bool                      // by the swaps being made
 }
 
 func (s *siteCursor) key(kind string) string { return s.prefix + kind + "/" + s.sender }
+
+func (s *siteCursor) runsKey(page int) string { return s.key(fmt.Sprint("runs-", page)) }
 
 func (s *siteCursor) pageKey(m message.Mark) string {
 	return s.key(fmt.Sprintf("holes-%016x-%d", m.Run, m.Place>>holePageBits))
@@ -113,15 +114,10 @@ func (s *siteCursor) begin(ctx context.Context) (err error) {
 
 // load reads what lookUp and record need for a mark.
 func (s *siteCursor) load(ctx context.Context, m message.Mark) error {
-	if !s.hasEarlier && (len(s.latest) == 0 || s.latest[0].Run != m.Run) {
-		err := s.read(ctx, s.key("runs"), func(f *message.Fields) (err error) {
-			s.earlier, err = message.ParseCursor(f.Rest)
-			return err
-		})
-		if err != nil {
+	if len(s.latest) == 0 || s.latest[0].Run != m.Run {
+		if err := s.loadEarlier(ctx); err != nil {
 			return err
 		}
-		s.hasEarlier = true
 	}
 	if s.holes == 0 {
 		return nil
@@ -133,12 +129,37 @@ func (s *siteCursor) load(ctx context.Context, m message.Mark) error {
 	})
 }
 
+// loadEarlier reads pages of runs up to the first that has room.
+func (s *siteCursor) loadEarlier(ctx context.Context) error {
+	for n := len(s.earlier); n == 0 || len(s.earlier[n-1]) == message.CursorRuns; n++ {
+		var page message.Cursor
+		err := s.read(ctx, s.runsKey(n), func(f *message.Fields) (err error) {
+			page, err = message.ParseCursor(f.Rest)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		s.earlier = append(s.earlier, page)
+	}
+	return nil
+}
+
+// reach returns the last place of a run that the cursor has passed, or zero.
+func (s *siteCursor) reach(run uint64) uint64 {
+	place := s.latest.Place(run)
+	for i := len(s.earlier) - 1; i >= 0 && place == 0; i-- {
+		place = s.earlier[i].Place(run)
+	}
+	return place
+}
+
 // lookUp returns a mark's hole if it is one, and whether the cursor has passed it.
 func (s *siteCursor) lookUp(m message.Mark) (h hole, isHole, passed bool) {
 	if s.holes > 0 {
 		h, isHole = s.pages[s.pageKey(m)][m.Place]
 	}
-	return h, isHole, isHole || s.latest.Covers(m) || s.earlier.Covers(m)
+	return h, isHole, isHole || m.Place <= s.reach(m.Run)
 }
 
 // has reports whether the receiver has one copy of a message.
@@ -189,8 +210,13 @@ func (s *siteCursor) advance(m message.Mark) {
 		return
 	}
 	if len(s.latest) > 0 {
-		s.earlier = s.earlier.With(s.latest[0].Mark())
-		put(&s.changed, s.key("runs"), true)
+		last := s.latest[0].Mark()
+		page := slices.IndexFunc(s.earlier, func(c message.Cursor) bool { return c.Place(last.Run) > 0 || len(c) < message.CursorRuns })
+		if page < 0 {
+			page, s.earlier = len(s.earlier), append(s.earlier, nil)
+		}
+		s.earlier[page] = s.earlier[page].With(last)
+		put(&s.changed, s.runsKey(page), true)
 	}
 	s.latest = message.Cursor{{Run: m.Run, Place: m.Place}}
 }
@@ -211,15 +237,25 @@ func (s *siteCursor) swaps(all []Swap) []Swap {
 		return all
 	}
 	for _, key := range slices.Sorted(maps.Keys(s.changed)) {
-		value := appendHoles(s.pages[key])
-		if key == s.key("runs") {
-			value = s.earlier.Append([]byte{siteCursorVersion})
-		}
+		value := s.value(key)
 		all = append(all, Swap{Key: key, Old: s.stored[key], New: value})
 		put(&s.stored, key, value)
 	}
 	clear(s.changed)
 	return all
+}
+
+// value returns the stored form of any key but the first.
+func (s *siteCursor) value(key string) []byte {
+	if page, isPage := s.pages[key]; isPage {
+		return appendHoles(page)
+	}
+	for page, runs := range s.earlier {
+		if key == s.runsKey(page) {
+			return runs.Append([]byte{siteCursorVersion})
+		}
+	}
+	return nil
 }
 
 // A page of holes is, for each, the step from the last place, its copies, and a count of

@@ -39,6 +39,16 @@ func (c Cursor) Covers(m Mark) bool {
 	return false
 }
 
+// Place returns how far the cursor has got in a run, or zero.
+func (c Cursor) Place(run uint64) uint64 {
+	for _, r := range c {
+		if r.Run == run {
+			return r.Place
+		}
+	}
+	return 0
+}
+
 // With returns a cursor that also covers m.
 func (c Cursor) With(m Mark) Cursor {
 	next := make(Cursor, 0, len(c)+1)

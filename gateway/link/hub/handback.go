@@ -30,12 +30,12 @@ const (
 func (e *session) handBack(ctx context.Context, id message.Lane) (shared.Handback, error) {
 	l, run := &e.lanes[id], e.conn.Run
 	used, _ := l.progress.use(nil)
-	stored := placeIn(l.submitted, run)
+	stored := l.submitted.Place(run)
 	if slices.ContainsFunc(used, isStage) {
 		return shared.Handback{}, nil
 	}
 	// From here on a consumer may pass a message without delivering it.
-	told := placeIn(l.progress.end(), run)
+	told := l.progress.end().Place(run)
 	if told >= stored {
 		return shared.Handback{}, nil
 	}
@@ -128,14 +128,4 @@ func (p *progress) forNextHub(own shared.Handback, told uint64, others []string)
 		next.From[name] = 0
 	}
 	return next, nil
-}
-
-// placeIn returns how far a cursor has got in a run, or zero.
-func placeIn(cursor message.Cursor, run uint64) uint64 {
-	for _, reach := range cursor {
-		if reach.Run == run {
-			return reach.Place
-		}
-	}
-	return 0
 }

@@ -200,7 +200,7 @@ func (p *progress) extendAside(last link.Progress, cursor message.Cursor) (messa
 		return aside, nil
 	}
 	for _, reach := range cursor {
-		stretch := shared.Stretch{Lane: p.lane, Run: reach.Run, From: placeIn(last.Delivered, reach.Run) + 1, To: reach.Place}
+		stretch := shared.Stretch{Lane: p.lane, Run: reach.Run, From: last.Delivered.Place(reach.Run) + 1, To: reach.Place}
 		found, err := p.listAside(stretch, 1)
 		if err != nil {
 			return nil, err
