@@ -184,6 +184,8 @@ func (c *Cursor) passed(end uint64) bool {
 	return at >= end || at > c.last
 }
 
+func (c *Cursor) cleared(end uint64) bool { return c.at.seq >= end || c.at.seq > c.last }
+
 // A checkpoint is state keys of uvarints: one for each cursor that has moved, and
 // one for the clock and the lanes' ends. The ends tell recovery when a lane is
 // shorter than it once was.

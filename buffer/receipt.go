@@ -142,6 +142,11 @@ func (b *Buffer) Passed(ctx context.Context, r Receipt, consumers ...string) err
 	return b.await(ctx, r, func() *Cursor { return b.behind(r, slices.Values(consumers), (*Cursor).passed) })
 }
 
+// Cleared is Passed, but what is only Handed on does not count.
+func (b *Buffer) Cleared(ctx context.Context, r Receipt, consumers ...string) error {
+	return b.await(ctx, r, func() *Cursor { return b.behind(r, slices.Values(consumers), (*Cursor).cleared) })
+}
+
 // A Progress is how far one consumer has got with a batch.
 type Progress uint8
 

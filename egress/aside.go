@@ -3,6 +3,7 @@ package egress
 import (
 	"encoding/binary"
 	"fmt"
+	"slices"
 
 	"sluice/buffer"
 	"sluice/internal/message"
@@ -13,6 +14,11 @@ import (
 // listed under a state key, in the commit that stores it and until the one that removes it:
 //
 //	egress/"NAME"/listed/LANE/"SENDER"/  run, place (8 bytes each, big-endian), part, route
+//
+// A region lists in the same way the copies that it keeps of what its own hub has set aside,
+// if they are from the first site of a chain:
+//
+//	egress/"NAME"/listed/LANE/"SENDER"+/  run, place, and the copy's own run and place
 
 // An AsideIndex lists the messages of one edge's lane that one egress has set aside.
 type AsideIndex struct {
@@ -26,19 +32,34 @@ func (x AsideIndex) prefix() string {
 	return stored(x.Egress, fmt.Sprintf("listed/%s/%q/", x.Lane, x.Sender))
 }
 
+func (x AsideIndex) keptPrefix() string {
+	return stored(x.Egress, fmt.Sprintf("listed/%s/%q+/", x.Lane, x.Sender))
+}
+
 func appendOrdered(key []byte, first, second uint64) []byte {
 	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(key, first), second)
 }
 
-// Count returns how many letters there are. A message can have several.
+// Count returns how many letters and kept copies there are. A message can have several.
 func (x AsideIndex) Count() int {
 	n, _ := x.Buffer.StateSize(x.prefix())
-	return n
+	kept, _ := x.Buffer.StateSize(x.keptPrefix())
+	return n + kept
 }
 
-// List returns the first places that have a letter, from a mark up to a place of its run.
-func (x AsideIndex) List(from message.Mark, to uint64, limit int) (places []uint64, err error) {
-	first := string(appendOrdered([]byte(x.prefix()), from.Run, from.Place))
+// List returns the first places that have either, from a mark up to a place of its run.
+func (x AsideIndex) List(from message.Mark, to uint64, limit int) ([]uint64, error) {
+	letters, err := x.list(x.prefix(), from, to, limit)
+	if err != nil {
+		return nil, err
+	}
+	kept, err := x.list(x.keptPrefix(), from, to, limit)
+	places := slices.Compact(slices.Sorted(slices.Values(append(letters, kept...))))
+	return places[:min(len(places), limit)], err
+}
+
+func (x AsideIndex) list(prefix string, from message.Mark, to uint64, limit int) (places []uint64, err error) {
+	first := string(appendOrdered([]byte(prefix), from.Run, from.Place))
 	run := first[:len(first)-8]
 	err = x.Buffer.ScanKeys(run, first, func(key string) error {
 		place := binary.BigEndian.Uint64([]byte(key[len(run):]))

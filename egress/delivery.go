@@ -39,6 +39,7 @@ type delivery struct {
 
 	pins     pins
 	voids    voids
+	chains   chains
 	released map[string]uint64 // the last record that an operator has given up, by Ref
 
 	reader    *buffer.Reader
@@ -218,13 +219,6 @@ func (d *delivery) sendFirst(ctx, stop context.Context, most int) error {
 	for n < most && d.pending[n].Mark.Run == first.Mark.Run && d.pending[n].received == first.received {
 		n++
 	}
-	cut, f := d.pending[:n], flight{end: d.reader.Position()}
-	if n < len(d.pending) {
-		f.end = d.pending[n].before
-	}
-	if first.received {
-		f.mark = cut[n-1].Mark
-	}
 	if !d.lane.runs[first.Mark.Run] && len(d.lane.runs) >= maxRuns {
 		if err := d.save(ctx); err != nil {
 			return err
@@ -234,15 +228,25 @@ func (d *delivery) sendFirst(ctx, stop context.Context, most int) error {
 
 	var items []Item
 	sites := d.newSiteBatch()
-	err := d.consultLane(stop, sites, n)
+	n, err := d.consultLane(stop, sites, n)
+	cut := d.pending[:n]
 	if err == nil {
 		items, err = d.sortOut(stop, cut, sites)
+	}
+	if err == nil {
+		err = d.chainItems(items, cut)
 	}
 	if err != nil {
 		d.sender.returnSlot()
 		return err
 	}
-	f.swaps = sites.swapper()
+	f := flight{end: d.reader.Position(), swaps: sites.swapper()}
+	if n < len(d.pending) {
+		f.end = d.pending[n].before
+	}
+	if first.received {
+		f.mark = cut[n-1].Mark
+	}
 	if d.sender.pipelined() {
 		f.partial = d.sender.lanePartial(cut, items)
 	}

@@ -71,6 +71,7 @@ func (d *delivery) sortOut(ctx context.Context, entries []entry, sites *siteBatc
 		case d.lane.diverted[e.Mark]:
 			sites.note(e, true, len(items))
 		case e.received && !e.missed || e.elsewhere:
+			sites.note(e, false, len(items))
 			d.noteNoGap(e)
 		case e.leftOut():
 			leftOut = append(leftOut, e)

@@ -32,6 +32,11 @@ type entry struct {
 	site      *siteCursor // nil unless a Ledger keeps one for it
 	copyName  uint32
 	lacking   int // this and the later copies of its message that the receiver lacks
+
+	// These are the same for the cursor of the first site of its chain.
+	otherWay     bool // that cursor alone has it
+	first        *siteCursor
+	firstLacking int
 }
 
 // gather reads and renders until a batch is pending. It reports whether the lane

@@ -33,11 +33,13 @@ const (
 type keptCopies struct {
 	buffer *buffer.Buffer
 	prefix string
+	index  AsideIndex    // with no Sender
 	stale  chan struct{} // some may have been released before they were stored
 }
 
 func (ln *lane) kept() keptCopies {
-	return keptCopies{ln.buffer, stored(ln.loop.opts.Name, "kept/"+ln.id.String()+"/"), ln.keptStale}
+	name := ln.loop.opts.Name
+	return keptCopies{ln.buffer, stored(name, "kept/"+ln.id.String()+"/"), AsideIndex{Egress: name, Lane: ln.id}, ln.keptStale}
 }
 
 func (k keptCopies) key(m message.Mark) string {
@@ -64,13 +66,38 @@ func (k keptCopies) marks(from string) (marks []message.Mark, next string, err e
 }
 
 // put stages a copy of an item as it was sent, for the egresses that have it set aside.
-func (k keptCopies) put(batch *buffer.Batch, it *Item, egresses []string) {
+func (k keptCopies) put(batch *buffer.Batch, e *entry, egresses []string) {
+	it := &e.Item
 	m := *it.Message
 	m.Topic, m.Key, m.TTL, m.Hop = it.Topic, it.Key, 0, message.Hop{Only: egresses}
 	if it.TTL > 0 {
 		m.TTL = it.TTL + time.Duration(k.buffer.Now()-m.Received)
 	}
+	if it.First.Sender != "" {
+		m.Hop.Sender, m.Hop.Mark, m.Hop.First = e.source.Hop.Sender, e.source.Hop.Mark, it.First
+		batch.Put(k.listing(&m.Hop, it.Mark), nil)
+	}
 	batch.Put(k.key(it.Mark), m.Append(nil))
+}
+
+// listing returns a copy's key in the AsideIndex of the edge that it came from.
+func (k keptCopies) listing(hop *message.Hop, mark message.Mark) string {
+	k.index.Sender = hop.Sender
+	return string(appendOrdered(appendOrdered([]byte(k.index.keptPrefix()), hop.Mark.Run, hop.Mark.Place), mark.Run, mark.Place))
+}
+
+// remove stages a copy's removal.
+func (k keptCopies) remove(batch *buffer.Batch, mark message.Mark) error {
+	value, found, err := k.buffer.Get(k.key(mark))
+	if err != nil {
+		return err
+	}
+	var m message.Message
+	if found && m.Decode(value) == nil && m.Hop.Sender != "" {
+		batch.Delete(k.listing(&m.Hop, mark))
+	}
+	batch.Delete(k.key(mark))
+	return nil
 }
 
 // get returns a copy, unless it has expired or cannot be read.
@@ -80,7 +107,7 @@ func (k keptCopies) get(mark message.Mark) (it Item, live bool, err error) {
 	if err != nil || !found || m.Decode(value) != nil || m.Expired(now) {
 		return it, false, err
 	}
-	it = Item{Message: m, Topic: m.Topic, Key: m.Key, Mark: mark, Only: m.Hop.Only}
+	it = Item{Message: m, Topic: m.Topic, Key: m.Key, Mark: mark, Only: m.Hop.Only, First: m.Hop.First}
 	if m.TTL > 0 {
 		it.TTL = m.Remaining(now)
 	}
@@ -134,8 +161,11 @@ func (d *delivery) cutKept(kept keptCopies, marks []message.Mark) (items []Item,
 			}
 			needed = relay && live
 		}
-		if !needed {
-			remove.Delete(kept.key(marks[0]))
+		if needed {
+			continue
+		}
+		if err := kept.remove(remove, marks[0]); err != nil {
+			return nil, nil, nil, err
 		}
 	}
 	return items, remove, marks, nil
@@ -198,7 +228,13 @@ func (d *delivery) keepPlaces(ctx context.Context, f flight, places map[uint64][
 			return err
 		}
 		if !e.expired && e.fault == nil {
-			d.lane.kept().put(&batch, &e.Item, places[place])
+			if f.queue == "" {
+				e.First, err = d.firstOf(e)
+			}
+			if err != nil {
+				return err
+			}
+			d.lane.kept().put(&batch, e, places[place])
 		}
 		if f.queue == "" { // The room that the copies take is freed in the lane as they are made.
 			batch.Advance(d.lane.cursor, e.before)
@@ -312,7 +348,9 @@ func (k keptCopies) sweep(ctx context.Context, relay Relay, delivered message.Cu
 			if !delivered.Covers(mark) {
 				unsure = true
 			} else if places[mark.Place] == nil {
-				batch.Delete(k.key(mark))
+				if err := k.remove(&batch, mark); err != nil {
+					return unsure, err
+				}
 			}
 		}
 		if _, err := k.buffer.Submit(ctx, &batch); err != nil {

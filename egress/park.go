@@ -311,7 +311,12 @@ func (d *delivery) refile(ctx context.Context, batch *buffer.Batch, topic string
 	for i := range entries {
 		e := &entries[i]
 		switch {
+		case e.otherWay && e.first.fills(e.source.Hop.First.Mark, e.copyName):
+			// Its region must hear that it is set aside until the other letter is delivered.
+			d.letterOf(e).push(batch, egress, d.lane.parkedQueue(topic))
+			continue
 		case e.elsewhere:
+			sites.noteLetter(e, items)
 			batch.Then(func(buffer.Receipt) { d.loop.retries.note(l.Message.Retry, delivered, "") })
 			continue
 		case e.leftOut():

@@ -12,12 +12,13 @@ import (
 )
 
 // A site's cursor in a Ledger says exactly which of one edge's messages the receiver has, by
-// the edge's own places: all that it covers, but for its holes. It takes up to three kinds
+// the edge's own places: all that it covers, but for its holes. It takes up to four kinds
 // of key, so that a batch rewrites only a few bytes for each site:
 //
 //	sites/EGRESS/LANE/at/SENDER               the count of holes, and the cursor of the latest run
 //	sites/EGRESS/LANE/runs-PAGE/SENDER        the cursor of 64 earlier runs; none is ever forgotten
 //	sites/EGRESS/LANE/holes-RUN-PAGE/SENDER   the holes among a thousand of a run's records
+//	sites/EGRESS/LANE/skipped-RUN/SENDER      the stretches that a region did not answer for (chain.go)
 //
 // Every change writes the first, so two hubs that change one site's cursor always conflict.
 
@@ -45,6 +46,7 @@ type siteCursor struct {
 	holes   uint64
 	earlier []message.Cursor           // by page; loaded with the first mark of another run
 	pages   map[string]map[uint64]hole // by key, and then by place
+	skipped map[uint64][]stretch       // by run
 
 	// Most batches need only the first key, so the maps are nil until they are written.
 	stored  map[string][]byte         // the same, of the other keys
@@ -168,7 +170,10 @@ func (s *siteCursor) has(m message.Mark, name uint32) bool {
 	if !isHole && s.holes > 0 && s.pages[s.pageKey(m)] == nil && s.ledger.Forgets() {
 		return false // Its hole may have been forgotten, and a repeat is better than a loss.
 	}
-	return passed && (!isHole || slices.Contains(h.have, name))
+	if isHole {
+		return slices.Contains(h.have, name)
+	}
+	return passed && !s.hasSkipped(m)
 }
 
 // record notes that a message makes at least so many more copies than the receiver had,
@@ -249,6 +254,11 @@ func (s *siteCursor) swaps(all []Swap) []Swap {
 func (s *siteCursor) value(key string) []byte {
 	if page, isPage := s.pages[key]; isPage {
 		return appendHoles(page)
+	}
+	for run, stretches := range s.skipped {
+		if key == s.skippedKey(run) {
+			return appendStretches(stretches)
+		}
 	}
 	for page, runs := range s.earlier {
 		if key == s.runsKey(page) {

@@ -17,7 +17,8 @@ func (l mapLedger) Forgets() bool                                      { return 
 // cursor loads a site's cursor as a batch with these marks does.
 func (l mapLedger) cursor(t *testing.T, marks ...message.Mark) *siteCursor {
 	t.Helper()
-	s, err := loadSiteCursor(t.Context(), l, LedgerPrefix, "plant")
+	s := newSiteCursor(l, LedgerPrefix, "plant")
+	err := s.begin(t.Context())
 	for i := 0; err == nil && i < len(marks); i++ {
 		err = s.load(t.Context(), marks[i])
 	}

@@ -18,7 +18,7 @@ import (
 // a site, so one that wakes with an old backlog just finds that there is nothing left to send.
 //
 // A message that a hub sets aside becomes a hole in the site's cursor, in the batch that
-// passes it. Whichever hub first delivers it fills the hole.
+// passes it. Whichever hub first delivers it fills the hole. chain.go extends this to a chain.
 
 // siteBatch is what one batch does to the cursors of the sites that have messages in it.
 // It is nil where the session is no Ledger.
@@ -39,6 +39,7 @@ type siteBatch struct {
 type siteChange struct {
 	cursor   *siteCursor
 	mark     message.Mark
+	aside    uint64 // see message.First
 	name     uint32 // of the copy
 	lacking  int32  // copies of the message that the receiver lacks, this one included
 	setAside bool
@@ -72,20 +73,16 @@ func (b *siteBatch) copyName(e *entry) uint32 {
 	return b.routeSum + uint32(e.target.Part)
 }
 
-// cursorOf returns the cursor of an entry's site, or nil if none is kept for the entry.
-func (b *siteBatch) cursorOf(ctx context.Context, e *entry) (*siteCursor, error) {
-	hop := &e.source.Hop
-	if b == nil || hop.Sender == "" || hop.OutOfOrder || e.source.Step > 0 {
-		return nil, nil
-	}
+// cursorOf returns a sender's cursor, loaded for a mark.
+func (b *siteBatch) cursorOf(ctx context.Context, sender string, m message.Mark) (*siteCursor, error) {
 	cursor := b.last
-	if cursor == nil || cursor.sender != hop.Sender {
-		cursor = b.cursors[hop.Sender]
+	if cursor == nil || cursor.sender != sender {
+		cursor = b.cursors[sender]
 	}
 	if cursor == nil {
-		cursor = b.spare[hop.Sender]
+		cursor = b.spare[sender]
 		if cursor == nil {
-			cursor = newSiteCursor(b.ledger, b.prefix, hop.Sender)
+			cursor = newSiteCursor(b.ledger, b.prefix, sender)
 		}
 		if err := cursor.begin(ctx); err != nil {
 			return nil, err
@@ -93,7 +90,7 @@ func (b *siteBatch) cursorOf(ctx context.Context, e *entry) (*siteCursor, error)
 		b.cursors[cursor.sender] = cursor
 	}
 	b.last = cursor
-	return cursor, cursor.load(ctx, hop.Mark)
+	return cursor, cursor.load(ctx, m)
 }
 
 // consult finds out whether an entry has reached this egress's receiver by another hub.
@@ -103,74 +100,105 @@ func (d *delivery) consult(ctx context.Context, b *siteBatch, e *entry) (err err
 		e.elsewhere = true
 		return nil
 	}
-	e.site, err = b.cursorOf(ctx, e)
-	if e.site == nil || err != nil {
+	if b == nil || hop.Sender == "" || hop.OutOfOrder || e.source.Step > 0 {
+		return nil
+	}
+	e.site, err = b.cursorOf(ctx, hop.Sender, hop.Mark)
+	if err != nil {
 		return err
 	}
 	e.copyName = b.copyName(e)
-	e.elsewhere = e.site.has(hop.Mark, e.copyName) || e.filled()
-	return nil
+	e.elsewhere = e.site.has(hop.Mark, e.copyName) || e.site.fills(hop.Mark, e.copyName)
+	if e.elsewhere || hop.First.Sender == "" {
+		return nil
+	}
+	return d.consultFirst(ctx, b, e)
 }
 
-// consultLane does so for the first n pending entries, and the rest of the last one's record.
-func (d *delivery) consultLane(ctx context.Context, b *siteBatch, n int) error {
+// consultLane does so for the first n pending entries, and the rest of the last one's record. It
+// returns how many of the n can go in one batch.
+func (d *delivery) consultLane(ctx context.Context, b *siteBatch, n int) (fit int, err error) {
+	fit = n
 	for n < len(d.pending) && d.pending[n].before == d.pending[n-1].before {
 		n++
 	}
 	for i := range d.pending[:n] {
 		e := &d.pending[i]
-		e.site, e.elsewhere = nil, d.voids.cover(&e.source.Hop, e.Mark.Place>>partBits)
+		e.site, e.first, e.otherWay = nil, nil, false
+		e.elsewhere = d.voids.cover(&e.source.Hop, e.Mark.Place>>partBits)
 		if e.received && !e.missed || e.elsewhere {
 			continue
 		}
 		if err := d.consult(ctx, b, e); err != nil {
-			return err
+			return 0, err
+		}
+		// If two regions have sent a message, the second must find what became of the first.
+		if e.first != nil && !e.elsewhere && e.first.planned.Covers(e.source.Hop.First.Mark) {
+			n = slices.IndexFunc(d.pending, func(other entry) bool { return other.before == e.before })
+			break
 		}
 		// A hub has a message twice if its edge has moved between two of its listeners.
 		if e.site != nil {
-			e.elsewhere = e.elsewhere || e.site.planned.Covers(e.source.Hop.Mark)
+			if e.site.planned.Covers(e.source.Hop.Mark) {
+				e.elsewhere, e.otherWay = true, false
+			}
 			if i == n-1 || d.pending[i+1].before != e.before {
 				e.site.plan(e.source.Hop.Mark)
+				b.planFirst(&e.source.Hop.First)
 			}
 		}
 	}
-	lacking := 0
+	lacking, firstLacking := 0, 0
 	for i := n - 1; i >= 0; i-- {
 		e := &d.pending[i]
 		if i < n-1 && e.before != d.pending[i+1].before {
-			lacking = 0
+			lacking, firstLacking = 0, 0
 		}
-		if e.site != nil && !e.elsewhere {
+		if e.movesSite() {
 			lacking++
 		}
-		e.lacking = lacking
+		if e.movesFirst() {
+			firstLacking++
+		}
+		e.lacking, e.firstLacking = lacking, firstLacking
 	}
-	return nil
+	return min(fit, n), nil
 }
+
+func (e *entry) movesSite() bool  { return e.site != nil && (!e.elsewhere || e.otherWay) }
+func (e *entry) movesFirst() bool { return e.first != nil && !e.elsewhere }
 
 // note records what becomes of an entry, once the batch has so many items.
 func (b *siteBatch) note(e *entry, setAside bool, items int) {
-	if e.site != nil && !e.elsewhere {
-		b.changes = append(b.changes, siteChange{e.site, e.source.Hop.Mark, e.copyName, int32(e.lacking), setAside, int32(items)})
+	hop := &e.source.Hop
+	if e.movesSite() {
+		b.changes = append(b.changes, siteChange{e.site, hop.Mark, 0, e.copyName, int32(e.lacking), setAside && !e.otherWay, int32(items)})
+	}
+	if e.movesFirst() {
+		b.changes = append(b.changes, siteChange{e.first, hop.First.Mark, hop.First.Aside, e.copyName, int32(e.firstLacking), setAside, int32(items)})
 	}
 }
 
-// filled reports whether the batch already has a letter for an entry's hole. A hub has two
+// fills reports whether the batch already has a letter for a hole. A hub has two
 // letters for one copy if it had the message twice.
-func (e *entry) filled() bool {
-	return slices.Contains(e.site.filling[e.source.Hop.Mark], e.copyName)
+func (s *siteCursor) fills(m message.Mark, name uint32) bool {
+	return slices.Contains(s.filling[m], name)
 }
 
 // noteLetter records that a parked or retried message is sent, or left out. It may fill a
 // hole, but must not move the cursor: the messages before it are the lane's to account for.
 func (b *siteBatch) noteLetter(e *entry, items int) {
-	if e.site == nil {
-		return
+	fill := func(cursor *siteCursor, m message.Mark) {
+		if _, isHole, _ := cursor.lookUp(m); isHole {
+			put(&cursor.filling, m, append(cursor.filling[m], e.copyName))
+			b.changes = append(b.changes, siteChange{cursor: cursor, mark: m, name: e.copyName, lacking: 1, items: int32(items)})
+		}
 	}
-	if _, isHole, _ := e.site.lookUp(e.source.Hop.Mark); isHole {
-		e.lacking = 1
-		put(&e.site.filling, e.source.Hop.Mark, append(e.site.filling[e.source.Hop.Mark], e.copyName))
-		b.note(e, false, items)
+	if e.movesSite() {
+		fill(e.site, e.source.Hop.Mark)
+	}
+	if e.movesFirst() {
+		fill(e.first, e.source.Hop.First.Mark)
 	}
 }
 
@@ -188,6 +216,7 @@ func (b *siteBatch) swapper() func(n int) []Swap {
 			if !c.cursor.touched {
 				c.cursor.touched, touched = true, append(touched, c.cursor)
 			}
+			c.cursor.skip(c.mark, c.aside)
 			c.cursor.record(c.mark, c.name, int(c.lacking), c.setAside)
 		}
 		swaps := make([]Swap, 0, len(touched))

@@ -42,8 +42,8 @@ func (g *Gateway) openPart(cfg *conf.Config, s conf.Section) (_ *part, err error
 		Name: s.Name, Site: g.site, Version: g.opts.Version, Log: p.log,
 		Data: string(cfg.Data), Buffer: g.buffer, BufferConfig: cfg.Buffer,
 		Input: p.input, Broker: g.broker, Answers: g.answers(s.Name), Fleet: g.management(s), Transport: g.opts.Transport,
-		ServesDevices: cfg.ServesDevices,
-		Backlog:       func() uint64 { return p.loop.Status().Backlog }, Egresses: g.loops,
+		ServesDevices: cfg.ServesDevices, Paired: cfg.Paired(),
+		Backlog: func() uint64 { return p.loop.Status().Backlog }, Egresses: g.loops,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("%v: %w", s, adapter.ExplainBind(err))

@@ -35,6 +35,8 @@ type Env struct {
 	Answers link.Handlers
 	// ServesDevices reports whether the config has an ingress for devices by this name.
 	ServesDevices func(ingress string) bool
+	// Paired says that the site is both ends of a link. A link egress is opened again when that changes.
+	Paired bool
 
 	// Fleet is what the site's part in a fleet needs of this section's links, or nil.
 	Fleet *link.Management

@@ -69,6 +69,9 @@ func (ch *Changes) compareSections(last, next *Config) {
 		if (s.Side == "egress" || s.Type.TwoWay) && len(config.Diff(last.bucketSettings(s.Name), next.bucketSettings(s.Name))) > 0 {
 			keys = append(keys, "offload")
 		}
+		if s.Side == "egress" && s.Type.Name == anyLink.Name && last.Paired() != next.Paired() {
+			keys = append(keys, "whether this site is a hub")
+		}
 		if slices.ContainsFunc(keys, func(key string) bool { return !changesWhileServing(was, s, key) }) {
 			ch.Leaving, ch.Arriving = append(ch.Leaving, was), append(ch.Arriving, s)
 			ch.say("%v reopened: %s", s, strings.Join(keys, ", "))

@@ -28,8 +28,9 @@ const (
 	columnPlace        // this and the rest are varints: the change from the message before
 	columnSeq
 	columnTime
-	columnTTL // in milliseconds
-	columnAge // in ageUnits; version 1 lacks it, and it is empty if all are zero
+	columnTTL   // in milliseconds
+	columnAge   // in ageUnits; version 1 lacks this and the next, and each is empty if all are zero
+	columnFirst // the place at the first site of a chain
 	columns
 )
 
@@ -98,7 +99,7 @@ type Batch struct {
 
 // An Item is a message and its place in the sender's run. The message's TTL is
 // what was left of it when it was sent, and its Age is as of then. Its Ingress and Received do not cross,
-// and of its Hop, Only alone does.
+// and of its Hop, only Only and First do.
 type Item struct {
 	Place   uint64
 	Message message.Message
@@ -129,23 +130,24 @@ func (b *Batch) pack(version int) ([]byte, error) {
 	p := packers.Get().(*packer)
 	defer p.release()
 	var before [columns]int64
-	total, aged := 0, false
+	var used [columns]bool
+	total := 0
 	for i := range b.Items {
 		m := b.Items[i].Message
 		now := [columns]int64{
 			columnPlace: int64(b.Items[i].Place), columnSeq: int64(m.ID.Seq), columnTime: m.Time, columnTTL: m.TTL.Milliseconds(),
-			columnAge: int64(min(m.Age, maxAge) / ageUnit),
+			columnAge: int64(min(m.Age, maxAge) / ageUnit), columnFirst: int64(m.Hop.First.Mark.Place),
 		}
-		aged = aged || now[columnAge] != 0
 		if m.TTL > 0 {
 			now[columnTTL] = max(now[columnTTL], 1)
 		}
 		payload := m.Payload
 		m.ID.Seq, m.Time, m.Received, m.TTL, m.Ingress, m.Payload = 0, 0, 0, 0, "", nil
 		m.Offer, m.Age, m.Queued = message.OfferUnknown, 0, m.Queued.Truncate(time.Second)
-		m.Hop = message.Hop{Only: m.Hop.Only}
+		m.Hop = message.Hop{Only: m.Hop.Only, First: m.Hop.First}
+		m.Hop.First.Mark.Place = 0
 		if version < 2 { // A head must have no field that version 1 does not know.
-			m.Hop.Only, m.Clock, m.Queued, m.Rank, m.Will, m.BirthLost = nil, message.SiteClock, 0, 0, false, false
+			m.Hop, m.Clock, m.Queued, m.Rank, m.Will, m.BirthLost = message.Hop{}, message.SiteClock, 0, 0, false, false
 		}
 		p.head = m.Append(p.head[:0])
 		total += len(p.head) + len(payload)
@@ -160,15 +162,17 @@ func (b *Batch) pack(version int) ([]byte, error) {
 		p.column[columnHead] = binary.AppendUvarint(p.column[columnHead], index)
 		p.column[columnSize] = binary.AppendUvarint(p.column[columnSize], uint64(len(payload)))
 		for c := columnPlace; c < columns; c++ {
-			p.column[c] = binary.AppendVarint(p.column[c], now[c]-before[c])
+			p.column[c], used[c] = binary.AppendVarint(p.column[c], now[c]-before[c]), used[c] || now[c] != 0
 		}
 		before, p.payload = now, append(p.payload, payload...)
 	}
 	p.meta = binary.AppendUvarint(binary.LittleEndian.AppendUint64(p.meta[:0], b.Run), b.End)
 	p.meta = binary.AppendUvarint(p.meta, uint64(len(b.Items)))
 	p.meta = message.AppendField(p.meta, p.heads)
-	if !aged {
-		p.column[columnAge] = p.column[columnAge][:0]
+	for c := columnAge; c < columns; c++ {
+		if !used[c] {
+			p.column[c] = p.column[c][:0]
+		}
 	}
 	for _, column := range p.column[:columnsOf(version)] {
 		p.meta = message.AppendField(p.meta, column)
@@ -217,12 +221,10 @@ func unpack(body []byte, version int) (*Batch, error) {
 	f := message.Fields{Rest: meta}
 	run, end, count, heads := f.Uint64(), f.Uvarint(), f.Count(), message.Fields{Rest: f.Bytes()}
 	var column [columns]message.Fields
+	var filled [columns]bool
 	for c := range columnsOf(version) {
 		column[c].Rest = f.Bytes()
-	}
-	filled := columns
-	if len(column[columnAge].Rest) == 0 {
-		filled = columnAge
+		filled[c] = c < columnAge || len(column[c].Rest) > 0
 	}
 	var gaps message.Cursor
 	if version >= 2 && len(f.Rest) > 0 && len(f.Rest) <= maxResume/2 {
@@ -248,11 +250,13 @@ func unpack(body []byte, version int) (*Batch, error) {
 			if m.Decode(stored) != nil {
 				return nil, errBatch
 			}
-			m.Hop = message.Hop{Only: m.Hop.Only}
+			m.Hop = message.Hop{Only: m.Hop.Only, First: m.Hop.First}
 			known = append(known, head{i, len(stored)})
 		}
-		for c := columnPlace; c < filled; c++ {
-			now[c] += column[c].Varint()
+		for c := columnPlace; c < columns; c++ {
+			if filled[c] {
+				now[c] += column[c].Varint()
+			}
 		}
 		overflow, ttl := bits.Mul64(uint64(now[columnTTL]), uint64(time.Millisecond))
 		total += known[index].size
@@ -262,6 +266,9 @@ func unpack(body []byte, version int) (*Batch, error) {
 		*m = b.Items[known[index].first].Message
 		b.Items[i].Place, m.ID.Seq, m.Time, m.TTL = uint64(now[columnPlace]), uint64(now[columnSeq]), now[columnTime], time.Duration(ttl)
 		m.Age = time.Duration(now[columnAge]) * ageUnit
+		if m.Hop.First.Sender != "" {
+			m.Hop.First.Mark.Place = uint64(now[columnFirst])
+		}
 		m.Payload, payloads = payloads[:size:size], payloads[size:]
 	}
 	for _, c := range column {

@@ -102,6 +102,9 @@ func newConn(peer Peer, wires [message.Lanes]io.ReadWriteCloser, handlers Handle
 	if peer.Version < 2 {
 		c.Keeps, c.Roams = false, false
 	}
+	if !c.Keeps {
+		c.Chain = 0
+	}
 	if peer.Bandwidth > 0 {
 		c.pacer.rate = max(peer.Bandwidth, MinBandwidth)
 	}

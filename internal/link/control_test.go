@@ -57,7 +57,7 @@ func TestVersion1GetsNoRequestAndNoNewField(t *testing.T) {
 		}
 	})
 	plain, newer := readings(1), readings(1)
-	newer.Items[0].Message.Hop = message.Hop{Sender: "plant/up", Only: []string{"core"}}
+	newer.Items[0].Message.Hop = message.Hop{Sender: "plant/up", Only: []string{"core"}, First: message.First{Sender: "pump/up", Mark: message.Mark{Run: 1, Place: 2}}}
 	if !bytes.Equal(must(plain.pack(1)), must(newer.pack(1))) {
 		t.Error("a field of version 2 was sent in version 1")
 	}

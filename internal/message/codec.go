@@ -41,7 +41,9 @@ const (
 	flagRank       = 1 << 21 // varint
 	flagWill       = 1 << 22
 	flagBirthLost  = 1 << 23
-	flagsKnown     = 1<<24 - 1
+	flagChain      = 1 << 24 // uvarint
+	flagFirst      = 1 << 25 // sender, run (8 bytes), place, and the place that is set aside
+	flagsKnown     = 1<<26 - 1
 )
 
 var errMalformed = errors.New("malformed stored message")
@@ -61,7 +63,8 @@ func (m *Message) flags() uint64 {
 		when(m.Offer == Offered, flagOffered) | when(m.Offer == NotOffered, flagNotOffered) |
 		when(m.Hop.OutOfOrder, flagOutOfOrder) | when(m.Hop.Sender != "" || len(m.Hop.Only) > 0, flagHop) | when(m.Version != 0, flagVersion) |
 		when(m.Retry != 0, flagRetry) | when(m.Clock != SiteClock || m.Queued != 0, flagClock) | when(m.Age != 0, flagAge) |
-		when(m.Rank != 0, flagRank) | when(m.Will, flagWill) | when(m.BirthLost, flagBirthLost)
+		when(m.Rank != 0, flagRank) | when(m.Will, flagWill) | when(m.BirthLost, flagBirthLost) |
+		when(m.Hop.Chain != 0, flagChain) | when(m.Hop.First.Sender != "", flagFirst)
 }
 
 // Append appends the message's stored form to b.
@@ -120,6 +123,13 @@ func (m *Message) Append(b []byte) []byte {
 	}
 	if flags&flagRank != 0 {
 		b = binary.AppendVarint(b, m.Rank)
+	}
+	if flags&flagChain != 0 {
+		b = binary.AppendUvarint(b, m.Hop.Chain)
+	}
+	if first := &m.Hop.First; flags&flagFirst != 0 {
+		b = binary.LittleEndian.AppendUint64(AppendField(b, first.Sender), first.Mark.Run)
+		b = binary.AppendUvarint(binary.AppendUvarint(b, first.Mark.Place), first.Aside)
 	}
 	return append(b, m.Payload...)
 }
@@ -193,6 +203,12 @@ func (m *Message) Decode(data []byte) error {
 	}
 	if flags&flagRank != 0 {
 		m.Rank = f.Varint()
+	}
+	if flags&flagChain != 0 {
+		m.Hop.Chain = f.Uvarint()
+	}
+	if flags&flagFirst != 0 {
+		m.Hop.First = First{f.Text(), Mark{f.Uint64(), f.Uvarint()}, f.Uvarint()}
 	}
 	m.Payload = f.Rest
 	if f.Short || flags&^flagsKnown != 0 || m.QoS > 2 || m.Clock == Clocks || m.Queued < 0 || m.Age < 0 {

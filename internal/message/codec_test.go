@@ -56,7 +56,9 @@ func TestAMessageSurvivesStorage(t *testing.T) {
 		m.Rank, m.Will = rapid.Int64().Draw(t, "rank"), rapid.Bool().Draw(t, "will")
 		m.BirthLost = rapid.Bool().Draw(t, "birth lost")
 		if rapid.Bool().Draw(t, "has hop") {
-			m.Hop = Hop{"plant/up", Mark{rapid.Uint64().Draw(t, "run"), rapid.Uint64().Draw(t, "place")}, rapid.Bool().Draw(t, "late"), []string{"core"}}
+			mark := Mark{rapid.Uint64().Draw(t, "run"), rapid.Uint64().Draw(t, "place")}
+			first := rapid.SampledFrom([]First{{}, {"pump/up", Mark{mark.Place, mark.Run}, 3}}).Draw(t, "first")
+			m.Hop = Hop{"plant/up", mark, rapid.Bool().Draw(t, "late"), []string{"core"}, rapid.Uint64().Draw(t, "chain"), first}
 		}
 		if rapid.Bool().Draw(t, "has id") {
 			m.ID = ids.Draw(t, "id")

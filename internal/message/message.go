@@ -54,6 +54,22 @@ type Hop struct {
 	// Only, if it is not empty, names the egresses that still need the message. The
 	// others have had it from another hub.
 	Only []string
+
+	// Chain is not zero if the edge keeps its copy until this site's own hub has passed the
+	// message on. Its messages with the same Chain may then share a cursor in the core.
+	Chain uint64
+	// First is set if the sender has the message from such an edge.
+	First First
+}
+
+// A First is a message's place at the first site of a chain. It is the same whichever
+// region the message has passed.
+type First struct {
+	Sender string // names that site, and the way that the message has taken; empty if there is no First
+	Mark   Mark
+	// Aside is the last place before Mark that the region has set aside, or zero. The
+	// region does not answer for the messages up to it.
+	Aside uint64
 }
 
 // A Message is what a publisher sent, and where and when it came in.

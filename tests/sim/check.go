@@ -126,6 +126,11 @@ func (a *audit) wentWith(d lostDisk, m *sent) bool {
 // dependsOnHub reports whether the config has given up exactly once through a change of hub.
 func (a *audit) dependsOnHub(m *sent) bool { return a.staged || a.freesEarly[m.edge] }
 
+// regionLostADisk reports whether an arrival came by a region that may have taken it twice.
+func (a *audit) regionLostADisk(got arrival) bool {
+	return slices.ContainsFunc(a.regionNames, func(region string) bool { return strings.Contains(got.via, region) && a.lostADisk(region) })
+}
+
 func (a *audit) checkRepeats() {
 	for _, m := range a.sent {
 		// Arrivals that share a scope have no excuse for each other, but that the
@@ -143,6 +148,9 @@ func (a *audit) checkRepeats() {
 			}
 			if got.twice || a.atCore() && a.dependsOnHub(m) {
 				s.via = got.via
+			}
+			if a.atCore() && a.dependsOnHub(m) && a.regionLostADisk(got) {
+				continue
 			}
 			counts[s]++
 			if counts[s] == limit+1 {

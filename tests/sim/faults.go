@@ -34,10 +34,11 @@ var takeoverFaults = []func(*world, *site){(*world).freezeHub, (*world).cutOffHu
 
 // These are counted with the faults.
 const (
-	frozenHub = "frozen hub"
-	cutOffHub = "hub cut off from the core"
-	chased    = "edge chased from hub to hub"
-	fencing   = "hub fenced by another"
+	frozenHub  = "frozen hub"
+	cutOffHub  = "hub cut off from the core"
+	chased     = "edge chased from hub to hub"
+	leftRegion = "edge driven from its region"
+	fencing    = "hub fenced by another"
 )
 
 // storm strikes until the traffic ends, and then mends everything. Each seed draws
@@ -47,7 +48,12 @@ func (w *world) storm() {
 	for i := range chosen {
 		chosen[i] = pick(w.rng, faults...)
 	}
-	if w.takeovers {
+	if len(w.regions) > 0 {
+		chosen = append(chosen, (*world).leaveRegion, (*world).leaveRegion, (*world).breakCore)
+	}
+	if w.takeovers && len(w.regions) > 0 {
+		chosen = append(slices.Clone(takeoverFaults), (*world).leaveRegion, (*world).leaveRegion, (*world).breakCore)
+	} else if w.takeovers {
 		chosen = takeoverFaults
 	} else if w.cleanStops {
 		chosen = []func(*world, *site){func(w *world, s *site) { w.restart(w.hubOf(s)) }}
@@ -189,7 +195,7 @@ func (w *world) stepClock(s *site) {
 func (w *world) breakLine(s *site) {
 	r := route{"devices", s.address()}
 	if s.hub {
-		r.from = pick(w.rng, w.edges...).name
+		r.from = pick(w.rng, w.dialling(s)...).name
 	}
 	fault := pick(w.rng, lineCut, lineSilent, lineOneWay, lineSlow)
 	w.struck(string(fault), r.from+" to "+r.to)
@@ -205,22 +211,23 @@ func (w *world) breakCore(*site) {
 	w.mendLater(func() { w.core.set(func() { w.core.fault = coreUp }) })
 }
 
-// hubOf returns a site if it is a hub, or else the hub that it uses, or else any.
+// hubOf returns a site if it is the last hub, or else the hub or region that it uses, or else any.
 func (w *world) hubOf(s *site) *site {
-	if s.hub {
+	if s.hub && !s.isRegion() {
 		return s
 	}
+	hubs := w.dialled(s)
 	if p := s.serving.Load(); p != nil {
 		link, _ := p.gateway.Load().Status().Egress["central"].Details.(edge.Status)
-		if i := slices.IndexFunc(w.hubs, func(hub *site) bool { return hub.name == link.Hub }); i >= 0 {
-			return w.hubs[i]
+		if i := slices.IndexFunc(hubs, func(hub *site) bool { return hub.name == link.Hub }); i >= 0 {
+			return hubs[i]
 		}
 	}
-	return pick(w.rng, w.hubs...)
+	return pick(w.rng, hubs...)
 }
 
 func (w *world) setLines(hub *site, fault lineFault) {
-	for _, from := range w.edges {
+	for _, from := range w.dialling(hub) {
 		w.network.set(route{from.name, hub.address()}, fault)
 	}
 }
@@ -245,25 +252,37 @@ func (w *world) cutOffHub(s *site) {
 	w.mendLater(func() { w.core.set(func() { w.core.cutOff[hub] = false }) })
 }
 
-// chase holds every hub's requests to the core while the edges are driven to each in turn,
-// so that all of them then race with the same backlog.
+// chase holds every hub's requests to the core while the edges are driven to each hub or region
+// in turn, so that all of them then race with the same backlog.
 func (w *world) chase(s *site) {
 	const stay = 1500 * time.Millisecond
 	w.struck(chased, s.name)
+	hubs := w.dialled(s)
 	for _, hub := range w.hubs {
-		hub.thawsAt.Store(int64(w.now() + stay*time.Duration(len(w.hubs))))
+		hub.thawsAt.Store(int64(w.now() + stay*time.Duration(len(hubs))))
 	}
-	for _, only := range w.hubs {
-		for _, hub := range w.hubs {
+	for _, only := range hubs {
+		for _, hub := range hubs {
 			if hub != only {
 				w.setLines(hub, lineCut)
 			}
 		}
 		time.Sleep(stay)
-		for _, hub := range w.hubs {
+		for _, hub := range hubs {
 			w.setLines(hub, lineUp)
 		}
 	}
+}
+
+// leaveRegion drives an edge from its region while the hub of that is frozen, so that the
+// other region's messages may reach the core first.
+func (w *world) leaveRegion(*site) {
+	region, length := w.hubOf(pick(w.rng, w.edges...)), upTo(w.rng, 12*time.Second)
+	w.struck(leftRegion, fmt.Sprint(region.name, " for ", length))
+	w.hubOf(region).thawsAt.Store(int64(w.now() + length))
+	time.Sleep(upTo(w.rng, time.Second))
+	w.setLines(region, lineCut)
+	w.mendLater(func() { w.setLines(region, lineUp) })
 }
 
 // loseDisk restores a site's snapshot or, with none, puts in a blank disk.

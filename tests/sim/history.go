@@ -54,7 +54,7 @@ type arrival struct {
 	name
 	id    string // its sluice-id, at the core
 	lane  string // at the core
-	via   string // the hub and its disk, or the subscriber's connection
+	via   string // the hub, its disk and any region, or the subscriber's connection
 	disk  int    // which of the edge's disks served the subscriber
 	twice bool   // it came at QoS 1, so another connection may bring it again
 }
@@ -96,8 +96,10 @@ type history struct {
 	violations []string // that needed no checker
 
 	// These are the settings under which a change of hub can repeat and reorder.
-	freesEarly map[string]bool // the edges that have had confirm: hub
+	freesEarly map[string]bool // the edges that have had confirm: hub, or whose regions have
 	staged     bool            // the hubs have a rule that remembers
+
+	regionNames []string // of a chain
 
 	// These are the faults that excuse something.
 	lostDisks    []lostDisk

@@ -2,7 +2,6 @@ package sim
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"sluice/egress"
@@ -27,9 +26,8 @@ func (h hook) Send(_ context.Context, batch *egress.Batch) (func(context.Context
 	return func(context.Context) error {
 		time.Sleep(hookTime)
 		return h.way.request(func() error {
-			m, hub := batch.Items[0].Message, h.way.hub
-			via := fmt.Sprint(hub.site.name, "/disk", hub.disk)
-			h.way.core.history.arrive(h.sink, m.Payload, arrival{id: m.ID.String(), lane: m.ID.Lane.String(), via: via})
+			m := batch.Items[0].Message
+			h.way.core.history.arrive(h.sink, m.Payload, arrival{id: m.ID.String(), lane: m.ID.Lane.String(), via: h.way.hub.way(m)})
 			return nil
 		})
 	}, nil

@@ -146,6 +146,11 @@ func (s *coreSession) Send(_ context.Context, batch *egress.Batch) (func(context
 	}, nil
 }
 
+// way names the hub's disk, and the regions that a message has passed before it.
+func (p *process) way(m *message.Message) string {
+	return fmt.Sprint(p.site.name, "/disk", p.disk, m.Via[:len(m.Via)-1])
+}
+
 // A transaction is one batch.
 type transaction struct {
 	*coreSession
@@ -180,7 +185,7 @@ func (t *transaction) Fence(_ context.Context, writer string) error {
 }
 
 func (t *transaction) Commit(context.Context) error {
-	c, via := t.core, fmt.Sprint(t.hub.site.name, "/disk", t.hub.disk)
+	c := t.core
 	return t.request(func() error {
 		return t.producer.Commit(func() {
 			if !t.written {
@@ -188,7 +193,7 @@ func (t *transaction) Commit(context.Context) error {
 			}
 			for _, item := range t.batch.Items {
 				m := item.Message
-				c.history.arrive(c.sink, m.Payload, arrival{id: m.ID.String(), lane: m.ID.Lane.String(), via: via})
+				c.history.arrive(c.sink, m.Payload, arrival{id: m.ID.String(), lane: m.ID.Lane.String(), via: t.hub.way(m)})
 			}
 			c.cursors[t.id] = t.batch.Cursor
 		})

@@ -41,6 +41,9 @@ buffer: {max_size: %s, sync_interval: %s}
 }
 
 func (s *site) drawReloadable(rng *rand.Rand) string {
+	if s.isRegion() {
+		return s.drawRegion(rng)
+	}
 	if s.hub {
 		return s.drawHub(rng)
 	}
@@ -52,15 +55,22 @@ func (s *site) tls() string {
 	return fmt.Sprintf("{cert: %q, key: %q, ca: %q}", files.Cert, files.Key, files.CA)
 }
 
-func (s *site) drawHub(rng *rand.Rand) string {
-	rules := ""
+// extras returns the rules of a hub's or a region's route, and its further destination.
+func (s *site) extras() (rules, hook string) {
+	if !slices.Contains(s.world.ruling, s) {
+		return "", ""
+	}
 	if s.world.hubStage { // a rule that passes everything must keep every promise
 		rules = "{sample: {every: 1}}"
 	}
-	hook := ""
 	if s.world.hook != nil {
 		hook = ", {egress: hook}"
 	}
+	return rules, hook
+}
+
+func (s *site) drawHub(rng *rand.Rand) string {
+	rules, hook := s.extras()
 	return fmt.Sprintf(`
 ingress:
   sites: {type: link, listen: %q, tls: %s}
@@ -74,18 +84,34 @@ routes:
 `, s.address(), s.tls(), rules, rng.IntN(2), expiry, hook, commandTopics)
 }
 
-func (s *site) drawEdge(rng *rand.Rand) string {
+// drawRegion gives the regions routes that differ, in their names and topics.
+func (s *site) drawRegion(rng *rand.Rand) string {
+	rules, hook := s.extras()
+	return fmt.Sprintf(`
+ingress: {sites: {type: link, listen: %q, tls: %s}}
+egress:
+  central: %s
+  hook: {type: log}
+routes: [{name: %s, from: [sites], match: "#", rules: [%s], to: [{egress: central, topic: "r%d/{topic}", expire: %v}%s]}]
+`, s.address(), s.tls(), s.drawLink(rng), s.name, rules, rng.IntN(2), expiry, hook)
+}
+
+func (s *site) drawLink(rng *rand.Rand) string {
 	var hubs []string
-	for _, hub := range s.world.hubs {
+	for _, hub := range s.world.dialled(s) {
 		hubs = append(hubs, fmt.Sprintf("%q", hub.address()))
 	}
-	if rng.IntN(4) == 0 {
+	if (rng.IntN(4) == 0) != (s.name == "region1") { // Regions mostly prefer different hubs.
 		slices.Reverse(hubs)
 	}
 	confirm := pick(rng, s.confirms...)
 	if confirm != "" {
 		confirm = ", confirm: " + confirm
 	}
+	return fmt.Sprintf("{type: link, address: [%s], tls: %s, timeout: %s%s}", strings.Join(hubs, ", "), s.tls(), pick(rng, "4s", "10s"), confirm)
+}
+
+func (s *site) drawEdge(rng *rand.Rand) string {
 	up := fmt.Sprintf("to: [{egress: central, expire: %v}]", expiry)
 	routes := append(meterRoutes(),
 		fmt.Sprintf(`{name: alarms, match: "%s#", lane: urgent, sync: %v, %s}`, alarmTopics, rng.IntN(6) == 0, up),
@@ -103,9 +129,8 @@ ingress:
   tenant: {type: mqtt, listen: %q, anonymous: true, auth: {tenant: %[1]s}}
   batches: {type: kafka, brokers: ["core:1"], topics: [batches]}
 egress:
-  central: {type: link, address: [%[5]s], tls: %s, timeout: %s%s}
+  central: %[5]s
   %s: {type: log}
 routes: [%s]
-`, tenant, s.address(), pick(rng, "1MiB", "1MiB", "2MiB"), s.tenantAddress(),
-		strings.Join(hubs, ", "), s.tls(), pick(rng, "4s", "10s"), confirm, meterEgress, strings.Join(routes, ", "))
+`, tenant, s.address(), pick(rng, "1MiB", "1MiB", "2MiB"), s.tenantAddress(), s.drawLink(rng), meterEgress, strings.Join(routes, ", "))
 }

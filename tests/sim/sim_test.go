@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -24,6 +25,7 @@ import (
 var (
 	firstSeed = flag.Uint64("seed", 1, "the first seed")
 	seeds     = flag.Uint64("seeds", 300, "how many seeds to run")
+	chains    = flag.Bool("chains", false, "run only those of the seeds that have regions")
 	keepGoing = flag.Bool("keep-going", false, "print one line for each seed that fails, and go on")
 )
 
@@ -72,12 +74,17 @@ func TestWhatIsAcknowledgedArrives(t *testing.T) {
 	}
 	certificates := issue(t)
 	var mu sync.Mutex
+	var next atomic.Uint64
+	next.Store(*firstSeed)
 	tally, workers := map[string]int{}, uint64(runtime.GOMAXPROCS(0))
 	t.Run("seeds", func(all *testing.T) {
 		for worker := range workers {
 			all.Run(fmt.Sprint("worker", worker), func(t *testing.T) {
 				t.Parallel()
-				for seed := *firstSeed + worker; seed < *firstSeed+*seeds && (*keepGoing || !all.Failed()); seed += workers {
+				for seed := next.Add(1) - 1; seed < *firstSeed+*seeds && (*keepGoing || !all.Failed()); seed = next.Add(1) - 1 {
+					if *chains && !isChain(seed) {
+						continue
+					}
 					h := runSeed(t, seed, certificates)
 					mu.Lock()
 					for fault, n := range h.tally {
@@ -92,12 +99,12 @@ func TestWhatIsAcknowledgedArrives(t *testing.T) {
 	for _, fault := range slices.Sorted(maps.Keys(tally)) {
 		t.Logf("%9d %s", tally[fault], fault)
 	}
-	if *seeds >= 300 && !t.Failed() {
+	if *seeds >= 300 && !*chains && !t.Failed() {
 		for _, fault := range []string{
 			"power cut", "power cut during recovery", "kill", "failed write or sync", "full disk", "flipped bit", "clock step",
 			"changed config", "reload", "reopened buffer", "blank disk", "restored snapshot", "blank disk at a hub", "restored snapshot at a hub",
 			string(lineCut), string(lineSilent), string(lineOneWay), string(lineSlow), string(coreDown), string(coreFlaky), string(coreMissing),
-			frozenHub, cutOffHub, chased, fencing,
+			frozenHub, cutOffHub, chased, fencing, leftRegion,
 		} {
 			if tally[fault] == 0 {
 				t.Errorf("no seed had the fault %q", fault)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -51,6 +52,8 @@ func newSite(w *world, name string, hub bool) *site {
 
 func (s *site) address() string       { return s.name + ":1" }
 func (s *site) tenantAddress() string { return s.name + ":2" }
+
+func (s *site) isRegion() bool { return slices.Contains(s.world.regions, s) }
 
 func (s *site) set(change func()) {
 	s.mu.Lock()

@@ -43,7 +43,9 @@ func (w *world) startPublishers() {
 		}
 		batches, commands := w.fork(), w.fork()
 		publish(func() { w.sendBatches(edge, batches) })
-		publish(func() { w.sendCommands(edge, commands) })
+		if len(w.regions) == 0 {
+			publish(func() { w.sendCommands(edge, commands) })
+		}
 		readings, wills := w.fork(), w.fork()
 		publish(func() { w.leaveWills(edge, wills) })
 		publish(func() { w.sendReadings(edge, readings) })

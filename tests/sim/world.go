@@ -1,4 +1,4 @@
-// Package sim runs edges and hubs on disks, lines and clocks that fail, and checks
+// Package sim runs edges, regions and hubs on disks, lines and clocks that fail, and checks
 // that what was acknowledged arrived as docs/guarantees.md says.
 //
 // Each site is the real gateway, started from a config file.
@@ -36,7 +36,7 @@ const (
 )
 
 // siteNames are those that need a certificate.
-var siteNames = []string{"edge0", "edge1", "edge2", "hub0", "hub1", "hub2"}
+var siteNames = []string{"edge0", "edge1", "edge2", "hub0", "hub1", "hub2", "region0", "region1"}
 
 // A world is one run. Its fields do not change once the sites have started.
 type world struct {
@@ -46,11 +46,13 @@ type world struct {
 	network      *network
 	core         *core
 	edges, hubs  []*site
-	hubStage     bool  // what hubs send to the core goes through a stage
-	hook         *sink // nil if the hubs deliver only to the core
-	cleanStops   bool  // the only fault is that a hub is restarted
-	takeovers    bool  // the only faults are those that make hubs compete for a site
-	heavy        bool  // there is enough bulk to fill a buffer
+	regions      []*site // in a chain: the edges' hubs, which are edges of the others
+	ruling       []*site // the hubs or the regions: those that have the stage and the hook
+	hubStage     bool    // what hubs send to the core goes through a stage
+	hook         *sink   // nil if the hubs deliver only to the core
+	cleanStops   bool    // the only fault is that a hub is restarted
+	takeovers    bool    // the only faults are those that make hubs compete for a site
+	heavy        bool    // there is enough bulk to fill a buffer
 
 	ctx     context.Context // ends the run
 	running sync.WaitGroup  // every goroutine
@@ -78,6 +80,14 @@ func simulate(seed uint64, certificates map[string]*tls.Config, swapped [2]int) 
 	w.core.swapped, w.takeovers = swapped, isTakeover(seed)
 	hubs := 3
 	switch {
+	case isChain(seed):
+		w.takeovers, hubs = w.oneIn(3), pick(w.rng, 1, 2, 2, 2)
+		w.heavy, w.hubStage = !w.takeovers && w.oneIn(8), !w.takeovers && w.oneIn(10)
+		w.regions = []*site{newSite(w, "region0", true), newSite(w, "region1", true)}
+		if w.oneIn(4) {
+			w.hook = w.newSink("hook", "")
+			w.hook.atLeastOnce = true
+		}
 	case w.takeovers:
 		w.core.latency = pick(w.rng, 80*time.Millisecond, 250*time.Millisecond)
 	case w.oneIn(12):
@@ -92,10 +102,14 @@ func simulate(seed uint64, certificates map[string]*tls.Config, swapped [2]int) 
 	for i := range hubs {
 		w.hubs = append(w.hubs, newSite(w, fmt.Sprint("hub", i), true))
 	}
+	w.ruling = w.hubs
+	if len(w.regions) > 0 && w.oneIn(2) {
+		w.ruling = w.regions
+	}
 	for i := range []int{1, 1, 1, 1, 1, 2, 2, 3}[w.rng.IntN(8)] {
 		w.edges = append(w.edges, newSite(w, fmt.Sprint("edge", i), false))
 	}
-	w.notef("%d edges, %d hubs, heavy: %v, a stage at the hubs: %v", len(w.edges), len(w.hubs), w.heavy, w.hubStage)
+	w.notef("%d edges, %d regions, %d hubs, heavy: %v, a stage at %s: %v", len(w.edges), len(w.regions), len(w.hubs), w.heavy, w.ruling[0].name, w.hubStage)
 	for _, edge := range w.edges {
 		edge.confirms = pick(w.rng, []string{""}, []string{""}, []string{"", "core"}, []string{"core"}, []string{"hub"}, []string{"", "hub"})
 		if w.takeovers || w.cleanStops {
@@ -103,6 +117,19 @@ func simulate(seed uint64, certificates map[string]*tls.Config, swapped [2]int) 
 		}
 		w.record(fmt.Sprintf("%s confirms by any of %q", edge.name, edge.confirms), func() {
 			w.freesEarly[edge.name], w.staged = slices.Contains(edge.confirms, "hub"), w.hubStage
+		})
+	}
+	early := len(w.regions) > 0 && !w.takeovers && w.oneIn(6)
+	for _, region := range w.regions {
+		region.confirms = []string{"", "", "core"}
+		if early {
+			region.confirms = []string{"", "hub"}
+		}
+		w.record(fmt.Sprintf("%s confirms by any of %q", region.name, region.confirms), func() {
+			w.regionNames = append(w.regionNames, region.name)
+			for _, edge := range w.edges {
+				w.freesEarly[edge.name] = w.freesEarly[edge.name] || early
+			}
 		})
 	}
 	for _, s := range w.sites() {
@@ -125,7 +152,28 @@ func isTakeover(seed uint64) bool { return seed%takeoverEvery == 0 }
 
 const takeoverEvery = 5
 
-func (w *world) sites() []*site { return slices.Concat(w.edges, w.hubs) }
+// isChain reports whether a seed has regions between its edges and its hubs.
+func isChain(seed uint64) bool { return seed%chainEvery == 3 }
+
+const chainEvery = 2 * takeoverEvery
+
+func (w *world) sites() []*site { return slices.Concat(w.edges, w.regions, w.hubs) }
+
+// dialled returns the sites that an edge or a region has as its hubs.
+func (w *world) dialled(s *site) []*site {
+	if !s.hub && len(w.regions) > 0 {
+		return w.regions
+	}
+	return w.hubs
+}
+
+// dialling returns the sites that have a hub or a region in their lists.
+func (w *world) dialling(s *site) []*site {
+	if !s.isRegion() && len(w.regions) > 0 {
+		return w.regions
+	}
+	return w.edges
+}
 
 func (w *world) fork() *rand.Rand { return rand.New(rand.NewPCG(w.rng.Uint64(), 0)) }
 

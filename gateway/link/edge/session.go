@@ -122,6 +122,9 @@ func (s *session) translate(batch *egress.Batch, last message.Mark) *link.Batch 
 		m := it.Message
 		echo := m.Ingress == s.uplink.opts.Name || m.Site == hub || slices.Contains(m.Via, hub)
 		sent, needed := shared.Addressed(it), !echo
+		if s.line.conn.Keeps {
+			sent.Hop.First = it.First
+		}
 		for j := 0; needed && j < len(s.handbacks); j++ {
 			sent.Hop.Only, needed = s.handbacks[j].Narrow(it.Mark, sent.Hop.Only)
 		}

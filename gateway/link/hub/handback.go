@@ -80,9 +80,12 @@ func (e *session) behind(ctx context.Context, id message.Lane, used []string) ma
 	ctx, cancel := context.WithTimeout(ctx, catchUp)
 	defer cancel()
 	b, loops, behind := e.server.buffer, e.server.loops(), map[string]*egress.Loop{}
-	latest := b.Latest().Lane(id)
+	latest, passed := b.Latest().Lane(id), b.Passed
+	if e.conn.Chain != 0 {
+		passed = b.Cleared
+	}
 	for _, name := range used {
-		if b.Passed(ctx, latest, name) != nil {
+		if passed(ctx, latest, name) != nil {
 			behind[name] = loops[name]
 		}
 	}

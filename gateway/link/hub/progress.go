@@ -167,6 +167,9 @@ func (p *progress) await(ctx context.Context, consumers []string) error {
 		}
 		latest = b.Latest().Lane(p.lane) // which has the stages' output
 	}
+	if c.Chain != 0 { // Such an edge is no hub, so no site can be waiting for it in turn.
+		return b.Cleared(ctx, latest, append(direct, onward...)...)
+	}
 	if err := b.Passed(ctx, latest, direct...); err != nil {
 		return err
 	}

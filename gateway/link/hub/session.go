@@ -8,6 +8,7 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -190,13 +191,22 @@ func (e *session) stage(p *ingress.Publisher, l *lane, id message.Lane, b *link.
 		if !needed {
 			continue
 		}
-		m.Hop = message.Hop{Sender: e.sender, Mark: mark, Only: only}
+		m.Hop = message.Hop{Sender: e.sender, Mark: mark, Only: only, Chain: e.conn.Chain, First: e.first(m)}
 		if err := shared.Relay(p, m, id); err != nil {
 			return 0, nil, err
 		}
 		fresh, consumers = fresh+1, p.AddConsumers(consumers)
 	}
 	return fresh, consumers, nil
+}
+
+// first returns a message's First, unless that would move the cursor of a site that it is not from.
+func (e *session) first(m *message.Message) message.First {
+	site, _, _ := strings.Cut(m.Hop.First.Sender, "/")
+	if !e.conn.Keeps || site != m.Site {
+		return message.First{}
+	}
+	return m.Hop.First
 }
 
 // vouch refuses a message whose origin the sender may not speak for.
