@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"sluice/buffer"
 	"sluice/ingress"
@@ -32,6 +33,9 @@ const (
 type Inbox struct {
 	input *ingress.Input
 	lanes [message.Lanes]memory
+
+	blank    bool     // it began with no fingerprint
+	recalled sync.Map // has as its keys those that a hub says the site's last disk had
 }
 
 // A memory is one lane's fingerprints, as submitted. Whoever holds turn owns it.
@@ -47,7 +51,7 @@ type memory struct {
 
 // NewInbox returns the inbox of a link egress, whose name the input has.
 func NewInbox(input *ingress.Input, b *buffer.Buffer) (*Inbox, error) {
-	in := &Inbox{input: input}
+	in := &Inbox{input: input, blank: true}
 	for id := range message.Lanes {
 		m := &in.lanes[id]
 		m.turn, m.seen = make(chan struct{}, 1), map[uint64]struct{}{}
@@ -56,8 +60,19 @@ func NewInbox(input *ingress.Input, b *buffer.Buffer) (*Inbox, error) {
 		if err := m.load(input); err != nil {
 			return nil, err
 		}
+		in.blank = in.blank && len(m.order) == 0
 	}
 	return in, nil
+}
+
+// Blank reports whether the inbox knew of no command when it was opened, as on a new disk.
+func (in *Inbox) Blank() bool { return in.blank }
+
+// Recall has the inbox pass over the commands in an answer to RequestTaken.
+func (in *Inbox) Recall(fingerprints []byte) {
+	for f := (message.Fields{Rest: fingerprints}); len(f.Rest) >= 8; {
+		in.recalled.Store(f.Uint64(), nil)
+	}
 }
 
 func (m *memory) key(page uint64) string { return fmt.Sprintf("%s%016x", m.prefix, page) }
@@ -92,8 +107,8 @@ func (m *memory) load(input *ingress.Input) error {
 	return nil
 }
 
-// fingerprint covers the content too: routes may send one message under two topics.
-func fingerprint(m *message.Message) uint64 {
+// Fingerprint names a command. It covers the content too: routes may send one message under two topics.
+func Fingerprint(m *message.Message) uint64 {
 	h := sha256.New()
 	h.Write(message.AppendField(message.AppendField(nil, m.ID.String()), m.Topic))
 	h.Write(m.Payload)
@@ -110,7 +125,7 @@ func (in *Inbox) Receive(ctx context.Context, id message.Lane, b *link.Batch) (f
 		return nil, ctx.Err()
 	}
 	p, before := in.input.Publisher(""), len(m.order)
-	if err := m.stage(p, id, b); err != nil {
+	if err := m.stage(p, id, b, &in.recalled); err != nil {
 		p.Discard()
 		in.input.Refused(err)
 		m.forget(before, len(m.order))
@@ -145,11 +160,11 @@ func (m *memory) submit(ctx context.Context, p *ingress.Publisher, before int) (
 	return receipt, nil
 }
 
-func (m *memory) stage(p *ingress.Publisher, id message.Lane, b *link.Batch) error {
+func (m *memory) stage(p *ingress.Publisher, id message.Lane, b *link.Batch, recalled *sync.Map) error {
 	for i := range b.Items {
 		command := &b.Items[i].Message
 		command.Hop = message.Hop{}
-		mark := fingerprint(command)
+		mark := Fingerprint(command)
 		if _, known := m.seen[mark]; known {
 			continue
 		}
@@ -160,8 +175,10 @@ func (m *memory) stage(p *ingress.Publisher, id message.Lane, b *link.Batch) err
 		if known {
 			continue
 		}
-		if err := Relay(p, command, id); err != nil {
-			return err
+		if _, taken := recalled.Load(mark); !taken {
+			if err := Relay(p, command, id); err != nil {
+				return err
+			}
 		}
 		m.order, m.seen[mark] = append(m.order, mark), struct{}{}
 	}

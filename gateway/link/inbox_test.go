@@ -56,7 +56,7 @@ func TestAShortOrOddPageIsRefused(t *testing.T) {
 
 func TestPagesThatDamageTakesOrBringsBackCostNoMore(t *testing.T) {
 	page := func(seq int) string {
-		return string(binary.LittleEndian.AppendUint64([]byte{pageVersion}, fingerprint(&batch("hub", seq).Items[0].Message)))
+		return string(binary.LittleEndian.AppendUint64([]byte{pageVersion}, Fingerprint(&batch("hub", seq).Items[0].Message)))
 	}
 	const last = 10 * pagesKept
 	site := siteWithPages(t, map[string]string{pageName(0): page(1), pageName(last - pagesKept + 1): page(2), pageName(last): page(3)})

@@ -17,6 +17,8 @@ const (
 	RequestFinish = "finish"
 	// RequestElsewhere tells a hub the name of the one that has this site's link.
 	RequestElsewhere = "elsewhere"
+	// RequestTaken asks a hub for the Fingerprints of the last commands that this site took from it.
+	RequestTaken = "taken"
 	// RequestLeave is the hub's: it is stopping, and the edge is to finish and close the link.
 	RequestLeave = "leave"
 )

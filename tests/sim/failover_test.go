@@ -66,6 +66,48 @@ routes: [{name: all, match: "#", lane: urgent, to: [{egress: central}]}]`, edge.
 	return took, hub
 }
 
+func TestAnEdgeWithABlankDiskTakesNoCommandAgainFromItsStandby(t *testing.T) {
+	certificates := issue(t)
+	synctest.Test(t, func(t *testing.T) {
+		w, end := newWorld(1, certificates)
+		defer end()
+		edge := newSite(w, "edge0", false)
+		w.edges, w.hubs = []*site{edge}, []*site{newSite(w, "hub0", true), newSite(w, "hub1", true)}
+		for _, s := range w.hubs {
+			s.settings.reloadable = s.drawHub(w.rng)
+			w.running.Go(s.supervise)
+		}
+		time.Sleep(5 * time.Second)
+		edge.settings.reloadable = fmt.Sprintf(`
+egress: {central: {type: link, address: ["hub0:1", "hub1:1"], tls: %s}, %s: {type: log}}
+routes: [{name: commands, from: [central], match: "#", to: [{egress: %[2]s, topic: readings}]}]`, edge.tls(), meterEgress)
+		w.running.Go(edge.supervise)
+		time.Sleep(20 * time.Second)
+
+		command := func(number int) {
+			w.core.command(&sent{name: name{"orders", number}, edge: edge.name, topic: commandTopics + edge.name, command: true})
+		}
+		command(1)
+		time.Sleep(2 * time.Second)
+		w.loseDisk(edge)
+		command(2)
+		time.Sleep(3 * time.Minute)
+
+		edge.ledger.mu.Lock()
+		defer edge.ledger.mu.Unlock()
+		var got string
+		for _, m := range edge.ledger.readings {
+			got += string(m.Payload)
+		}
+		if got != "<orders#1><orders#2>" {
+			t.Errorf("the edge took %s", got)
+		}
+		if waiting := w.hubs[1].serving.Load().gateway.Load().Status().Ingress["sites"].Sites[edge.name].Commands; waiting > 0 {
+			t.Errorf("the standby still has %d commands", waiting)
+		}
+	})
+}
+
 func TestWhenAnEdgeLeavesItsHub(t *testing.T) {
 	certificates := issue(t)
 	for _, c := range []struct {

@@ -70,6 +70,7 @@ type Uplink struct {
 	oldest    [message.Lanes]atomic.Int64 // when the first message in flight came in, or zero
 	commands  atomic.Int64                // received since the other hubs were last visited
 	lastVisit atomic.Int64                // by the steady clock, or zero
+	recalled  sync.Map                    // has as its keys the addresses that have answered recall
 
 	mu        sync.Mutex
 	used      []string // the hubs' egresses that this site's messages have gone to

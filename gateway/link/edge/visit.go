@@ -23,6 +23,7 @@ const (
 // visitStandbys visits the hubs that come after the one in use. Those before it are tried by goBack.
 func (u *Uplink) visitStandbys(l *line) {
 	standbys := u.cfg.Address[slices.Index(u.cfg.Address, l.conn.Address)+1:]
+	u.recall(l)
 	var missed []string
 	var pause time.Duration
 	var retry time.Time
@@ -44,6 +45,18 @@ func (u *Uplink) visitStandbys(l *line) {
 	}
 	if len(missed) > 0 {
 		u.lastVisit.Store(0)
+	}
+}
+
+// recall asks a hub, once, which commands this site took from it before its disk was replaced.
+func (u *Uplink) recall(l *line) {
+	if _, asked := u.recalled.Load(l.conn.Address); asked || !u.inbox.Blank() {
+		return
+	}
+	fingerprints, err := link.Call[[]byte](l.ctx, l.conn, shared.RequestTaken, struct{}{})
+	if err == nil { // A hub of version 1 cannot say.
+		u.inbox.Recall(fingerprints)
+		u.recalled.Store(l.conn.Address, nil)
 	}
 }
 

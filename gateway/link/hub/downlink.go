@@ -2,9 +2,9 @@ package hub
 
 import (
 	"context"
-	"sync/atomic"
 
 	"sluice/egress"
+	shared "sluice/gateway/link"
 	"sluice/internal/link"
 	"sluice/internal/message"
 )
@@ -15,7 +15,7 @@ func (o *Outbox) Serve(conn *link.Conn) (wait func()) {
 	o.countLinks(conn.Site, 1)
 	var waits [message.Lanes]func()
 	for lane := range message.Lanes {
-		waits[lane] = o.commands(o.queue(conn.Site, lane)).Follow(conn.Context(), downlink{conn, lane, &o.sent}, conn.Close)
+		waits[lane] = o.commands(o.queue(conn.Site, lane)).Follow(conn.Context(), downlink{conn, lane, o}, conn.Close)
 	}
 	return func() {
 		for _, wait := range waits {
@@ -28,9 +28,9 @@ func (o *Outbox) Serve(conn *link.Conn) (wait func()) {
 // A downlink is the session by which one lane's commands cross a link. It has no cursor:
 // the edge knows each command that it has had, from whichever hub.
 type downlink struct {
-	conn *link.Conn
-	lane message.Lane
-	sent *atomic.Uint64
+	conn   *link.Conn
+	lane   message.Lane
+	outbox *Outbox
 }
 
 func (d downlink) Terms() egress.Terms {
@@ -39,8 +39,12 @@ func (d downlink) Terms() egress.Terms {
 
 func (d downlink) Send(ctx context.Context, batch *egress.Batch) (func(context.Context) error, error) {
 	out := link.Batch{Items: make([]link.Item, len(batch.Items))}
+	var fingerprints []uint64
 	for i := range batch.Items {
 		it := &batch.Items[i]
+		if d.conn.Roams {
+			fingerprints = append(fingerprints, shared.Fingerprint(it.Message))
+		}
 		out.Items[i], out.End = link.Item{Place: it.Mark.Place, Message: *it.Message}, it.Mark.Place
 	}
 	wait, err := d.conn.Send(ctx, d.lane, &out)
@@ -50,10 +54,14 @@ func (d downlink) Send(ctx context.Context, batch *egress.Batch) (func(context.C
 	count := uint64(len(out.Items))
 	return func(ctx context.Context) error {
 		err := wait(ctx)
-		if err == nil {
-			d.sent.Add(count)
+		if err != nil {
+			return err
 		}
-		return err
+		d.outbox.sent.Add(count)
+		if d.conn.Roams {
+			d.outbox.taken.add(d.conn.Site, d.outbox.buffer.Now(), fingerprints)
+		}
+		return nil
 	}, nil
 }
 

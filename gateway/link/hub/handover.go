@@ -34,6 +34,7 @@ func (s *Server) handlers(others link.Handlers) link.Handlers {
 		shared.RequestHealth:    answer(s, (*session).answerHealth),
 		shared.RequestFinish:    answer(s, (*session).answerFinish),
 		shared.RequestElsewhere: answer(s, (*session).answerElsewhere),
+		shared.RequestTaken:     answer(s, (*session).answerTaken),
 	}
 	for name, handler := range others {
 		all[name] = handler

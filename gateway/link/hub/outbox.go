@@ -42,6 +42,7 @@ type Outbox struct {
 	end     context.CancelFunc
 	sweeper sync.WaitGroup
 	sent    atomic.Uint64
+	taken   taken
 
 	mu      sync.Mutex // guards the rest
 	expired map[string]uint64
@@ -51,6 +52,7 @@ type Outbox struct {
 // NewOutbox returns the outbox of the link ingress of this name.
 func NewOutbox(cfg QueueConfig, name string, b *buffer.Buffer, log *slog.Logger) *Outbox {
 	o := &Outbox{cfg: cfg, buffer: b, prefix: storePrefix + name + "/", log: log, expired: map[string]uint64{}, served: map[string]int{}}
+	o.taken.sites = map[string][]takenCommand{}
 	var ctx context.Context
 	ctx, o.end = context.WithCancel(context.Background())
 	o.sweeper.Go(func() {
