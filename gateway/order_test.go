@@ -83,7 +83,7 @@ func TestABatchThatSpansAnEditKeepsItsOrder(t *testing.T) {
 func TestAStageThatIsBehindHoldsUpOnlyTheRoutesThatFollowIt(t *testing.T) {
 	whileEditing(t, 1, toOneSink("a m/1 *", "b m/2", "apart other"), func(e *edited) {
 		p := e.publisher()
-		e.add(p, "1") // which stays open, so that the stage cannot catch up
+		e.add(p, "1")
 		e.reloadTo(toOneSink("b m/#", "apart other"))
 		e.pauseStages()
 		e.submit(p)
@@ -91,6 +91,9 @@ func TestAStageThatIsBehindHoldsUpOnlyTheRoutesThatFollowIt(t *testing.T) {
 		e.add(p, "2")
 		e.submit(p)
 		e.expect("one", "apart")
+		if routes := e.Status().Routes; routes["b"].Backlog != 1 || routes["apart"].Backlog != 0 {
+			t.Errorf("the routes are %+v", routes)
+		}
 		e.crashInto(e.text)
 		e.expect("one", "apart", "1", "2")
 	})

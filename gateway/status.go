@@ -45,6 +45,9 @@ func (g *Gateway) counts() *status.Status {
 	index := len(w.config.Routes)
 	for _, h := range w.config.Table().Histories() {
 		route := routeStatus(h, w.stages[h.Lineage])
+		if h.InForce && h.Last().Queued() {
+			route.Backlog += w.stages[routing.Queue].Status().Backlog
+		}
 		if route.Removed && route.Backlog+route.Held == 0 && route.Unusable == "" {
 			continue
 		}

@@ -10,6 +10,7 @@ import (
 	"sluice/internal/config"
 	"sluice/internal/message"
 	"sluice/internal/story"
+	"sluice/routing"
 )
 
 // fates says what became of some messages. What was not noted as it happened follows from the cursors.
@@ -150,6 +151,9 @@ func (t *Teller) progress(m *story.Message, r *story.Route, name string) Fate {
 	e, exists := t.Status.Egress[name]
 	_, route := t.Status.RouteOf(r.Lineage)
 	progress := t.Buffer.Progress(m.Stored, name, m.Lane)
+	if r.Queued && t.Buffer.Progress(m.Stored, routing.Stage(routing.Queue), m.Lane) == buffer.Unread {
+		return Fate{Outcome: waiting, Level: Good, What: "waiting on disk behind messages from before the routes were edited"}
+	}
 	if r.Stage != "" {
 		// A stage holds its cursor until its results have been delivered by every egress.
 		progress = t.Buffer.Progress(m.Stored, r.Stage, m.Lane)
