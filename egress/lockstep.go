@@ -22,7 +22,7 @@ const (
 	trialTime   = 10 * time.Second
 	trialRounds = 16
 	// drainTime is the longest that lockstep may need to clear a backlog.
-	drainTime = 5 * time.Minute
+	drainTime = time.Minute
 	// shortLag is how long a backlog may take to send, and not count as one.
 	shortLag = time.Second
 	// cautionTime is how long after a broker has turned a message away any backlog that
@@ -47,7 +47,8 @@ type Lockstep struct {
 	cost   time.Duration
 
 	inFlight map[streamKey]int
-	deepest  int // the most messages of one stream in the last round
+	deepest  int           // the most messages of one stream in the last round
+	took     time.Duration // the last round that was answered
 }
 
 // A trial is a stretch of time in which rounds were cut short.
@@ -62,6 +63,14 @@ type trial struct {
 type streamKey struct{ topic, publisher string }
 
 func (it *Item) stream() streamKey { return streamKey{it.Topic, it.Message.Client} }
+
+// plan has the streams take turns while rounds are cut short, and returns how many items it has reordered.
+func (l *Lockstep) plan(items []Outgoing) int {
+	if l.doublings > 0 || l.trial.began.IsZero() {
+		return 0
+	}
+	return interleave(items, l.took)
+}
 
 // limit returns how many of the items may be in flight together.
 func (l *Lockstep) limit(items []Outgoing) int {
@@ -98,6 +107,7 @@ func (l *Lockstep) returnIfAffordable() {
 
 // answered notes a round that the broker took whole.
 func (l *Lockstep) answered(took time.Duration) {
+	l.took = took
 	l.cost, l.calm = l.cost+time.Duration(l.deepest)*took, min(l.calm+1, trialRounds)
 }
 

@@ -144,8 +144,8 @@ func (b *farBroker) expectCaughtUp(most int) {
 }
 
 func TestLockstepHoldsWhileItWillCatchUp(t *testing.T) {
-	withFarBroker(t, "an outage's backlog", &farBroker{refuses: refusingOnce(400)}, func(b *farBroker) {
-		b.publish(500)
+	withFarBroker(t, "an outage's backlog", &farBroker{refuses: refusingOnce(120)}, func(b *farBroker) {
+		b.publish(150)
 		b.flow(2, 4*time.Minute)
 		b.expectLockstep()
 		b.expectCaughtUp(2)
@@ -180,7 +180,7 @@ func TestLockstepGivesWayWhenItWouldNeverCatchUp(t *testing.T) {
 		b.expectCaughtUp(50)
 		b.flow(1, 30*time.Second)
 		b.seen()
-		b.publish(500)
+		b.publish(200)
 		b.flow(1, 30*time.Second)
 		b.expectLockstep()
 	})

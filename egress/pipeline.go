@@ -43,6 +43,7 @@ type Outgoing struct {
 	Deferred bool
 
 	index int // in its batch
+	round int // within its span, as interleave plans it
 }
 
 func (p Outgoing) unanswered() bool { return !p.Taken && p.Missing == nil }
@@ -101,6 +102,7 @@ func (p *Pipeline) Carry(batch *Batch, carry Carrier) func(context.Context) erro
 		gone := batch.Items
 		if err != nil {
 			p.remember(items)
+			slices.SortFunc(items, func(a, b Outgoing) int { return cmp.Compare(a.index, b.index) })
 			if i := slices.IndexFunc(items, func(out Outgoing) bool { return !out.Taken }); i >= 0 {
 				_ = batch.pass(items[i].index) // the session ends either way
 			}
@@ -123,11 +125,14 @@ func (p *Pipeline) Progress() { p.progress.Add(1) }
 
 // send gives the items to the carrier in rounds, each answered before the next begins.
 func (p *Pipeline) send(ctx context.Context, batch *Batch, items []Outgoing, carry Carrier) error {
-	behind := false
+	behind, interleaved := false, 0
 	backlog := func() int { return batch.backlog(items[0].index) }
 	for len(items) > 0 {
-		if err := batch.pass(items[0].index); err != nil {
-			return err
+		if interleaved <= 0 {
+			if err := batch.pass(items[0].index); err != nil {
+				return err
+			}
+			interleaved = p.Lockstep.plan(items)
 		}
 		most, began := p.together(items), time.Now()
 		round := items[:p.Lockstep.limit(items[:most])]
@@ -142,7 +147,7 @@ func (p *Pipeline) send(ctx context.Context, batch *Batch, items []Outgoing, car
 			p.Lockstep.resendOvertakers(round, refusal)
 			return cmp.Or(err, errAbsent)
 		}
-		items, behind = items[len(round):], behind || heldBack
+		items, interleaved, behind = items[len(round):], interleaved-len(round), behind || heldBack
 		p.Lockstep.answered(time.Since(began))
 		if heldBack {
 			p.Lockstep.heldBack(len(round), time.Since(began), backlog)
