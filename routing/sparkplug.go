@@ -79,7 +79,7 @@ type heldData struct {
 func (h *heldData) plan() Plan { return Plan{Class: Held, Version: h.version, Steady: at(h.due)} }
 
 func (n *nodeState) Append(b []byte) []byte {
-	return n.continuity.append(appendVarints(appendBool(append(b, nodeEntry), n.online), n.session, n.bdSeq, n.askAfter, n.askedAt))
+	return n.appendContinuity(appendVarints(appendBool(append(b, nodeEntry), n.online), n.session, n.bdSeq, n.askAfter, n.askedAt))
 }
 
 func (s *birthState) Append(b []byte) []byte {

@@ -45,7 +45,7 @@ type continuity struct {
 	hidesDevices, hidesAny int64 // the last breaks that can hide those
 }
 
-func (c *continuity) append(b []byte) []byte {
+func (c *continuity) appendContinuity(b []byte) []byte {
 	b = appendBool(appendBool(b, c.fromZero), c.interrupted)
 	return appendVarints(b, c.seq, c.run, c.born, c.heard, c.messages, c.breaks, c.hidesDevices, c.hidesAny)
 }

@@ -14,8 +14,8 @@ import (
 func ExpectBrokersTimestamps(t T, settings string, produce func(kind, payload string, at time.Time)) {
 	t.Helper()
 	first := time.Now().Add(-2 * time.Hour).Truncate(time.Minute).UTC()
-	for _, after := range []time.Duration{1, 59, 60, 200, 201, 202} {
-		produce("reading", "1", first.Add(after*time.Second))
+	for _, after := range []int{1, 59, 60, 200, 201, 202} {
+		produce("reading", "1", first.Add(time.Duration(after)*time.Second))
 	}
 	devices := Addr(t)
 	s := StartSluice(t, fmt.Sprintf(`
@@ -26,7 +26,7 @@ routes:
   - {name: sums, match: "#", when: headers.type == "reading", rules: [{aggregate: {window: 1m}}], to: [{egress: archive}]}
   - {name: commands, match: "#", when: headers.type == "command", to: [{egress: subscribers, topic: valve, expire: 30s}]}
 `, Unique("hub-"), devices, settings))
-	start := func(minutes time.Duration) string { return first.Add(minutes * time.Minute).Format(time.RFC3339) }
+	start := func(n int) string { return first.Add(time.Duration(n) * time.Minute).Format(time.RFC3339) }
 	want := map[string]int64{start(0): 2, start(1): 1, start(3): 3}
 	Eventually(t, fmt.Sprint("the windows ", want), func() bool {
 		got := map[string]int64{}
