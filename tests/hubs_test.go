@@ -454,3 +454,34 @@ routes: [{name: up, match: "#", to: [{egress: central}]}]
 	n.flowsBy(0, "core")
 	n.expectExactlyOnce()
 }
+
+func TestAChainArrivesOnceWhenItsEdgeChangesRegion(t *testing.T) {
+	t.Parallel()
+	n := newNetwork(t, harness.SharedKafka(t), 2, 0).start()
+	var regions []linkSite
+	for _, hub := range n.hubs {
+		name, region := harness.Unique("region-"), linkSite{link: harness.Addr(t)}
+		region.Sluice = harness.StartSluice(t, fmt.Sprintf(`
+site: %s
+ingress: {sites: {type: link, listen: %q, %[3]s}}
+egress: {central: {type: link, address: %[4]q, %[3]s}}
+routes: [{name: up, match: "#", to: [{egress: central}]}]
+`, name, region.link, tlsKey(n.ca.Issue(name)), hub.link))
+		regions = append(regions, region)
+	}
+	name, plant := harness.Unique("plant-"), linkSite{devices: harness.Addr(t)}
+	plant.Sluice = harness.StartSluice(t, fmt.Sprintf(`
+site: %s
+ingress: {devices: {type: mqtt, listen: %q}}
+egress: {central: {type: link, address: [%q, %q], %s}}
+routes: [{name: up, match: "#", to: [{egress: central}]}]
+`, name, plant.devices, regions[0].link, regions[1].link, tlsKey(n.ca.Issue(name))))
+	n.edges = []linkSite{plant}
+	n.load(n.topic)
+	n.hubs[0].awaitGrowth(t, "egress.core.delivered", 20)
+	n.backUp(0)
+	regions[0].Kill()
+	n.hubs[1].awaitGrowth(t, "egress.core.delivered", 20)
+	n.hubs[0].Run("resume", "core")
+	n.expectExactlyOnce()
+}

@@ -32,6 +32,9 @@ var faults = []func(*world, *site){
 // takeoverFaults leave several hubs with the same messages.
 var takeoverFaults = []func(*world, *site){(*world).freezeHub, (*world).cutOffHub, (*world).chase, (*world).chase, (*world).chase}
 
+// chainFaults are added wherever there are regions.
+var chainFaults = []func(*world, *site){(*world).leaveRegion, (*world).leaveRegion, (*world).breakCore}
+
 // These are counted with the faults.
 const (
 	frozenHub  = "frozen hub"
@@ -48,15 +51,13 @@ func (w *world) storm() {
 	for i := range chosen {
 		chosen[i] = pick(w.rng, faults...)
 	}
-	if len(w.regions) > 0 {
-		chosen = append(chosen, (*world).leaveRegion, (*world).leaveRegion, (*world).breakCore)
-	}
-	if w.takeovers && len(w.regions) > 0 {
-		chosen = append(slices.Clone(takeoverFaults), (*world).leaveRegion, (*world).leaveRegion, (*world).breakCore)
-	} else if w.takeovers {
+	if w.takeovers {
 		chosen = takeoverFaults
 	} else if w.cleanStops {
 		chosen = []func(*world, *site){func(w *world, s *site) { w.restart(w.hubOf(s)) }}
+	}
+	if len(w.regions) > 0 {
+		chosen = slices.Concat(chosen, chainFaults)
 	}
 	if w.heavy {
 		w.core.set(func() { w.core.fault = coreDown })
