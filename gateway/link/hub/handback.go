@@ -67,6 +67,10 @@ func (e *session) handBack(ctx context.Context, id message.Lane) (shared.Handbac
 			own.From[name], voiding = first, append(voiding, suspension)
 		}
 	}
+	// What a link's cursor has passed is listed as set aside only once it is synced.
+	if err := e.server.buffer.Latest().Wait(ctx); err != nil {
+		return shared.Handback{}, err
+	}
 	if len(voiding) > 0 {
 		if err := e.void(id, own, voiding); err != nil {
 			return shared.Handback{}, err

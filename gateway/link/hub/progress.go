@@ -168,7 +168,11 @@ func (p *progress) await(ctx context.Context, consumers []string) error {
 		latest = b.Latest().Lane(p.lane) // which has the stages' output
 	}
 	if c.Chain != 0 { // Such an edge is no hub, so no site can be waiting for it in turn.
-		return b.Cleared(ctx, latest, append(direct, onward...)...)
+		if err := b.Cleared(ctx, latest, append(direct, onward...)...); err != nil || len(onward) == 0 {
+			return err
+		}
+		// A link's cursor moves as its kept copies are submitted, and they are listed only once synced.
+		return b.Latest().Wait(ctx)
 	}
 	if err := b.Passed(ctx, latest, direct...); err != nil {
 		return err
