@@ -41,12 +41,37 @@ func TestDataFoldersOfEarlierVersionsOpenWhole(t *testing.T) {
 		writeFixture(t, filepath.Join(fixtures, *newFixture+"-plain.zip"))
 		writeFixture(t, filepath.Join(fixtures, *newFixture+"-encrypted.zip"))
 	}
-	files, _ := filepath.Glob(filepath.Join(fixtures, "*.zip")) // the pattern is sound
-	if len(files) == 0 {
-		t.Fatalf("%s is empty", fixtures)
-	}
-	for _, file := range files {
+	for _, file := range fixturesIn(t, fixtures) {
 		t.Run(filepath.Base(file), func(t *testing.T) { openFixture(t, file) })
+	}
+}
+
+func fixturesIn(t *testing.T, dir string) []string {
+	files, _ := filepath.Glob(filepath.Join(dir, "*.zip")) // the pattern is sound
+	if len(files) == 0 {
+		t.Fatalf("%s is empty", dir)
+	}
+	return files
+}
+
+func writeZip(t *testing.T, file, dir string) {
+	out, err := os.OpenFile(file, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+	if err != nil {
+		t.Fatalf("%v; a fixture must stay as it is, so choose another name", err)
+	}
+	archive := zip.NewWriter(out)
+	if err := errors.Join(archive.AddFS(os.DirFS(dir)), archive.Close(), out.Close()); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func readZip(t *testing.T, file, dir string) {
+	archive, err := zip.OpenReader(file)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := errors.Join(os.CopyFS(dir, archive), archive.Close()); err != nil {
+		t.Fatal(err)
 	}
 }
 
@@ -134,20 +159,25 @@ func beginExchange() []mqttStep {
 	return []mqttStep{{p.Append(nil, mqtt.V311), mqtt.PUBREC, 1}}
 }
 
-// stoppedAt makes the stopped hub believe that it last ran at this time.
-func (f *fixture) stoppedAt(at time.Time) {
+// So long a stop is put down to a wrong clock, and ages nothing. That keeps a fixture's delays,
+// windows and idempotency keys as they are, whatever the date.
+var longAgo = time.Date(1990, 1, 1, 0, 0, 0, 0, time.UTC)
+
+// stoppedAt makes a stopped gateway believe that it last ran at this time.
+func stoppedAt(t *testing.T, data string, encryption *buffer.Encryption, at time.Time) {
 	b, err := buffer.Open(buffer.Options{
-		Dir: filepath.Join(f.hub.Data, "buffer"), Config: buffer.Config{MaxSize: buffer.MinSize, Encryption: f.encryption},
+		Dir: filepath.Join(data, "buffer"), Config: buffer.Config{MaxSize: buffer.MinSize, Encryption: encryption},
 		Wall: func() time.Time { return at },
 	})
-	f.must(err)
-	f.must(b.Close())
+	if err == nil {
+		err = b.Close()
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
 }
 
 func writeFixture(t *testing.T, file string) {
-	if _, err := os.Stat(file); err == nil {
-		t.Fatalf("%s exists, and must stay as it is; choose another name", file)
-	}
 	webhook := harness.StartProxy(t, harness.Addr(t))
 	webhook.Cut()
 	f, dir := configureFixture(t, file, fixtureSettings{
@@ -184,24 +214,17 @@ func writeFixture(t *testing.T, file string) {
 		harness.Eventually(t, fmt.Sprint(path, " to be ", want), func() bool { return f.hub.Status(path).Int() == int64(want) })
 	}
 	f.hub.Stop()
-	// So long a stop is put down to a wrong clock, and ages nothing. That keeps the delays,
-	// the window and the idempotency keys as they are, whatever the date.
-	f.stoppedAt(time.Date(1990, 1, 1, 0, 0, 0, 0, time.UTC))
+	stoppedAt(t, f.hub.Data, f.encryption, longAgo)
 
 	f.must(os.CopyFS(filepath.Join(dir, "hub"), os.DirFS(f.hub.Data)))
 	f.must(os.WriteFile(filepath.Join(dir, "log.json"), []byte(f.hub.Run("tail", "--egress", "archive", "--format", "json")), 0o600))
-	out, err := os.Create(file)
-	f.must(err)
-	archive := zip.NewWriter(out)
-	f.must(errors.Join(archive.AddFS(os.DirFS(dir)), archive.Close(), out.Close()))
+	writeZip(t, file, dir)
 }
 
 func openFixture(t *testing.T, file string) {
 	const log = "{type: log, max_size: 1MB}"
 	f, dir := configureFixture(t, file, fixtureSettings{backlog: log, parked: log, deadTopic: "{topic}"}), t.TempDir()
-	archive, err := zip.OpenReader(file)
-	f.must(err)
-	f.must(errors.Join(os.CopyFS(dir, archive), archive.Close()))
+	readZip(t, file, dir)
 	f.must(errors.Join(os.Rename(filepath.Join(dir, "hub"), f.hub.Data), os.Rename(filepath.Join(dir, "plant"), f.plant.Data)))
 	text, err := os.ReadFile(filepath.Join(dir, "log.json"))
 	f.must(err)
@@ -250,7 +273,7 @@ func openFixture(t *testing.T, file string) {
 	f.hub.WaitStatus("routes.delayed.held", 2)
 	f.hub.WaitStatus("routes.sums.held", 1)
 	f.hub.Stop()
-	f.stoppedAt(time.Now().AddDate(0, 0, -60))
+	stoppedAt(t, f.hub.Data, f.encryption, time.Now().AddDate(0, 0, -60))
 	f.hub.Start()
 	results := f.logged(f.hub, "results", 5)
 	f.want("the delayed messages", under("delayed", results), under("delayed", written))
