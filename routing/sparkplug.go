@@ -17,9 +17,9 @@ import (
 // birth can be lost, and its node's aliases may then mean something else.
 //
 // Each break in a node's messages is counted, and a birth is certain while the count is what it was
-// then. Data that needs a birth which is not certain is held, and the node is asked for a rebirth. If
-// one comes, the data gets the names on which the old birth and the new agree. If none does, a value
-// with only an alias is a dead letter, unless no break since could have hidden a birth of its source.
+// then. Data that needs a birth which is not certain is held, and the node is asked for a rebirth. If a
+// break could have hidden a birth of its source, a value with only an alias is then a dead letter, since
+// no later birth shows what the lost one said. Otherwise it keeps a name that the answer does not contradict.
 // sparkplug_breaks.go finds the breaks, and what each can hide.
 
 const (
@@ -286,7 +286,7 @@ func (n *nodeTurn) retry(m *message.Message, lane message.Lane, p *sparkplug.Pay
 
 func (n *nodeTurn) takeBirth(m *message.Message, lane message.Lane, p *sparkplug.Payload) {
 	device, table := n.topic.Device, sparkplug.NewTable(p)
-	n.release(device, func(earlier *birthState) *sparkplug.Table { return earlier.table.Confirmed(table) })
+	n.release(device, func(earlier *birthState) *sparkplug.Table { return n.trusted(earlier).Confirmed(table) })
 	if device == "" {
 		n.beginSession(p)
 	} else {

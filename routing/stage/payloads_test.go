@@ -118,14 +118,14 @@ func TestAnUnknownAliasIsDeadAloneAndNoLaterBirthNamesIt(t *testing.T) {
 func TestAfterAGapARebirthDecidesTheNames(t *testing.T) {
 	withANode(t, "", func(r *rig) {
 		r.node("NDATA", 9, metric{"", 1, 11}, metric{"", 2, 99})
-		r.node("DDATA/d", 10, metric{"", 3, 31})
+		r.node("DDATA/d", 10, metric{"", 3, 99}) // a lost DBIRTH may have said otherwise than the two that agree
 		r.readings(time.Second, "")
 		r.restart()
 		r.node("NBIRTH", 0, metric{"a", 1, 12}, metric{"other", 2, 0})
 		r.node("DBIRTH/d", 1, metric{"c", 3, 32})
 		r.node("DDATA/d", 2, metric{"", 3, 33})
-		r.readings(time.Minute, "a=11 a=12 other=0 d/c=31 d/c=32 d/c=33")
-		r.expectRebirthsAndDead(1, 1)
+		r.readings(time.Minute, "a=11 a=12 other=0 d/c=32 d/c=33")
+		r.expectRebirthsAndDead(1, 2)
 	})
 }
 
