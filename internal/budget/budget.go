@@ -9,7 +9,9 @@
 //	streams  HTTP/2 streams and their unread data    a Meter refuses streams
 //	loans    reading ahead, and pushed-back clients  a Loan is refused, and its taker reads less
 //
-// Memory is reserved as bytes arrive, never for a declared length. So several holders
+// A Grant, which a linked site is told it may fill, is a loan too.
+//
+// Other memory is reserved as bytes arrive, never for a declared length. So several holders
 // can each have a part of a message when their share runs out. They do not deadlock,
 // because one holder at a time may overdraw the share to finish.
 //
@@ -42,6 +44,8 @@ type Budget struct {
 
 	lendable int64
 	lent     atomic.Int64
+
+	overdrawn atomic.Int64 // by Grants
 }
 
 // New returns a budget of this many bytes.
@@ -53,7 +57,7 @@ func New(size int64) *Budget {
 
 // Used returns how many bytes are reserved or lent.
 func (b *Budget) Used() int64 {
-	return b.small.inUse() + b.large.inUse() + b.streams.inUse() + b.lent.Load()
+	return b.small.inUse() + b.large.inUse() + b.streams.inUse() + b.lent.Load() + b.overdrawn.Load()
 }
 
 // lend takes n bytes if all loans together then come to no more than limit.

@@ -125,13 +125,19 @@ func (p *packer) release() {
 	packers.Put(p)
 }
 
-// pack lays a batch out for a version of the protocol.
-func (b *Batch) pack(version int) ([]byte, error) {
+// A part is the first messages of a batch, packed as a batch of their own.
+type part struct {
+	body          []byte
+	items, weight int
+}
+
+// cut lays out, for a version of the protocol, as many messages as weigh no more than limit, or else one.
+func (b *Batch) cut(version, limit int) (part, error) {
 	p := packers.Get().(*packer)
 	defer p.release()
 	var before [columns]int64
 	var used [columns]bool
-	total := 0
+	total, count, end := 0, len(b.Items), b.End
 	for i := range b.Items {
 		m := b.Items[i].Message
 		now := [columns]int64{
@@ -150,9 +156,15 @@ func (b *Batch) pack(version int) ([]byte, error) {
 			m.Hop, m.Clock, m.Queued, m.Rank, m.Will, m.BirthLost = message.Hop{}, message.SiteClock, 0, 0, false, false
 		}
 		p.head = m.Append(p.head[:0])
-		total += len(p.head) + len(payload)
+		size := len(p.head) + len(payload)
+		// A cursor cannot tell two messages of one place apart.
+		if i > 0 && weigh(i+1, total+size) > limit && b.Items[i].Place != b.Items[i-1].Place {
+			count, end = i, b.Items[i-1].Place
+			break
+		}
+		total += size
 		if total > MaxBytes || i >= MaxMessages {
-			return nil, ErrTooLarge
+			return part{}, ErrTooLarge
 		}
 		index, ok := p.known[string(p.head)]
 		if !ok {
@@ -166,8 +178,8 @@ func (b *Batch) pack(version int) ([]byte, error) {
 		}
 		before, p.payload = now, append(p.payload, payload...)
 	}
-	p.meta = binary.AppendUvarint(binary.LittleEndian.AppendUint64(p.meta[:0], b.Run), b.End)
-	p.meta = binary.AppendUvarint(p.meta, uint64(len(b.Items)))
+	p.meta = binary.AppendUvarint(binary.LittleEndian.AppendUint64(p.meta[:0], b.Run), end)
+	p.meta = binary.AppendUvarint(p.meta, uint64(count))
 	p.meta = message.AppendField(p.meta, p.heads)
 	for c := columnAge; c < columns; c++ {
 		if !used[c] {
@@ -180,7 +192,7 @@ func (b *Batch) pack(version int) ([]byte, error) {
 	if version >= 2 && len(b.Gaps) > 0 {
 		p.meta = b.Gaps.Append(p.meta)
 	}
-	return p.appendSection(p.appendSection(nil, p.meta), p.payload), nil
+	return part{p.appendSection(p.appendSection(nil, p.meta), p.payload), count, weigh(count, total)}, nil
 }
 
 func (p *packer) appendSection(b, plain []byte) []byte {

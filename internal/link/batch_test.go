@@ -13,6 +13,11 @@ import (
 	"sluice/internal/message"
 )
 
+func (b *Batch) pack(version int) ([]byte, error) {
+	p, err := b.cut(version, maxWindow)
+	return p.body, err
+}
+
 func readings(n int) *Batch {
 	b := &Batch{Run: 7, End: uint64(n)}
 	for i := range n {

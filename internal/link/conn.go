@@ -128,13 +128,17 @@ func (c *Conn) Ended() <-chan struct{} { return c.ended }
 
 // Send queues a batch behind the lane's earlier ones, blocking while too much is
 // unconfirmed. One goroutine at a time may send on a lane. The batch is not kept.
-// wait returns nil once the other end has stored it.
+// wait returns nil once the other end has stored it. It may cross as several batches,
+// so after an error the other end may have its first messages.
 func (c *Conn) Send(ctx context.Context, lane message.Lane, b *Batch) (wait func(context.Context) error, err error) {
-	body, err := b.pack(c.Version)
+	s := c.lanes[lane]
+	number, err := s.send(ctx, *b)
 	if err != nil {
 		return nil, err
 	}
-	return c.lanes[lane].send(ctx, body)
+	return func(ctx context.Context) error {
+		return s.await(ctx, func() bool { return s.sent.done >= number })
+	}, nil
 }
 
 // Sent returns the bytes of all the batches that Send has taken for a lane, as they cross the line.
@@ -265,6 +269,9 @@ func (c *Conn) run() {
 		s.shut()
 	}
 	c.workers.Wait()
+	for _, s := range c.lanes {
+		s.grant.memory.Release()
+	}
 	close(c.ended)
 }
 

@@ -163,7 +163,7 @@ func TestAFullLaneIsNotSilenceAndHoldsUpNoOther(t *testing.T) {
 		if err := must(r.edge.Send(t.Context(), message.Urgent, readings(1)))(t.Context()); err != nil {
 			t.Fatal(err)
 		}
-		if in := r.far.Stats().BytesIn; in > windowBytes+200<<10 {
+		if in := r.far.Stats().BytesIn; in > flightBytes+200<<10 {
 			t.Errorf("a full hub was sent %d bytes", in)
 		}
 	})
@@ -199,7 +199,7 @@ func TestASenderThatIgnoresTheWindowIsCutOff(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := connect(t, 0)
 		r.full[message.Bulk] = make(chan struct{})
-		for range windowBatches + 1 {
+		for range flightBatches + 1 {
 			must(r.edge.lanes[message.Bulk].wire.Write(frame(kindBatch, must(readings(1).pack(spoken.Max)))))
 		}
 		<-r.edge.Ended()

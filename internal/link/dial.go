@@ -27,6 +27,7 @@ type Dialer struct {
 	Transport Transport
 	Receiver  Receiver
 	Handlers  Handlers
+	Memory    Memory        // pays for the hubs' windows
 	Report    func() Report // asked every few seconds; may be nil
 
 	// Stream, if set, replaces the network. Links then use only its byte streams.
@@ -213,6 +214,7 @@ func (d *Dialer) greet(ctx context.Context, address string, p path) (c *Conn, er
 		return nil, err
 	}
 	c = newConn(Peer{Hello: d.Hello, Hub: w.Site, Address: address, Transport: p.transport, Version: w.Version}, wires, d.Handlers)
+	c.charge(d.Memory)
 	c.receiver, c.report = d.Receiver, d.Report
 	if c.report == nil {
 		c.report = func() Report { return Report{} }

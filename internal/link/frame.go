@@ -30,9 +30,11 @@ const (
 	kindDelivered
 	kindPing
 	kindPong
-	kindRequest // this kind and the next two are new in version 2
+	kindRequest // this kind and those below are new in version 2
 	kindReply
 	kindCancel
+	kindWant
+	kindWindow
 	kinds
 )
 

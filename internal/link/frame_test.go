@@ -45,6 +45,8 @@ func FuzzFrames(f *testing.F) {
 		{frame(kindStored, []byte{2}), frame(kindStored, []byte{1})},
 		{frame(kindStored, []byte{4})},
 		{frame(kindStored, nil)},
+		{frame(kindWant, []byte("\x80\x80\x04\x00\x80\x80\x08")), frame(kindWant, []byte{1, 2, 3})},
+		{frame(kindWindow, []byte("\x80\x80\x08"))},
 		{frame(kindPing, make([]byte, 15))},
 		{frame(kindRequest, []byte("\x01\x04echobody")), frame(kindCancel, []byte{1}), frame(kindReply, []byte{1, 0})},
 		{frame(kindDelivered, cursor.Append([]byte{2})), frame(kindDelivered, cursor.Append([]byte{3}))},
@@ -75,7 +77,7 @@ func sayToALink(t *testing.T, said []byte) error {
 	s := c.lanes[message.Urgent]
 	s.writing = true // so answers stay in their slots
 	for range sent {
-		s.sent.add(1)
+		s.sent.add(1, 1)
 	}
 	for frames := (frameReader{Reader: bytes.NewReader(said)}); ; {
 		k, body, err := frames.next(maxFrame)
@@ -107,6 +109,8 @@ func sayToALink(t *testing.T, said []byte) error {
 			ok = slices.Equal(got.Delivered, must(message.ParseCursor(body[n:])))
 		case kindRequest:
 			ok = n > 0 && s.unwrittenReplies() <= maxOpenRequests
+		case kindWant:
+			ok = number >= baseWindow && number <= maxWindow
 		case kindCancel:
 			ok = true
 		}

@@ -40,6 +40,8 @@ type Listener struct {
 
 	// Handlers answer the edges' requests. They must be set before the first link.
 	Handlers Handlers
+	// Memory pays for the edges' windows. It must be set before the first link.
+	Memory Memory
 	// Enroller, if it is set before the first connection, answers sites that have no certificate yet.
 	Enroller Enroller
 	// Stopping, if set, is called for each link when serving ends, and the link lasts until it returns.
@@ -324,7 +326,9 @@ func (l *Listener) gather(ctx context.Context, first io.ReadWriteCloser, peer Pe
 			return nil, broken{ctx.Err()}
 		}
 	}
-	return newConn(peer, wires, l.Handlers), nil
+	c = newConn(peer, wires, l.Handlers)
+	c.charge(l.Memory)
+	return c, nil
 }
 
 func (l *Listener) join(key string, j joined) error {

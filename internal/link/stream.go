@@ -14,17 +14,18 @@ import (
 )
 
 // A sender may start a batch while fewer than this many bytes and batches of its
-// lane are unconfirmed. The other end can therefore always read, and still hears
+// lane are unconfirmed, and its window has room. The other end can therefore always read, and still hears
 // pings and confirmations while its disk is full.
 const (
-	windowBytes   = 2 << 20
-	windowBatches = 64
+	flightBytes   = 2 << 20
+	flightBatches = 64
 )
 
 // Each control frame has a slot, where a newer one replaces one not yet written.
 const (
 	slotResume = iota
 	slotStored
+	slotWindow
 	slotPing
 	slotPong
 	slotDelivered                                      // one for each lane
@@ -48,32 +49,21 @@ type stream struct {
 	closed   bool
 	control  [slots][]byte
 	requests [][]byte // frames of the control stream to write
-	batches  [][]byte // frames to write
+	batches  [][]byte // frames of batches and wants to write
 	writing  bool
 
 	sent      tally
+	claim     claim
 	asked     time.Duration // when an answer became due
-	confirmed chan struct{} // closed and replaced when sent.done rises
+	confirmed chan struct{} // closed and replaced when sent.done rises or a window is granted
 
 	received            tally
+	grant               grant
 	storing, confirming serial
 
 	progress   Progress
 	progressed chan struct{} // closed and replaced when progress changes
 }
-
-// A tally follows the batches of one direction that are not yet confirmed.
-type tally struct {
-	done  uint64
-	sizes []int
-	bytes int
-}
-
-func (t *tally) full() bool { return t.bytes >= windowBytes || len(t.sizes) >= windowBatches }
-
-func (t *tally) add(size int) { t.sizes, t.bytes = append(t.sizes, size), t.bytes+size }
-
-func (t *tally) confirm() { t.done, t.bytes, t.sizes = t.done+1, t.bytes-t.sizes[0], t.sizes[1:] }
 
 // A serial is steps that run one at a time, in order.
 type serial struct {
@@ -82,7 +72,10 @@ type serial struct {
 }
 
 func newStream(c *Conn, lane message.Lane, wire io.ReadWriteCloser) *stream {
-	return &stream{conn: c, lane: lane, wire: wire, confirmed: make(chan struct{}), progressed: make(chan struct{})}
+	return &stream{
+		conn: c, lane: lane, wire: wire, confirmed: make(chan struct{}), progressed: make(chan struct{}),
+		claim: claim{window: baseWindow}, grant: grant{window: baseWindow},
+	}
 }
 
 func (s *stream) shut() {
@@ -133,6 +126,10 @@ func (s *stream) handle(k kind, body []byte) error {
 			return violation("a stored frame is malformed")
 		}
 		return s.confirm(count)
+	case kindWant:
+		return s.handleWant(body)
+	case kindWindow:
+		return s.handleWindow(body)
 	case kindDelivered:
 		return s.conn.handleProgress(body)
 	case kindRequest, kindReply, kindCancel:
@@ -157,18 +154,27 @@ func (s *stream) handle(k kind, body []byte) error {
 func (s *stream) receive(body []byte) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.received.full() {
-		return violation("more batches came than the window allows")
+	window := s.grant.window
+	if s.conn.Version < 2 {
+		window = maxWindow
 	}
-	s.received.add(len(body))
-	s.then(&s.storing, func() error { return s.store(body) })
+	if s.received.full() || s.received.bytes+len(body) > window {
+		return errOverrun
+	}
+	s.received.add(len(body), s.grant.window)
+	s.then(&s.storing, func() error { return s.store(body, window) })
 	return nil
 }
 
-func (s *stream) store(body []byte) error {
+const errOverrun = violation("more came than the window allows")
+
+func (s *stream) store(body []byte, window int) error {
 	batch, err := unpack(body, s.conn.Version)
 	if err != nil {
 		return err
+	}
+	if leastWeight(batch.Items) > window {
+		return errOverrun
 	}
 	wait, err := s.conn.receiver.Receive(s.conn.ctx, s.lane, batch)
 	if err != nil {
@@ -183,6 +189,7 @@ func (s *stream) store(body []byte) error {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.received.confirm()
+		s.settle()
 		s.control[slotStored] = frame(kindStored, binary.AppendUvarint(nil, s.received.done))
 		s.flush()
 		return nil
@@ -215,24 +222,17 @@ func (s *stream) then(q *serial, step func() error) {
 	})
 }
 
-func (s *stream) send(ctx context.Context, body []byte) (func(context.Context) error, error) {
-	if err := s.await(ctx, func() bool { return !s.sent.full() }); err != nil {
-		return nil, err
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
+// queue has a part's frame written, and returns its number. The caller holds the lock.
+func (s *stream) queue(p part, frame []byte) uint64 {
 	s.ask()
-	s.sent.add(len(body))
-	s.batches = append(s.batches, frame(kindBatch, body))
-	s.queued.Add(int64(len(s.batches[len(s.batches)-1])))
+	s.sent.add(len(p.body), p.weight)
+	s.batches = append(s.batches, frame)
+	s.queued.Add(int64(len(frame)))
 	s.flush()
-	number := s.sent.done + uint64(len(s.sent.sizes))
-	return func(ctx context.Context) error {
-		return s.await(ctx, func() bool { return s.sent.done >= number })
-	}, nil
+	return s.sent.done + uint64(len(s.sent.batches))
 }
 
-// await waits for confirmations until holds, which is called under the lock.
+// await waits for confirmations and windows until holds, which is called under the lock.
 func (s *stream) await(ctx context.Context, holds func() bool) error {
 	for {
 		s.mu.Lock()
@@ -254,19 +254,27 @@ func (s *stream) await(ctx context.Context, holds func() bool) error {
 func (s *stream) confirm(count uint64) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if count < s.sent.done || count-s.sent.done > uint64(len(s.sent.sizes)) {
+	if count < s.sent.done || count-s.sent.done > uint64(len(s.sent.batches)) {
 		return violation("a batch was confirmed that was never sent")
 	}
 	for s.sent.done < count {
 		s.sent.confirm()
 	}
-	close(s.confirmed)
-	s.confirmed = make(chan struct{})
+	s.claim.usedAt = s.conn.age()
+	s.yieldIfScarce()
+	s.wake()
 	return nil
 }
 
+func (s *stream) wake() {
+	close(s.confirmed)
+	s.confirmed = make(chan struct{})
+}
+
 // owed reports whether the other end should be heard from on this stream.
-func (s *stream) owed() bool { return len(s.sent.sizes) > 0 || s.asked > time.Duration(s.heard.Load()) }
+func (s *stream) owed() bool {
+	return len(s.sent.batches) > 0 || s.claim.open || s.asked > time.Duration(s.heard.Load())
+}
 
 func (s *stream) ask() {
 	if !s.owed() {
@@ -287,7 +295,10 @@ func (s *stream) ping(r Report) {
 func (s *stream) tend(now, patience time.Duration) (silence time.Duration) {
 	heard, wrote := time.Duration(s.heard.Load()), time.Duration(s.wrote.Load())
 	s.mu.Lock()
-	busy := len(s.received.sizes) > 0 || s.consumed.Load() > 0 && heard > wrote
+	if now-s.claim.usedAt >= idleWindow {
+		s.yield()
+	}
+	busy := len(s.received.batches) > 0 || s.grant.waiting || s.consumed.Load() > 0 && heard > wrote
 	if s.owed() {
 		silence = now - max(heard, s.asked)
 	}
@@ -298,11 +309,11 @@ func (s *stream) tend(now, patience time.Duration) (silence time.Duration) {
 	return silence
 }
 
-// receiving reports whether a batch is arriving or being stored.
+// receiving reports whether a batch is arriving, being stored, or waiting for a window.
 func (s *stream) receiving() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return len(s.received.sizes) > 0 || s.consumed.Load() > 0
+	return len(s.received.batches) > 0 || s.grant.waiting || s.consumed.Load() > 0
 }
 
 // enqueue has a frame of the control stream written, behind its earlier ones.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"context"
+	"crypto/rand"
 	"fmt"
 	"io"
 	"net"
@@ -15,6 +16,7 @@ import (
 	"golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
 
+	"sluice/internal/link"
 	"sluice/internal/message"
 	"sluice/internal/wire/mqtt"
 	"sluice/tests/harness"
@@ -104,7 +106,52 @@ func runReceiveMemory(b *bench) (rows []row) {
 		rows = append(rows, row{what: c.what + ", MiB", ours: got[memory], target: atMost(256)},
 			row{what: "The slowest honest ack meanwhile, seconds", ours: got[delay], target: atMost(5)})
 	}
-	return rows
+	full := b.alternate(b.fillHub)[0]
+	return append(rows, row{what: "300 sites with a backlog at a hub whose buffer is full, MiB", ours: full[memory], target: atMost(256)})
+}
+
+// fillHub has sites send until a hub that cannot deliver takes no more.
+func (b *bench) fillHub() (f figures) {
+	issue, addr, ctx := b.newCA(), harness.Addr(b), b.context()
+	hub := harness.StartSluice(b, fmt.Sprintf(`
+site: hub
+buffer: {max_size: 32MiB}
+ingress: {sites: {type: link, listen: %q, %s}}
+egress: {core: {%s}}
+routes:
+%s`, addr, tlsKey(issue("hub", "127.0.0.1")), b.absentKafka(), everything))
+	conns := b.linkSites(ctx, 300, issue, addr, link.QUIC)
+	for i, c := range conns {
+		go sendBacklog(ctx, c, uint64(i+1))
+	}
+	for before, sent := int64(-1), int64(0); sent > before; {
+		time.Sleep(b.duration)
+		before, sent = sent, 0
+		for _, c := range conns {
+			b.must(c.Err())
+			sent += c.Stats().BytesOut >> 12 // Pings do not count.
+		}
+	}
+	f[memory] = b.peakMiB(hub.Process)
+	return f
+}
+
+// sendBacklog sends full batches of random payloads until ctx or the link ends.
+func sendBacklog(ctx context.Context, c *link.Conn, run uint64) {
+	batch, payloads := link.Batch{Run: run, Items: make([]link.Item, 256)}, make([]byte, 256<<10)
+	for {
+		_, _ = rand.Read(payloads) // cannot fail
+		for i := range batch.Items {
+			batch.End++
+			batch.Items[i] = link.Item{Place: batch.End, Message: message.Message{
+				ID: message.ID{Run: run, Lane: message.Normal, Seq: batch.End}, Site: c.Site, QoS: 1,
+				Topic: "telemetry/device/data", Payload: payloads[i<<10:][:1<<10],
+			}}
+		}
+		if _, err := c.Send(ctx, message.Normal, &batch); err != nil {
+			return
+		}
+	}
 }
 
 func (b *bench) endure(c crowd) (f figures) {

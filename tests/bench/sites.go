@@ -15,6 +15,7 @@ import (
 	"sluice/internal/load"
 	"sluice/internal/message"
 	"sluice/tests/harness"
+	"sluice/tls"
 )
 
 var sites = scenario{"sites", "One hub holds 1,000 simulated sites, each with its own certificate and link. " +
@@ -66,25 +67,7 @@ egress: {archive: {type: log}}
 routes: [{name: all, match: "#", to: [{egress: archive}]}]`, addr, tlsKey(issue("hub", "127.0.0.1"))))
 	empty := b.residentKiB(hub.Process)
 
-	conns := make([]*link.Conn, simulatedSites)
-	var dialing errgroup.Group
-	dialing.SetLimit(16)
-	for i := range conns {
-		name := fmt.Sprint("site-", i)
-		secure, err := issue(name).Client()
-		b.must(err)
-		dialer := link.Dialer{Hello: link.Hello{Site: name, Egress: "central", Run: 1, TimeoutMS: 25_000}, TLS: secure, Transport: transport}
-		dialing.Go(func() (err error) {
-			conns[i], err = dialer.Dial(ctx, addr)
-			return err
-		})
-	}
-	b.must(dialing.Wait())
-	b.Cleanup(func() {
-		for _, c := range conns {
-			c.Close(errors.New("the run is over"))
-		}
-	})
+	conns := b.linkSites(ctx, simulatedSites, issue, addr, transport)
 
 	var confirmed atomic.Int64
 	observe := func(period time.Duration) (f figures) {
@@ -122,4 +105,28 @@ func simulateSite(ctx context.Context, c *link.Conn, run uint64, confirmed *atom
 		}
 		confirmed.Add(siteBatch)
 	}
+}
+
+// linkSites links so many simulated sites to a hub, until the run ends.
+func (b *bench) linkSites(ctx context.Context, count int, issue func(string, ...string) *tls.Config, addr string, transport link.Transport) []*link.Conn {
+	conns := make([]*link.Conn, count)
+	var dialing errgroup.Group
+	dialing.SetLimit(16)
+	for i := range conns {
+		name := fmt.Sprint("site-", i)
+		secure, err := issue(name).Client()
+		b.must(err)
+		dialer := link.Dialer{Hello: link.Hello{Site: name, Egress: "central", Run: 1, TimeoutMS: 25_000}, TLS: secure, Transport: transport}
+		dialing.Go(func() (err error) {
+			conns[i], err = dialer.Dial(ctx, addr)
+			return err
+		})
+	}
+	b.must(dialing.Wait())
+	b.Cleanup(func() {
+		for _, c := range conns {
+			c.Close(errors.New("the run is over"))
+		}
+	})
+	return conns
 }

@@ -1,6 +1,7 @@
 package edge
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -95,10 +96,8 @@ func (s *session) sendMetered(ctx context.Context, batch *link.Batch) (func(cont
 	}
 	before := conn.Sent(s.lane)
 	wait, err := conn.Send(ctx, s.lane, batch)
-	if err != nil {
-		return nil, err
-	}
-	return wait, m.spend(ctx, conn.Sent(s.lane)-before)
+	spent := m.spend(ctx, conn.Sent(s.lane)-before) // A part may have crossed before an error.
+	return wait, cmp.Or(err, spent)
 }
 
 func (s *session) AwaitAllowance(ctx context.Context) (waited bool, err error) {

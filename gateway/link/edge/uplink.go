@@ -109,7 +109,7 @@ func New(cfg Config, opts Options) (*Uplink, error) {
 			Delivered: cfg.Confirm == ConfirmCore, Keeps: cfg.Confirm != ConfirmHub, Roams: len(cfg.Address) > 1,
 		},
 		TLS: secure, Renew: cfg.TLS.Renew, Transport: cfg.Transport, Stream: opts.Stream, Receiver: counter{u}, Report: u.report,
-		Handlers: handlers,
+		Handlers: handlers, Memory: link.NewMemory(opts.Input.Budget()),
 	}
 	if opts.Fleet != nil {
 		u.tending.Go(u.linkWhilePaused)

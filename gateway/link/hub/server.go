@@ -71,6 +71,7 @@ func Open(cfg Config, opts Options) (*Server, error) {
 		ingress.PaceHandshakes(secure)
 	}
 	s.links = link.NewListener(input.Site(), secure, hub{s})
+	s.links.Memory = link.NewMemory(input.Budget())
 	if opts.Fleet != nil {
 		s.fleet = *opts.Fleet
 	}
