@@ -182,13 +182,15 @@ func TestLanesShareACappedLine(t *testing.T) {
 			t.Errorf("an urgent batch took %v: %v", time.Since(began), err)
 		}
 		go flood(r.edge, message.Urgent, 1000)
-		time.Sleep(9 * time.Minute)
+		time.Sleep(2 * time.Minute) // The hub's first window comes behind one of those batches.
+		before := r.edge.Stats()
+		time.Sleep(7 * time.Minute)
 		if got := r.stored[message.Bulk].Load(); got < 6 || r.edge.Err() != nil {
 			t.Errorf("beside a flood of urgent ones, %d bulk batches crossed: %v", got, r.edge.Err())
 		}
 		stats := r.edge.Stats()
-		for _, n := range []int64{stats.BytesOut, stats.BytesIn} {
-			if rate := n / 600; rate > bandwidth*101/100 || rate < bandwidth*95/100 {
+		for _, n := range []int64{stats.BytesOut - before.BytesOut, stats.BytesIn - before.BytesIn} {
+			if rate := n / (7 * 60); rate > bandwidth*101/100 || rate < bandwidth*95/100 {
 				t.Errorf("%d bytes a second crossed", rate)
 			}
 		}
