@@ -175,7 +175,7 @@ func TestLanesShareACappedLine(t *testing.T) {
 		r := connect(t, bandwidth)
 		// A batch takes longer than the timeout to cross.
 		go flood(r.edge, message.Bulk, 40*bandwidth)
-		go flood(r.far, message.Bulk, bandwidth)
+		go flood(r.far, message.Bulk, 2*bandwidth)
 		time.Sleep(time.Minute)
 		began := time.Now()
 		if err := must(r.edge.Send(t.Context(), message.Urgent, readings(1)))(t.Context()); err != nil || time.Since(began) > time.Second/4 {
