@@ -16,7 +16,7 @@ import (
 // A batch is laid out in columns, because like compresses best next to like:
 //
 //	section   run (8 bytes), end, count, then as fields: heads, and the columns below;
-//	          then, from version 2 on, a cursor with gaps if there are any
+//	          then, from version 2 on, 1 if it is cut short or else 0, and a cursor with gaps if there are any
 //	section   the payloads, end to end
 //
 // A section is a byte (0: plain, 1: zstd) and a field. A head is a message's stored
@@ -95,6 +95,9 @@ type Batch struct {
 
 	// Gaps has the runs of the sender's cursor that list any. It does not cross in version 1.
 	Gaps message.Cursor
+
+	// Cut says that the link cut this from a batch that goes on. The sender lets go only of whole ones.
+	Cut bool
 }
 
 // An Item is a message and its place in the sender's run. The message's TTL is
@@ -189,6 +192,11 @@ func (b *Batch) cut(version, limit int) (part, error) {
 	for _, column := range p.column[:columnsOf(version)] {
 		p.meta = message.AppendField(p.meta, column)
 	}
+	if version >= 2 && count < len(b.Items) {
+		p.meta = append(p.meta, 1)
+	} else if version >= 2 {
+		p.meta = append(p.meta, 0)
+	}
 	if version >= 2 && len(b.Gaps) > 0 {
 		p.meta = b.Gaps.Append(p.meta)
 	}
@@ -238,6 +246,7 @@ func unpack(body []byte, version int) (*Batch, error) {
 		column[c].Rest = f.Bytes()
 		filled[c] = c < columnAge || len(column[c].Rest) > 0
 	}
+	cut := version >= 2 && f.Uvarint() != 0
 	var gaps message.Cursor
 	if version >= 2 && len(f.Rest) > 0 && len(f.Rest) <= maxResume/2 {
 		gaps, err = message.ParseCursor(f.Rest)
@@ -250,7 +259,7 @@ func unpack(body []byte, version int) (*Batch, error) {
 	type head struct{ first, size int } // the first item that has it, and its length
 	var known []head
 	var now [columns]int64
-	b, total := &Batch{Run: run, End: end, Gaps: gaps, Items: make([]Item, count)}, len(payloads)
+	b, total := &Batch{Run: run, End: end, Gaps: gaps, Cut: cut, Items: make([]Item, count)}, len(payloads)
 	for i := range b.Items {
 		m := &b.Items[i].Message
 		index, size := column[columnHead].Uvarint(), column[columnSize].Uvarint()

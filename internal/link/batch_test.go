@@ -45,7 +45,7 @@ func TestABatchComesOutAsItWentIn(t *testing.T) {
 		return Item{rapid.Uint64().Draw(t, "place"), m}
 	})
 	rapid.Check(t, func(t *rapid.T) {
-		in := &Batch{rapid.Uint64().Draw(t, "run"), rapid.Uint64().Draw(t, "end"), rapid.SliceOf(item).Draw(t, "items"), nil}
+		in := &Batch{rapid.Uint64().Draw(t, "run"), rapid.Uint64().Draw(t, "end"), rapid.SliceOf(item).Draw(t, "items"), nil, false}
 		out, err := unpack(must(in.pack(spoken.Max)), spoken.Max)
 		if err != nil || out.Run != in.Run || out.End != in.End || len(out.Items) != len(in.Items) {
 			t.Fatalf("got %+v, %v", out, err)
@@ -56,6 +56,25 @@ func TestABatchComesOutAsItWentIn(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestABatchIsCutByWeight(t *testing.T) {
+	const limit = 10_000
+	b, next := readings(100), uint64(1)
+	b.End = 105
+	for len(b.Items) > 0 {
+		p := must(b.cut(spoken.Max, limit))
+		got := must(unpack(p.body, spoken.Max))
+		b.Items = b.Items[p.items:]
+		more, end := len(b.Items) > 0, b.End
+		if more {
+			end = got.Items[len(got.Items)-1].Place
+		}
+		if got.Items[0].Place != next || got.End != end || got.Cut != more || p.weight > limit || leastWeight(got.Items) > p.weight {
+			t.Fatalf("the part from %d weighs %d: %+v", next, p.weight, got)
+		}
+		next += uint64(len(got.Items))
+	}
 }
 
 func TestTheLastOfATTLIsNotForEver(t *testing.T) {

@@ -1,6 +1,7 @@
 package hub
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"maps"
@@ -31,13 +32,14 @@ func (e *session) handBack(ctx context.Context, id message.Lane) (shared.Handbac
 	l, run := &e.lanes[id], e.conn.Run
 	used, _ := l.progress.use(nil)
 	stored := l.submitted.Place(run)
-	if slices.ContainsFunc(used, isStage) {
-		return shared.Handback{}, nil
-	}
 	// From here on a consumer may pass a message without delivering it.
-	told := l.progress.end().Place(run)
-	if told >= stored {
-		return shared.Handback{}, nil
+	told, freed := l.progress.end(run)
+	if told >= stored || slices.ContainsFunc(used, isStage) {
+		if freed >= told {
+			return shared.Handback{}, nil
+		}
+		// The edge still has the delivered part of a batch that was cut.
+		return l.progress.forNextHub(shared.Handback{Run: run, To: told, From: map[string]uint64{}}, told, freed, nil)
 	}
 
 	own := shared.Handback{Run: run, To: stored, From: map[string]uint64{}}
@@ -76,7 +78,7 @@ func (e *session) handBack(ctx context.Context, id message.Lane) (shared.Handbac
 			return shared.Handback{}, err
 		}
 	}
-	return l.progress.forNextHub(own, told, others)
+	return l.progress.forNextHub(own, told, freed, others)
 }
 
 // behind returns the egresses that have yet to pass all that a lane holds.
@@ -119,20 +121,20 @@ func (e *session) void(id message.Lane, own shared.Handback, loops []*egress.Sus
 }
 
 // forNextHub widens what this hub would need again to what another needs: also all for the
-// egresses that keep their messages, and whatever is set aside here that the edge has not been told of.
-func (p *progress) forNextHub(own shared.Handback, told uint64, others []string) (shared.Handback, error) {
-	aside, err := p.listAside(shared.Stretch{Lane: p.lane, Run: own.Run, From: told + 1, To: own.To}, 1)
+// egresses that keep their messages, and whatever is set aside here that the edge has not set aside too.
+func (p *progress) forNextHub(own shared.Handback, told, freed uint64, others []string) (shared.Handback, error) {
+	aside, err := p.listAside(shared.Stretch{Lane: p.lane, Run: own.Run, From: freed + 1, To: own.To}, 1)
 	if err != nil {
 		return shared.Handback{}, err
 	}
-	next := shared.Handback{Run: own.Run, After: told, To: own.To, From: maps.Clone(own.From)}
+	next := shared.Handback{Run: own.Run, After: freed, To: own.To, From: maps.Clone(own.From)}
 	for name, places := range aside.Places {
 		if from, needs := next.From[name]; !needs || places[0] < from {
 			next.From[name] = places[0]
 		}
 	}
 	for _, name := range others {
-		next.From[name] = 0
+		next.From[name] = min(cmp.Or(next.From[name], told+1), told+1)
 	}
 	return next, nil
 }

@@ -32,18 +32,20 @@ type progress struct {
 	used    []string   // the consumers that the lane's messages have ever gone to
 	untold  step
 	telling bool
-	ended   bool          // nothing more may be called delivered
-	since   time.Time     // when the last step that is finished began, or else the first
-	told    link.Progress // as last sent
-	aside   int           // how many of the lane's messages were set aside, when last counted
-	full    bool          // a batch waits for room
-	hurry   func()        // ends the wait for other sites, if that has begun
-	changed chan struct{} // closed and replaced when told changes
+	ended   bool           // nothing more may be called delivered
+	since   time.Time      // when the last step that is finished began, or else the first
+	told    link.Progress  // as last sent
+	freed   message.Cursor // the part of told.Delivered that ends with a whole batch
+	aside   int            // how many of the lane's messages were set aside, when last counted
+	full    bool           // a batch waits for room
+	hurry   func()         // ends the wait for other sites, if that has begun
+	changed chan struct{}  // closed and replaced when told changes
 }
 
 // A step is batches that are told of together.
 type step struct {
 	cursor    message.Cursor
+	whole     message.Cursor // as of the last batch that was not cut, or nil
 	consumers []string
 }
 
@@ -79,13 +81,16 @@ func (p *progress) wanted() bool {
 }
 
 // stored has the edge told once the consumers have passed all that has been submitted.
-func (p *progress) stored(cursor message.Cursor, consumers []string) {
+func (p *progress) stored(cursor message.Cursor, cut bool, consumers []string) {
 	if !p.wanted() {
 		return
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.untold = step{cursor, shared.Union(p.untold.consumers, consumers)}
+	p.untold = step{cursor, p.untold.whole, shared.Union(p.untold.consumers, consumers)}
+	if !cut {
+		p.untold.whole = cursor
+	}
 	if p.telling {
 		return
 	}
@@ -117,18 +122,22 @@ func (p *progress) tellAll(ctx context.Context) error {
 		p.mu.Lock()
 		if !p.ended {
 			p.told.Delivered, p.told.Aside, p.since = withGaps(next.cursor, nil), aside, began
+			if next.whole != nil {
+				p.freed = next.whole
+			}
 			p.tell()
 		}
 		p.mu.Unlock()
 	}
 }
 
-// end returns all that the edge will ever be told is delivered, on this link.
-func (p *progress) end() message.Cursor {
+// end returns all that the edge will ever be told is delivered, on this link, and how much of
+// that it lets go of.
+func (p *progress) end(run uint64) (told, freed uint64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.ended = true
-	return p.told.Delivered
+	return p.told.Delivered.Place(run), p.freed.Place(run)
 }
 
 // tell sends what has changed. The caller holds the lock.

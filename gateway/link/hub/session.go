@@ -106,7 +106,7 @@ func (e *session) load(l *lane) error {
 	if !found { // A data folder of format 1 does not say, so the messages may be anywhere.
 		used = slices.Collect(maps.Keys(e.server.loops()))
 	}
-	l.progress.stored(l.submitted, used)
+	l.progress.stored(l.submitted, false, used)
 	return nil
 }
 
@@ -169,7 +169,7 @@ func (e *session) submit(l *lane, id message.Lane, b *link.Batch) (receipt ingre
 		return receipt, err
 	}
 	l.submitted = cursor
-	l.progress.stored(cursor, consumers)
+	l.progress.stored(cursor, b.Cut, consumers)
 	e.messages.Add(fresh)
 	return receipt, nil
 }
