@@ -104,3 +104,24 @@ func TestWhatIsKnownOfABatchIsInItsCommit(t *testing.T) {
 		wantStored(t, site, "1")
 	}
 }
+
+func TestTheNextHubIsNotSentTheDeliveredPartOfABatch(t *testing.T) {
+	e := admit(t, ingresstest.New(t, buffer.Config{}, broker.Config{}))
+	p := &e.lanes[message.Normal].progress
+	e.conn.Run, e.conn.Keeps, p.telling = 1, true, true // so steps stay untold
+	part := batch("plant", 3, 4)
+	part.Cut = true
+	give(t, e, batch("plant", 1, 2))
+	give(t, e, part)
+	p.told.Delivered, p.freed, p.used = p.untold.cursor, p.untold.whole, nil
+
+	back, err := e.handBack(t.Context(), message.Normal)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for place, want := range map[uint64]bool{3: false, 4: false, 5: true} {
+		if _, needed := back.Narrow(message.Mark{Run: 1, Place: place}, nil); needed != want {
+			t.Errorf("place %d is needed: %v", place, needed)
+		}
+	}
+}
