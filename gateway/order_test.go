@@ -25,7 +25,12 @@ func toOneSink(routes ...string) string {
 }
 
 // pauseStages has messages pile up at the stages until the next edit.
-func (e *edited) pauseStages() { e.must(stopTasks(e.life, e.current().staging)) }
+func (e *edited) pauseStages() {
+	done, err := e.beginChange() // or old versions could be forgotten meanwhile, which restarts the stages
+	e.must(err)
+	defer done()
+	e.must(stopTasks(e.life, e.current().staging))
+}
 
 func TestNoEditLetsAMessageOvertakeOneAtAStage(t *testing.T) {
 	for name, configs := range map[string][][]string{
