@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"sluice/gateway/status"
 	"sluice/internal/message"
 )
 
@@ -101,5 +102,129 @@ func TestAStageThatIsBehindHoldsUpOnlyTheRoutesThatFollowIt(t *testing.T) {
 		}
 		e.crashInto(e.text)
 		e.expect("one", "apart", "1", "2")
+	})
+}
+
+// toOneTopic is toOneSink, with one destination topic for all.
+func toOneTopic(routes ...string) string {
+	return strings.ReplaceAll(toOneSink(routes...), "{egress: one}", "{egress: one, topic: out}")
+}
+
+// alternate publishes numbers to m/0, m/1 and m/2 in turn, and appends them to sent.
+func (e *edited) alternate(sent []string, n, perBatch int) []string {
+	p := e.publisher()
+	for i := range n {
+		payload := fmt.Sprint(len(sent))
+		e.must(p.Add(&message.Message{Topic: fmt.Sprint("m/", len(sent)%3), Payload: []byte(payload), QoS: 1}))
+		sent = append(sent, payload)
+		if i == n-1 {
+			e.submit(p)
+		} else if i%perBatch == perBatch-1 {
+			_, err := p.Submit(e.t.Context())
+			e.must(err)
+		}
+	}
+	return sent
+}
+
+func TestRoutesToOneTopicKeepAPublishersOrder(t *testing.T) {
+	for name, text := range map[string]string{
+		"one stage":  toOneTopic("a m/0 *", "b m/1", "c m/2"),
+		"two stages": toOneTopic("a m/0 *", "b m/1 *", "c m/2"),
+		"all stages": toOneTopic("a m/0 *", "b m/1 *", "c m/2 *"),
+		"sync":       strings.ReplaceAll(toOneTopic("a m/0 *", "b m/1 *", "c m/2"), "rules:", "sync: true, rules:"),
+	} {
+		t.Run(name, func(t *testing.T) {
+			whileEditing(t, 1, text, func(e *edited) {
+				sent := e.alternate(e.alternate(nil, 30, 30), 30, 1)
+				e.expect("one", sent...)
+				if name != "sync" {
+					e.pauseStages()
+				}
+				sent = e.alternate(sent, 60, 7)
+				e.crashInto(text)
+				sent = e.alternate(sent, 30, 2)
+				e.expect("one", sent...)
+				if s := e.Status(); len(s.Assess()) > 0 || s.Routes["a"].Backlog+s.Routes["c"].Backlog > 0 {
+					e.t.Errorf("the findings are %+v, and the routes %+v", s.Assess(), s.Routes)
+				}
+				e.must(e.Drain(e.t.Context(), false, func(status.Drain) {}))
+			})
+		})
+	}
+}
+
+func TestRoutesToOneTopicKeepOrderThroughEdits(t *testing.T) {
+	configs := []string{
+		toOneTopic("a m/0 *", "b m/1", "c m/2"), toOneTopic("a m/0", "b m/1", "c m/2"),
+		toOneTopic("a m/0", "b m/1 *", "c m/2"), toOneTopic("a m/0 *", "b m/1 *", "d m/2"),
+	}
+	byReloadAndCrash(t, configs[0], func(e *edited, change func(string)) {
+		var sent []string
+		for _, config := range configs[1:] {
+			e.pauseStages()
+			sent = e.alternate(sent, 30, 4)
+			change(config)
+		}
+		e.expect("one", e.alternate(sent, 30, 4)...)
+		if n := e.storedVersions(); n != 3 {
+			e.t.Errorf("%d versions are left", n)
+		}
+	})
+}
+
+func TestAMessageThatTwoRoutesTakeToOneTopicHoldsUpNeither(t *testing.T) {
+	whileEditing(t, 1, toOneTopic("a m/0 *", "b m/+ *", "c m/0"), func(e *edited) {
+		e.alternate(nil, 5, 5)
+		e.expect("one", "0", "0", "0", "1", "2", "3", "3", "3", "4")
+	})
+}
+
+func TestARouteWithNoStepSkipsTheQueueWhileTheStageIsIdle(t *testing.T) {
+	whileEditing(t, 1, toOneTopic("a m/0 *", "b m/1", "c m/2"), func(e *edited) {
+		sent := e.alternate(nil, 3, 3)
+		e.expect("one", sent...)
+		e.pauseStages()
+		e.publish("direct")
+		e.expect("one", append(sent, "direct")...)
+	})
+}
+
+func TestASyncRouteInTheQueueWaitsForItsOwnEgressAlone(t *testing.T) {
+	text := strings.Replace(toOneTopic("a m/0 *", "b m/1", "c m/2"), "name: b,", "name: b, sync: true,", 1)
+	text = strings.Replace(text, "topic: out}]}]", "topic: out}, {egress: two}]}]", 1)
+	whileEditing(t, 1, text, func(e *edited) {
+		one, two := e.sinks["one"], e.sinks["two"]
+		two.set(func() { two.down = true })
+		e.alternate(nil, 6, 6)
+		one.set(func() {
+			if len(one.got) < 5 {
+				t.Errorf("acknowledged when only %v had arrived", one.got)
+			}
+		})
+	})
+}
+
+func TestRoutesToOneTopicGetThroughAFullBuffer(t *testing.T) {
+	whileEditing(t, 1, toOneTopic("a m/0 *", "b m/1 *", "c m/2"), func(e *edited) {
+		one, wasFull := e.sinks["one"], make(chan bool, 1)
+		one.set(func() { one.down = true })
+		time.AfterFunc(time.Minute, func() {
+			wasFull <- e.Status().Buffer.Full
+			one.set(func() { one.down = false })
+		})
+		var sent []string
+		p := e.publisher()
+		for i := range 300 {
+			sent = append(sent, fmt.Sprint(i, strings.Repeat(" ", 20_000)))
+			e.must(p.Add(&message.Message{Topic: fmt.Sprint("m/", i%3), Payload: []byte(sent[i]), QoS: 1}))
+			if i%5 == 4 {
+				e.submit(p)
+			}
+		}
+		if !<-wasFull {
+			t.Error("the buffer did not fill")
+		}
+		e.expect("one", sent...)
 	})
 }

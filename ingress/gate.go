@@ -75,7 +75,6 @@ func NewGate(opts Options) *Gate {
 	silent := slog.New(slog.DiscardHandler)
 	opts.Log, opts.Audit, opts.Memory = cmp.Or(opts.Log, silent), cmp.Or(opts.Audit, silent), cmp.Or(opts.Memory, NewMemory(Limits{}))
 	g := &Gate{opts: opts}
-	g.routes.queue.buffer = opts.Buffer
 	if err := g.lostBirths.load(opts.Buffer); err != nil {
 		opts.Log.Error("cannot read which Sparkplug births were shed; have the nodes be born again", "cause", err)
 	}

@@ -229,7 +229,7 @@ func (p *Publisher) CheckSize() error {
 // Discard forgets all that is staged.
 func (p *Publisher) Discard() {
 	p.batch.Reset()
-	p.claims.release()
+	p.claims.release(p.input.gate.opts.Buffer)
 	p.staging = staging{}
 	p.forget()
 }
@@ -325,6 +325,13 @@ type Receipt struct {
 // Wait returns nil once the batch is on disk and, for routes that are `sync`, at
 // their destinations. After an error it must not be acknowledged.
 func (r Receipt) Wait(ctx context.Context) error {
+	// The queue holds its cursor for the egresses of all its routes, so it is only waited out.
+	if i := slices.Index(r.sync, queueAlone[0]); i >= 0 {
+		if err := r.buffer.Passed(ctx, r.stored, queueAlone...); err != nil {
+			return err
+		}
+		return r.buffer.Delivered(ctx, r.buffer.Latest(), slices.Concat(r.sync[:i], r.sync[i+1:])...)
+	}
 	if len(r.sync) > 0 {
 		return r.buffer.Delivered(ctx, r.stored, r.sync...)
 	}

@@ -20,9 +20,11 @@ type snapshot struct {
 	table    *routing.Table
 	story    *story.Routes
 	paths    []path           // by route
-	ahead    []*routing.Route // the versions that its queued routes follow
-	caughtUp atomic.Bool      // their stages have passed on all their messages
-	batches  atomic.Int64     // that hold messages matched by it, and have not been submitted
+	ahead    []*routing.Route // the versions not in force that its queued routes follow
+	sharing  []string         // the queue, and the stages of the routes in force that it follows
+	reopen   sync.Once
+	caughtUp atomic.Bool  // their stages have passed on all their messages
+	batches  atomic.Int64 // that hold messages matched by it, and have not been submitted
 }
 
 // A path is where one route's messages are appended.
@@ -39,7 +41,8 @@ type consumers struct {
 // routes is the gate's snapshots.
 type routes struct {
 	current atomic.Pointer[snapshot]
-	queue   entrance
+	queue   entrance // for the sake of an edit
+	shared  entrance // for the sake of routes that share their order
 
 	mu       sync.Mutex
 	replaced []*snapshot               // which batches may still use
@@ -50,13 +53,16 @@ type routes struct {
 func (g *Gate) Reroute(table *routing.Table) {
 	g.routes.mu.Lock()
 	defer g.routes.mu.Unlock()
-	next := &snapshot{table: table, story: storyRoutes(table, g.routes.current.Load())}
+	next := &snapshot{table: table, story: storyRoutes(table, g.routes.current.Load()), sharing: queueAlone}
 	for _, route := range table.Routes() {
 		next.paths = append(next.paths, g.pathOf(route))
 		if route.Queued() {
 			next.ahead = append(next.ahead, route.Follows()...)
+		} else if route.SharesOrder() {
+			next.sharing = append(slices.Clip(next.sharing), route.StageName())
 		}
 	}
+	next.ahead = slices.DeleteFunc(next.ahead, (*routing.Route).InForce)
 	ends := map[string]buffer.Receipt{}
 	for _, h := range table.Histories() {
 		for _, version := range h.Versions {
@@ -139,9 +145,13 @@ func (g *Gate) Passed(version *routing.Route, lane message.Lane) bool {
 	return g.opts.Buffer.Progress(end, version.StageName(), lane) != buffer.Unread
 }
 
-// bypassesQueue reports whether the messages of a snapshot's queued routes can overtake none.
+// bypassesQueue reports whether the messages of a snapshot's queued routes can overtake none
+// from before it.
 func (g *Gate) bypassesQueue(s *snapshot) bool {
 	if !s.caughtUp.Load() {
+		if !g.Rerouted() {
+			return false
+		}
 		for _, earlier := range s.ahead {
 			for lane := range message.Lanes {
 				if !g.Passed(earlier, lane) {
@@ -149,16 +159,23 @@ func (g *Gate) bypassesQueue(s *snapshot) bool {
 				}
 			}
 		}
+		s.reopen.Do(func() { // earlier routes may have reached the same stages by the other entrance, or by none
+			for _, e := range []*entrance{&g.routes.queue, &g.routes.shared} {
+				e.enter()
+				e.leave(g.opts.Buffer)
+			}
+		})
 		s.caughtUp.Store(true)
 	}
-	return g.routes.queue.bypass()
+	return g.routes.queue.bypass(g.opts.Buffer, queueAlone)
 }
 
-// An entrance is the way into the routing.Queue. Once messages have gone that way, the later
-// ones do too until it has caught up, or they would overtake.
+var queueAlone = []string{routing.Stage(routing.Queue)}
+
+// An entrance is a way into the routing.Queue, and into stages that it follows. Once messages have
+// gone that way, the later ones do too until those have caught up, or they would overtake.
 type entrance struct {
-	buffer   *buffer.Buffer
-	bypassed atomic.Bool // nothing has entered since the stage was found to have caught up
+	bypassed atomic.Bool // nothing has entered since the stages were found to have caught up
 
 	mu      sync.Mutex
 	batches int            // that have entered, and have not been submitted
@@ -172,15 +189,15 @@ func (e *entrance) enter() {
 	e.bypassed.Store(false)
 }
 
-func (e *entrance) leave() {
+func (e *entrance) leave(b *buffer.Buffer) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.batches--
-	e.last = e.buffer.Latest()
+	e.last = b.Latest()
 }
 
-// bypass reports whether the stage has passed on all that was ever addressed to it.
-func (e *entrance) bypass() bool {
+// bypass reports whether the stages have passed on all that was ever addressed to them.
+func (e *entrance) bypass(b *buffer.Buffer, stages []string) bool {
 	if e.bypassed.Load() {
 		return true
 	}
@@ -190,7 +207,7 @@ func (e *entrance) bypass() bool {
 		return false
 	}
 	for lane := range message.Lanes {
-		if e.buffer.Cursor(routing.Stage(routing.Queue), lane).Backlog() > 0 {
+		if slices.ContainsFunc(stages, func(name string) bool { return b.Cursor(name, lane).Backlog() > 0 }) {
 			return false
 		}
 	}
@@ -202,6 +219,7 @@ func (e *entrance) bypass() bool {
 type claims struct {
 	snapshots []*snapshot // oldest first
 	queue     *entrance   // if it has entered that
+	shared    *entrance   // likewise
 }
 
 // snapshot returns the gate's routes, with the batch counted in them.
@@ -227,35 +245,56 @@ func (c *claims) queues(g *Gate, s *snapshot) bool {
 	return c.queue != nil
 }
 
+// share counts the batch among those that routes which share their order must not overtake.
+func (c *claims) share(g *Gate) {
+	if c.shared == nil {
+		c.shared = &g.routes.shared
+		c.shared.enter()
+	}
+}
+
 // release is called once the batch has been submitted or discarded.
-func (c *claims) release() {
+func (c *claims) release(b *buffer.Buffer) {
 	if c.queue != nil {
-		c.queue.leave()
+		c.queue.leave(b)
+	}
+	if c.shared != nil {
+		c.shared.leave(b)
 	}
 	for _, s := range c.snapshots {
 		s.batches.Add(-1)
 	}
 	clear(c.snapshots)
-	c.snapshots, c.queue = c.snapshots[:0], nil
+	c.snapshots, c.queue, c.shared = c.snapshots[:0], nil, nil
 }
 
 // match finds a message's routes and addresses, and returns the most urgent of their lanes.
 func (p *Publisher) match(m *message.Message, relayed bool) message.Lane {
-	s := p.claims.snapshot(p.input.gate)
+	g := p.input.gate
+	s := p.claims.snapshot(g)
 	p.unanswered = p.unanswered[:0]
 	p.routes, p.to = s.table.MatchNoting(m, p.routes[:0], &p.unanswered), p.to[:0]
 	mostUrgent := message.Bulk
-	queues := slices.ContainsFunc(p.routes, (*routing.Route).Queued) && p.claims.queues(p.input.gate, s)
+	queues := slices.ContainsFunc(p.routes, (*routing.Route).Queued) && p.claims.queues(g, s)
+	sharesQueue := func(r *routing.Route) bool { return r.Queued() && r.SharesOrder() }
+	behind := !queues && slices.ContainsFunc(p.routes, sharesQueue) && (p.claims.shared != nil || !g.routes.shared.bypass(g.opts.Buffer, s.sharing))
 	for _, route := range p.routes {
 		to := &s.paths[route.Index].direct
-		if len(route.Steps) > 0 || queues && route.Queued() {
+		queued := queues && route.Queued() || behind && sharesQueue(route)
+		if len(route.Steps) > 0 || queued {
 			to = &s.paths[route.Index].staged
+			if route.SharesOrder() {
+				p.claims.share(g)
+			}
 		}
 		p.to, mostUrgent = append(p.to, to.addresses...), min(mostUrgent, route.Lane)
 		// A link's sender has `confirm` instead. If it waited here, two sites with sync
 		// routes to each other would each wait for the other.
 		if route.Sync && !relayed {
 			p.waitFor(to.names)
+			if queued {
+				p.waitFor(route.Egresses)
+			}
 		}
 	}
 	return mostUrgent

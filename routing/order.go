@@ -7,7 +7,8 @@ import (
 
 // An edit can hand a publisher's messages from one route to another, or take a route's last
 // step away, while earlier messages still wait at a stage. So that the later ones do not overtake,
-// a version follows each older one that could have had its traffic at another stage.
+// a version follows each older one that could have had its traffic at another stage. Routes
+// that can send one publisher's messages to one destination topic follow each other, edit or not.
 //
 // A stage takes a message only once the stages that its version follows have passed what was
 // before it in the lane. A version with no step has no stage to wait in, so until those have caught
@@ -22,6 +23,10 @@ func (r *Route) Follows() []*Route { return r.follows }
 
 // Queued reports whether the version's messages may have to go through the queue.
 func (r *Route) Queued() bool { return r.queued }
+
+// SharesOrder reports whether the routes in force alone, with no edit, tie the version to the queue:
+// it is queued for their sake, or it has steps and one that is queued follows it.
+func (r *Route) SharesOrder() bool { return r.sharesOrder }
 
 // StageName names the consumer at which the version's messages wait, if they wait at a stage.
 func (r *Route) StageName() string { return Stage(r.StageLineage()) }
@@ -45,20 +50,41 @@ func (t *Table) Stages() []*History {
 
 // order finds which versions are queued, and which each one follows.
 func (t *Table) order() {
-	var all, waiting []*Route
+	var all []*Route
+	outlets := map[*Route]outlet{}
 	for _, h := range t.histories {
 		for _, r := range h.Versions {
-			r.follows, r.queued, all = nil, false, append(all, r)
-			if len(r.Steps) > 0 {
-				waiting = append(waiting, r)
-			}
+			r.sharesOrder, outlets[r], all = false, outletOf(r), append(all, r)
 		}
 	}
-	var queued []*Route
+	queued := follow(t.routes, outlets)
+	for _, r := range queued {
+		r.sharesOrder = true
+		for _, ahead := range r.follows {
+			ahead.sharesOrder = true
+		}
+	}
+	if len(all) > len(t.routes) {
+		queued = follow(all, outlets)
+	}
+	if len(queued) > 0 {
+		t.queue = &History{Lineage: Queue, Versions: queued}
+	}
+}
+
+// follow settles the order among these versions, and returns those that are queued.
+func follow(all []*Route, outlets map[*Route]outlet) (queued []*Route) {
+	var waiting []*Route
+	for _, r := range all {
+		r.follows, r.queued = nil, false
+		if len(r.Steps) > 0 {
+			waiting = append(waiting, r)
+		}
+	}
 	for i := 0; i < len(waiting); i++ {
 		ahead := waiting[i]
 		for _, r := range all {
-			follows := r.takesOver(ahead)
+			follows := r.takesOver(ahead) || r.Lineage != ahead.Lineage && outlets[r].joins(outlets[ahead])
 			if follows && r.StageLineage() != ahead.StageLineage() {
 				r.follows = append(r.follows, ahead)
 			}
@@ -67,9 +93,7 @@ func (t *Table) order() {
 			}
 		}
 	}
-	if len(queued) > 0 {
-		t.queue = &History{Lineage: Queue, Versions: queued}
-	}
+	return queued
 }
 
 // takesOver reports whether r can get messages whose publishers' earlier ones went by another version.

@@ -151,8 +151,14 @@ func (t *Teller) progress(m *story.Message, r *story.Route, name string) Fate {
 	e, exists := t.Status.Egress[name]
 	_, route := t.Status.RouteOf(r.Lineage)
 	progress := t.Buffer.Progress(m.Stored, name, m.Lane)
-	if r.Queued && t.Buffer.Progress(m.Stored, routing.Stage(routing.Queue), m.Lane) == buffer.Unread {
-		return Fate{Outcome: waiting, Level: Good, What: "waiting on disk behind messages from before the routes were edited"}
+	if r.Queued {
+		queue := t.Buffer.Progress(m.Stored, routing.Stage(routing.Queue), m.Lane)
+		if queue == buffer.Unread {
+			return Fate{Outcome: waiting, Level: Good, What: "waiting on disk behind earlier messages that have rules to pass"}
+		}
+		if queue == buffer.Read && e.Backlog > 0 {
+			progress = buffer.Unread
+		}
 	}
 	if r.Stage != "" {
 		// A stage holds its cursor until its results have been delivered by every egress.

@@ -9,7 +9,7 @@ import (
 	"sluice/routing"
 )
 
-// This file keeps the order of a publisher's messages when an edit moves them between stages:
+// This file keeps the order of a publisher's messages when they go by several stages:
 // see routing/order.go. A message waits only for those before it in its lane, and a lane that
 // waits holds up no other, so stages that follow each other cannot all be waiting.
 
@@ -35,7 +35,7 @@ func (s *Stage) mustWait(lane message.Lane) bool {
 	}
 	head := s.inputs[lane].record
 	behind := func(earlier *routing.Route) bool {
-		return s.peers[earlier.StageLineage()].inputs[lane].next.Load() < head.Seq && !s.passed(earlier, lane)
+		return s.peers[earlier.StageLineage()].inputs[lane].next.Load() < head.Seq && (earlier.InForce() || !s.passed(earlier, lane))
 	}
 	return slices.ContainsFunc(head.Routes, func(ref string) bool {
 		route := s.routes.Version(ref)

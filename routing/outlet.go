@@ -1,0 +1,119 @@
+package routing
+
+import (
+	"slices"
+	"strings"
+
+	"sluice/internal/message"
+)
+
+// An outlet is where a version's messages can come out in the order in which they came in.
+type outlet struct {
+	route  *Route
+	topics []topicPattern // none if its results are late on purpose
+}
+
+// A topicPattern is the topics that a destination can give. Its wildcards are bytes that UTF-8 lacks.
+type topicPattern struct{ egress, text string }
+
+const (
+	anyLevel = "\xfe" // any text with no slash
+	anyText  = "\xff"
+)
+
+func outletOf(r *Route) outlet {
+	o := outlet{route: r}
+	if slices.ContainsFunc(r.Steps, (*Step).late) {
+		return o
+	}
+	filter := strings.NewReplacer("+", anyLevel, "#", anyText).Replace(r.filter)
+	taken := []string{filter}
+	if parent, found := strings.CutSuffix(filter, "/"+anyText); found {
+		taken = append(taken, parent)
+	}
+	for _, d := range r.to {
+		for _, topic := range taken {
+			o.topics = append(o.topics, topicPattern{d.egress, d.topic.pattern(topic)})
+		}
+	}
+	o.topics = slices.Compact(o.topics)
+	return o
+}
+
+// late reports whether the step passes no message on at once.
+func (s *Step) late() bool {
+	if d, delays := s.Logic.(delayer); delays {
+		return d.settings.For > 0
+	}
+	return s.Kind == "aggregate" || s.Kind == "absent"
+}
+
+// pattern returns what a topic's template, which may be nil, can make of the topics of a pattern.
+func (t *Template) pattern(topic string) string {
+	if t == nil {
+		return topic
+	}
+	var b strings.Builder
+	for _, p := range t.parts {
+		switch {
+		case p.field == nil:
+			b.WriteString(p.literal)
+		case p.field.source == fromTopic:
+			b.WriteString(topic)
+		case p.field.source == fromLevel || p.field.source == fromSite:
+			b.WriteString(anyLevel)
+		default:
+			b.WriteString(anyText)
+		}
+	}
+	return b.String()
+}
+
+// joins reports whether two versions can take one publisher's messages, in one lane, to one topic at an egress.
+func (o outlet) joins(other outlet) bool {
+	a, b := o.route, other.route
+	shared := slices.ContainsFunc(o.topics, func(p topicPattern) bool { return slices.ContainsFunc(other.topics, p.meets) })
+	return shared && a.sharesIngress(b) && (a.canTake(b.Lane) || b.canTake(a.Lane) || a.canTake(message.Urgent) && b.canTake(message.Urgent))
+}
+
+func (r *Route) sharesIngress(other *Route) bool {
+	a, b := r.settings.From, other.settings.From
+	return len(a) == 0 || len(b) == 0 || slices.ContainsFunc(a, func(name string) bool { return slices.Contains(b, name) })
+}
+
+// canTake reports whether a lane is the version's own, or that of a more urgent one with messages in common.
+func (r *Route) canTake(lane message.Lane) bool {
+	if lane >= r.Lane {
+		return lane == r.Lane
+	}
+	lifts := func(other *Route) bool {
+		return other.Lane == lane && r.sharesIngress(other) && overlap(r.filter, other.filter)
+	}
+	return slices.ContainsFunc(r.table.histories, func(h *History) bool { return slices.ContainsFunc(h.Versions, lifts) })
+}
+
+// meets reports whether one topic at one egress can fit two patterns.
+func (p topicPattern) meets(other topicPattern) bool {
+	return p.egress == other.egress && fitBoth(p.text, other.text, map[[2]int]bool{})
+}
+
+// fitBoth reports whether one text can fit two patterns. Tried has the lengths of the remainders that were.
+func fitBoth(a, b string, tried map[[2]int]bool) bool {
+	wild := func(s string) bool { return strings.HasPrefix(s, anyLevel) || strings.HasPrefix(s, anyText) }
+	for a != "" && b != "" && a[0] == b[0] && !wild(a) {
+		a, b = a[1:], b[1:]
+	}
+	if !wild(a) && !wild(b) {
+		return a == b
+	}
+	rest := [2]int{len(a), len(b)}
+	if tried[rest] {
+		return false
+	}
+	tried[rest] = true
+	// A pattern moves on if its wildcard ends here, or if the other's takes its next byte.
+	moves := func(s, other string) bool {
+		return wild(s) || s != "" && wild(other) && (s[0] != '/' || other[:1] == anyText)
+	}
+	return moves(a, b) && fitBoth(a[1:], b, tried) || moves(b, a) && fitBoth(a, b[1:], tried)
+}
