@@ -88,7 +88,7 @@ func follow(all []*Route, outlets map[*Route]outlet) (queued []*Route) {
 			if follows && r.StageLineage() != ahead.StageLineage() {
 				r.follows = append(r.follows, ahead)
 			}
-			if len(r.Steps) == 0 && !r.queued && (follows || !r.HasRules() && !ahead.HasRules() && r.meets(ahead)) {
+			if len(r.Steps) == 0 && !r.queued && (follows || outlets[r].sharesCopy(outlets[ahead])) {
 				r.queued, queued, waiting = true, append(queued, r), append(waiting, r)
 			}
 		}

@@ -14,7 +14,10 @@ type outlet struct {
 }
 
 // A topicPattern is the topics that a destination can give. Its wildcards are bytes that UTF-8 lacks.
-type topicPattern struct{ egress, text string }
+type topicPattern struct {
+	egress, text string
+	own          bool // it is the message's own topic
+}
 
 const (
 	anyLevel = "\xfe" // any text with no slash
@@ -33,7 +36,7 @@ func outletOf(r *Route) outlet {
 	}
 	for _, d := range r.to {
 		for _, topic := range taken {
-			o.topics = append(o.topics, topicPattern{d.egress, d.topic.pattern(topic)})
+			o.topics = append(o.topics, topicPattern{d.egress, d.topic.pattern(topic), d.topic == nil || d.topic.text == "{topic}"})
 		}
 	}
 	o.topics = slices.Compact(o.topics)
@@ -72,9 +75,30 @@ func (t *Template) pattern(topic string) string {
 // joins reports whether two versions can take one publisher's messages, in one lane, to one topic at an egress.
 func (o outlet) joins(other outlet) bool {
 	a, b := o.route, other.route
-	shared := slices.ContainsFunc(o.topics, func(p topicPattern) bool { return slices.ContainsFunc(other.topics, p.meets) })
+	shared := o.hasPair(other, func(p, q topicPattern) bool { return !p.archivesBeside(q) && !q.archivesBeside(p) && p.meets(q) })
 	return shared && a.sharesIngress(b) && (a.canTake(b.Lane) || b.canTake(a.Lane) || a.canTake(message.Urgent) && b.canTake(message.Urgent))
 }
+
+// sharesCopy reports whether two versions can make the same copy of a message, which is then sent once.
+func (o outlet) sharesCopy(other outlet) bool {
+	a, b := o.route, other.route
+	return !a.HasRules() && !b.HasRules() && a.meets(b) && (a.Unusable != nil || b.Unusable != nil || o.hasPair(other, topicPattern.meets))
+}
+
+func (o outlet) hasPair(other outlet, test func(p, q topicPattern) bool) bool {
+	return slices.ContainsFunc(o.topics, func(p topicPattern) bool {
+		return slices.ContainsFunc(other.topics, func(q topicPattern) bool { return test(p, q) })
+	})
+}
+
+// archivesBeside reports whether p passes on every topic as it is, and the other names one of its own
+// making. They meet only if a device publishes to that name, which is not worth queueing all traffic for.
+func (p topicPattern) archivesBeside(other topicPattern) bool {
+	return p.own && p.text == anyText && !other.own && !wild(other.text)
+}
+
+// wild reports whether a pattern begins with a wildcard.
+func wild(s string) bool { return strings.HasPrefix(s, anyLevel) || strings.HasPrefix(s, anyText) }
 
 func (r *Route) sharesIngress(other *Route) bool {
 	a, b := r.settings.From, other.settings.From
@@ -99,7 +123,6 @@ func (p topicPattern) meets(other topicPattern) bool {
 
 // fitBoth reports whether one text can fit two patterns. Tried has the lengths of the remainders that were.
 func fitBoth(a, b string, tried map[[2]int]bool) bool {
-	wild := func(s string) bool { return strings.HasPrefix(s, anyLevel) || strings.HasPrefix(s, anyText) }
 	for a != "" && b != "" && a[0] == b[0] && !wild(a) {
 		a, b = a[1:], b[1:]
 	}

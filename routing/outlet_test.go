@@ -23,6 +23,8 @@ func TestRoutesFollowEachOtherOnlyWhereTheirOrderShows(t *testing.T) {
 		{"match: 'a/{id}', " + dedupe, "{id}.x", "match: 'b/{id}'", "{id}.y", false},
 		{"match: 'a/{id}', " + dedupe, "x/{id}", "match: 'b/{id}'", "x/{id}/raw", false},
 		{"match: t/a, " + dedupe, "x/{payload.id}", "match: 'b/{id}'", "x/{id}/raw", true},
+		{"match: t/a, " + dedupe, "alarms/{site}", "match: '#'", "", false},
+		{"match: t/a, " + dedupe, "", "match: '#'", "", true},
 		{"match: t/a, from: [web], " + dedupe, "out", "match: t/b, from: [devices]", "out", false},
 		{"match: t/a, lane: urgent, " + dedupe, "out", "match: t/b", "out", false},
 		{"match: t/a, lane: urgent, " + dedupe, "out", "match: t/+", "out", true},

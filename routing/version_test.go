@@ -171,7 +171,7 @@ func TestARuleThatVersionsShareHasOneMemory(t *testing.T) {
 func TestARouteThatTakesOverAnothersTrafficFollowsItAndSharesNoMessage(t *testing.T) {
 	e := newEdits(t)
 	ref := e.apply(routeR(rulesOf(noRepeats)))
-	e.apply(`{name: heir, match: "+/b", `+rulesOf(noRepeats, noSecret)+`, to: [{egress: core}]}`, `{name: apart, match: "c/#", to: [{egress: core}]}`)
+	e.apply(`{name: heir, match: "+/b", `+rulesOf(noRepeats, noSecret)+`, to: [{egress: core}]}`, `{name: apart, match: "c/d/#", to: [{egress: core}]}`)
 	heir, apart := e.table.Route("heir"), e.table.Route("apart")
 	if ahead := heir.Follows(); len(ahead) != 1 || ahead[0].Ref() != ref || len(apart.Follows()) > 0 || apart.Queued() {
 		t.Errorf("the heir follows %d versions, and the other %d", len(ahead), len(apart.Follows()))
