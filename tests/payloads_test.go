@@ -120,8 +120,9 @@ func TestTheSparkplugExampleNamesEachValueOnceThroughCrashes(t *testing.T) {
 	arrive(press+"temp 21.25 good Hall A", press+"motor/rpm 950 good Hall A")
 	harness.Publish(t, edge.devices, "set/north/line-1/press", `{"speed":-1200}`)
 	tahu.WaitLog("command speed Int16 -1200")
-	tahu.do("gap") // the node answers the request for a rebirth, which confirms the alias
-	arrive(append([]string{press + "speed 7 good Hall A"}, birth...)...)
+	tahu.do("gap") // which could hide a birth, so its value gets no name, and the node is born again
+	arrive(birth...)
+	edge.WaitStatus("egress.central.dead", 1)
 	tahu.Kill()
 	arrive(press+"temp null stale Hall A", press+"speed null stale Hall A", press+"motor/rpm null stale Hall A", press+"recipe null stale Hall A")
 
@@ -137,7 +138,7 @@ func TestTheSparkplugExampleNamesEachValueOnceThroughCrashes(t *testing.T) {
 	}
 	hub.WaitStatus("egress.db.backlog", 0)
 	rows := strings.Split(strings.TrimSpace(db.SQL(t, `SELECT concat_ws(' ', payload->>'source', payload->>'name', payload->>'quality', payload->'value') FROM `+topic)), "\n")
-	if len(rows) != len(want) || !slices.Contains(rows, "south/line-2 count good 18446744073709551615") || !slices.Contains(rows, press+"speed good 7") {
+	if len(rows) != len(want) || !slices.Contains(rows, "south/line-2 count good 18446744073709551615") || !slices.Contains(rows, press+"temp good 21.25") {
 		t.Errorf("the table has\n%s", strings.Join(rows, "\n"))
 	}
 	host, port, _ := strings.Cut(edge.devices, ":")
