@@ -156,14 +156,15 @@ func (b *bench) load(sender *replay.Sender) func(n int) {
 		digits[i] = '0' + byte(random.IntN(10))
 	}
 	var keys [benchDevices][]byte
+	var clients [benchDevices]string // so that an egress in lockstep sends theirs side by side
 	for i := range keys {
-		keys[i] = fmt.Append(nil, "device-", i)
+		keys[i], clients[i] = fmt.Append(nil, "device-", i), fmt.Sprint("sluice-bench-", i)
 	}
-	m := message.Message{Topic: b.topic, Client: "sluice-bench", QoS: 1}
+	m := message.Message{Topic: b.topic, QoS: 1}
 	return func(n int) {
 		p := append(strconv.AppendInt(append(m.Payload[:0], `{"seq":`...), int64(n), 10), `,"pad":"`...)
 		p = append(p, digits[random.IntN(1<<20):][:max(int(b.size)-len(p)-2, 0)]...)
-		m.Payload, m.Key = append(p, `"}`...)[:b.size], keys[n%benchDevices]
+		m.Payload, m.Key, m.Client = append(p, `"}`...)[:b.size], keys[n%benchDevices], clients[n%benchDevices]
 		sender.Add(&m)
 	}
 }
