@@ -178,7 +178,10 @@ func fillDisk(t *testing.T, sparse, restart bool) {
 		} else {
 			sent = r.fill(message.Normal, false)
 		}
-		if stats := r.Stats(); len(sent) < 1000 || !stats.DiskFull || stats.Failure != nil {
+		// The index's write may meet the end of the disk before the log's does, and pushes state back by itself.
+		stats := r.Stats()
+		indexFirst := state && stats.StoreFull && stats.StoreBytes < stats.StoreLimit/2
+		if len(sent) < 1000 || !stats.DiskFull && !indexFirst || stats.Failure != nil {
 			t.Fatalf("%d were taken, stats %+v", len(sent), stats)
 		}
 		if restart {
