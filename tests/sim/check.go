@@ -187,10 +187,24 @@ func (a *audit) checkOrder() {
 	}
 }
 
-// mayBeLate covers a dead letter, which an operator retries or an edge gives to another hub,
-// and a second copy of what a fault took: its publisher's or, of a command, another hub's.
+// mayBeLate covers a dead letter, which an operator retries or an edge gives to another hub, and a
+// second copy of what a fault took: its publisher's, a snapshot's or, of a command, another hub's.
 func (a *audit) mayBeLate(m *sent) bool {
-	return a.atCore() && m.poison || a.retried[m.name] && (a.atCore() || m.command) || (m.copies > 1 || m.command) && a.mayBeLost(m)
+	return a.atCore() && m.poison || a.retried[m.name] && (a.atCore() || m.command) ||
+		(m.copies > 1 || m.command) && a.mayBeLost(m) || a.cameBackInSnapshot(m)
+}
+
+// cameBackInSnapshot reports whether a hub may have lost the only copy of a message, before a
+// snapshot that has another was restored.
+func (a *audit) cameBackInSnapshot(m *sent) bool {
+	lost := false
+	for _, d := range a.lostDisks {
+		if lost && d.snapshot && (d.hub || d.site == m.edge) && m.at <= d.since {
+			return true
+		}
+		lost = lost || d.hub && a.wentWith(d, m)
+	}
+	return false
 }
 
 // tookAnotherWay reports whether a change of lane let other overtake m. A change of hub can

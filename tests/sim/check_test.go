@@ -39,6 +39,8 @@ func TestTheCheckerFailsUnlessAFaultExcusesIt(t *testing.T) {
 		first, second   = arrival{via: "1"}, arrival{via: "2"}
 		first1, second1 = arrival{via: "1", twice: true}, arrival{via: "2", twice: true}
 		two             = name{"d", 2}
+		hubsDisk        = lostDisk{site: "hub0", hub: true, at: time.Hour}
+		restored        = lostDisk{site: "edge0", snapshot: true, since: 2500e6, at: time.Hour}
 	)
 	for _, c := range []struct {
 		what             string
@@ -87,9 +89,16 @@ func TestTheCheckerFailsUnlessAFaultExcusesIt(t *testing.T) {
 		{what: "a loss before a snapshot", core: []int{3}, want: "d#1", then: loseDisk(lostDisk{site: "edge0", since: 1500e6, at: 2500e6})},
 		{what: "a loss after a restoring", core: []int{1}, want: "d#3", then: loseDisk(lostDisk{site: "edge0", since: 1500e6, at: 2500e6})},
 		{what: "another edge's disk", core: []int{1, 3}, want: "d#2", then: loseDisk(lostDisk{site: "edge1", at: time.Hour})},
-		{what: "a hub's disk", core: []int{1, 3}, want: "d#2", then: loseDisk(lostDisk{site: "hub0", hub: true, at: time.Hour})},
+		{what: "a hub's disk", core: []int{1, 3}, want: "d#2", then: loseDisk(hubsDisk)},
 		{what: "the same under confirm: hub", core: []int{1, 3}, then: func(s story) {
-			s.freesEarly["edge0"], s.lostDisks = true, []lostDisk{{site: "hub0", hub: true, at: time.Hour}}
+			s.freesEarly["edge0"], s.lostDisks = true, []lostDisk{hubsDisk}
+		}},
+		{what: "a snapshot that brings it back", core: []int{1, 3, 2}, then: func(s story) {
+			s.freesEarly["edge0"], s.lostDisks = true, []lostDisk{hubsDisk, restored}
+		}},
+		{what: "the same under the default", core: []int{1, 3, 2}, want: "reordered", then: func(s story) { s.lostDisks = []lostDisk{hubsDisk, restored} }},
+		{what: "the same snapshot, restored first", core: []int{1, 3, 2}, want: "reordered", then: func(s story) {
+			s.freesEarly["edge0"], s.lostDisks = true, []lostDisk{restored, hubsDisk}
 		}},
 	} {
 		s, all := newStory(), []int{1, 2, 3}
