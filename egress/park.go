@@ -96,8 +96,7 @@ func (d *delivery) find(ctx context.Context, topics []string) ([]string, error) 
 	defer d.loop.mu.Unlock()
 	return slices.DeleteFunc(topics, func(topic string) bool {
 		reason := missing[topic]
-		if reason == nil {
-			delete(d.lane.missing, topic)
+		if reason == nil { // It may yet be tried in vain, so its reason stays until unpark has sent its messages.
 			return false
 		}
 		if _, known := d.lane.missing[topic]; !known && len(d.lane.missing) < listedParked {

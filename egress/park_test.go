@@ -2,6 +2,7 @@ package egress_test
 
 import (
 	"slices"
+	"strings"
 	"testing"
 
 	"sluice/routing"
@@ -25,5 +26,24 @@ func TestWhatIsParkedIsReadThroughOnlyWhenTheRoutesHaveChanged(t *testing.T) {
 		r.powerCut()
 		r.expect("here", "2")
 		r.expectCounts(100, 0)
+	})
+}
+
+func TestATopicThatIsTriedInVainKeepsItsReasonAndIsLoggedOnce(t *testing.T) {
+	inBubble(t, 0, func(r *rig) { r.missing["late"] = true }, func(r *rig) {
+		r.publish("late=1")
+		for _, hopeful := range []bool{false, true, false, true, false} {
+			r.set(func() { r.hopeful = hopeful })
+			r.expect("late")
+			if parked := r.expectCounts(1, 0).Parked; parked[0].Reason != "no such topic" {
+				t.Errorf("status has %+v", parked)
+			}
+		}
+		r.set(func() { clear(r.missing) })
+		r.expect("late", "1")
+		r.stop()
+		if n := strings.Count(r.log.String(), "parking"); n != 1 {
+			t.Errorf("it was logged %d times:\n%s", n, &r.log)
+		}
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"slices"
 	"strings"
 	"sync"
@@ -29,7 +30,8 @@ type receiver struct {
 	ids      map[string]message.ID
 	cursors  [message.Lanes]message.Cursor
 	missing  map[string]bool
-	prepared int // how often Prepare was called
+	hopeful  bool // Missing names no topic, so only a message shows
+	prepared int  // how often Prepare was called
 	batches  []int
 	opens    []time.Time
 	terms    egress.Terms
@@ -110,7 +112,7 @@ func (s *session) Missing(_ context.Context, topics []string) (map[string]error,
 	defer s.mu.Unlock()
 	missing := map[string]error{}
 	for _, topic := range topics {
-		if s.missing[topic] {
+		if s.missing[topic] && !s.hopeful {
 			missing[topic] = errors.New("no such topic")
 		}
 	}
@@ -182,6 +184,7 @@ type rig struct {
 	buffer *buffer.Buffer
 	loop   *egress.Loop
 	stop   func()
+	log    strings.Builder // may be read once the loop has stopped
 
 	destination egress.Destination // in place of the receiver, if it is set
 }
@@ -228,7 +231,10 @@ func (r *rig) start() {
 	if r.adopts {
 		r.adopt()
 	}
-	loop := egress.New(egress.Options{Name: "core", Destination: cmp.Or[egress.Destination](r.destination, r.receiver), Buffer: b, Routes: r.table})
+	loop := egress.New(egress.Options{
+		Name: "core", Destination: cmp.Or[egress.Destination](r.destination, r.receiver), Buffer: b, Routes: r.table,
+		Log: slog.New(slog.NewTextHandler(&r.log, nil)),
+	})
 	running, cancel := context.WithCancel(ctx)
 	var done sync.WaitGroup
 	done.Go(func() { loop.Run(running) })
