@@ -88,6 +88,10 @@ func run(t *testing.T, d destination, own ...slowCase) {
 		defer reading.Unlock()
 		return read(t, topic)
 	}
+	// A broker that is killed may forget a topic that it has only just made.
+	for _, name := range []string{"outage", "late"} {
+		newTrial(t, d, name).created()
+	}
 	t.Run("up", func(t *testing.T) {
 		for _, c := range slices.Concat(slowCases, own) {
 			t.Run(c.name, func(t *testing.T) {
@@ -107,7 +111,7 @@ func run(t *testing.T, d destination, own ...slowCase) {
 			t.Run(c.name, func(t *testing.T) { c.run(newTrial(t, d, c.name).created()) })
 		}
 	})
-	t.Run("outage", func(t *testing.T) { theBrokerIsKilledAndThenDownAtStart(newTrial(t, d, "outage").created()) })
+	t.Run("outage", func(t *testing.T) { theBrokerIsKilledAndThenDownAtStart(newTrial(t, d, "outage")) })
 }
 
 func noise(n int) string {
@@ -223,7 +227,7 @@ func delayedMessagesAreHeldBack(t *trial) {
 
 // One outage serves two gateways, which spares a start of the broker.
 func theBrokerIsKilledAndThenDownAtStart(t *trial) {
-	late := newTrial(t.T, t.destination, "late").created()
+	late := newTrial(t.T, t.destination, "late")
 	t.startSluice(t.settings)
 	fleet := t.startFleet()
 	t.awaitFlow()

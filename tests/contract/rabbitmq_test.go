@@ -31,7 +31,8 @@ func TestRabbitMQ(t *testing.T) {
 			switch topic {
 			case "contract.priority":
 				r.CreateQueue(t, topic, amqp.Table{"x-max-priority": 9})
-			case "contract.outage": // made below
+			case "contract.outage":
+				r.CreateQueue(t, topic, amqp.Table{"x-queue-type": "quorum"})
 			case "contract.limit":
 				r.CreateQueue(t, topic, amqp.Table{"x-queue-type": "quorum", "x-delivery-limit": 2})
 			case "contract.full":
@@ -42,8 +43,6 @@ func TestRabbitMQ(t *testing.T) {
 		},
 		read: r.Read, kill: func() { r.Kill() }, start: r.Start, priority: true,
 	}
-	// A quorum queue that is made just before kill -9 never answers again on RabbitMQ 3.10.
-	r.CreateQueue(t, "contract.outage", amqp.Table{"x-queue-type": "quorum"})
 	r.CreateQueue(t, "contract.nothing", amqp.Table{"x-max-length": 0, "x-overflow": "reject-publish"})
 	for name, test := range map[string]func(*trial, *harness.RabbitMQ){
 		"unroutable": func(t *trial, _ *harness.RabbitMQ) { t.startSluice(t.settings); t.expectParking() },
