@@ -74,6 +74,16 @@ func (g *Gateway) Connections(yield func(status.Connection) bool) {
 	}
 }
 
+// LinkedSites counts the sites that have a link to this one now.
+func (g *Gateway) LinkedSites() (n int64) {
+	for _, p := range g.current().parts {
+		if p.opened.Sites != nil {
+			n += p.input.Stats().Connections
+		}
+	}
+	return n
+}
+
 // Disconnect ends a client's connection, and reports whether it had one.
 func (g *Gateway) Disconnect(id uint64) bool {
 	return slices.ContainsFunc(g.current().parts, func(p *part) bool { return p.input != nil && p.input.Disconnect(id) })

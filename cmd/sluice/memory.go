@@ -31,6 +31,9 @@ const (
 	// heapTarget is for the heap and the stacks together. With the program's code and the
 	// runtime's own tables, it comes to less than 256 MiB.
 	heapTarget = 160 << 20
+	// siteTarget is added for each linked site, and is twice what one takes. A hub of a thousand
+	// would otherwise be at heapTarget, and spend half of its CPU collecting.
+	siteTarget = 256 << 10
 	// leastHeadroom spares a small, busy heap hundreds of collections a second.
 	leastHeadroom = 16 << 20
 	// runtimeLeastHeap is the smallest goal that Go sets at GOGC=100. It grows with GOGC.
@@ -44,12 +47,13 @@ const (
 )
 
 // gcPercent returns the GOGC for a program that has so many bytes in use. The heap may
-// double while that keeps it within heapTarget. Near that it may still grow by an eighth,
+// double while that keeps it within its target. Near that it may still grow by an eighth,
 // and beyond it by more again, since a program that needs so much gains little from the CPU
 // that a tight heap costs.
-func gcPercent(inUse int64) int {
+func gcPercent(inUse, sites int64) int {
+	target := heapTarget + sites*siteTarget
 	inUse = max(inUse, runtimeLeastHeap)
-	headroom := max(min(inUse, heapTarget-inUse), inUse-heapTarget, inUse/8, leastHeadroom)
+	headroom := max(min(inUse, target-inUse), inUse-target, inUse/8, leastHeadroom)
 	const step = 4 // to change it stops the world
 	return int((100*headroom/inUse + step/2) / step * step)
 }
@@ -57,7 +61,7 @@ func gcPercent(inUse int64) int {
 // paceCollector keeps GOGC at gcPercent until ctx ends, unless the operator has set it or
 // GOMEMLIMIT. A memory limit would not do: a heap that must pass it would be collected
 // without pause.
-func paceCollector(ctx context.Context) {
+func paceCollector(ctx context.Context, linkedSites func() int64) {
 	if os.Getenv("GOGC") != "" || os.Getenv("GOMEMLIMIT") != "" {
 		return
 	}
@@ -76,7 +80,7 @@ func paceCollector(ctx context.Context) {
 			}
 			metrics.Read(samples)
 			inUse := int64(samples[0].Value.Uint64() + samples[1].Value.Uint64())
-			if next := gcPercent(inUse); next != percent {
+			if next := gcPercent(inUse, linkedSites()); next != percent {
 				debug.SetGCPercent(next)
 				percent = next
 			}

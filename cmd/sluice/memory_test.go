@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -26,7 +27,7 @@ func TestTheCollectorKeepsWithinAContainersLimitUnlessItWasGivenOne(t *testing.T
 
 func TestTheHeapsHeadroomShrinksNearTheTargetAndNeverVanishes(t *testing.T) {
 	for inUse, want := range map[int64]int{0: 400, 8 << 20: 200, 64 << 20: 100, 100 << 20: 60, heapTarget: 12, 320 << 20: 52, 64 << 30: 100} {
-		if got := gcPercent(inUse); got != want {
+		if got := gcPercent(inUse, 0); got != want {
 			t.Errorf("with %d MiB in use GOGC is %d, not %d", inUse>>20, got, want)
 		}
 	}
@@ -38,7 +39,8 @@ func TestTheCollectorIsPacedAfterEachCollection(t *testing.T) {
 	defer debug.SetGCPercent(debug.SetGCPercent(100))
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
-	paceCollector(ctx)
+	var sites atomic.Int64
+	paceCollector(ctx, sites.Load)
 	await := func(what string, holds func(percent uint64) bool) {
 		sample := []metrics.Sample{{Name: "/gc/gogc:percent"}}
 		for deadline := time.Now().Add(time.Minute); ; runtime.GC() {
@@ -53,6 +55,10 @@ func TestTheCollectorIsPacedAfterEachCollection(t *testing.T) {
 	}
 	large := make([]byte, 150<<20) // never touched, so never resident
 	await("a large heap", func(percent uint64) bool { return percent < 50 })
+	sites.Store(1000)
+	await("the same at a hub of many sites", func(percent uint64) bool { return percent == 100 })
+	sites.Store(0)
+	await("its sites gone", func(percent uint64) bool { return percent < 50 })
 	runtime.KeepAlive(large)
 	await("a small heap", func(percent uint64) bool { return percent >= 100 })
 }

@@ -44,8 +44,13 @@ func runGateway(cmd *cobra.Command, _ []string) error {
 	}
 	log := cfg.Log.Logger(stderr)
 	limitMemory(log, memlimit.FromCgroup)
-	paceCollector(cmd.Context())
 	var current atomic.Pointer[gateway.Gateway]
+	paceCollector(cmd.Context(), func() int64 {
+		if g := current.Load(); g != nil {
+			return g.LinkedSites()
+		}
+		return 0
+	})
 	defer context.AfterFunc(cmd.Context(), func() { notify(log, "STOPPING=1") })()
 	return gateway.Run(cmd.Context(), gateway.Options{Config: cfg, Log: log, Version: version()}, func(g *gateway.Gateway) {
 		if current.Swap(g) != nil {
