@@ -240,6 +240,7 @@ func (d *delivery) sendFirst(ctx, stop context.Context, most int) error {
 		d.sender.returnSlot()
 		return err
 	}
+	sites.stretchBatches()
 	f := flight{end: d.reader.Position(), swaps: sites.swapper()}
 	if n < len(d.pending) {
 		f.end = d.pending[n].before

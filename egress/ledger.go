@@ -10,6 +10,7 @@ import (
 // whichever hubs it has passed. Any receiver can be one that stores a batch and its
 // Batch.Swaps together or not at all, and refuses them with ErrConflict if a value is no
 // longer the Old one. It must have one batch in flight, and take one that has Swaps and no Items.
+// A batch of many sites may be up to four times as large as its Terms say.
 type Ledger interface {
 	// Load returns a key's value, or nil. It may be out of date, but is never older than
 	// what the session has loaded or stored before, or than the value that caused the last

@@ -65,6 +65,22 @@ func (d *delivery) newSiteBatch() *siteBatch {
 	return b
 }
 
+// A commit to a Ledger rewrites the cursor of each site in it, which costs as much as a few
+// messages. So batches grow by the session's own size for each sitesPerStretch in the last.
+const (
+	sitesPerStretch = 500
+	maxStretch      = 4
+)
+
+// stretchBatches sizes the batches that follow this one.
+func (b *siteBatch) stretchBatches() {
+	if b == nil {
+		return
+	}
+	d, times := b.delivery, min(1+len(b.cursors)/sitesPerStretch, maxStretch)
+	d.terms.Messages, d.terms.Bytes = times*d.sender.terms.Messages, times*d.sender.terms.Bytes
+}
+
 // copyName tells a message's copies apart, in the same way at every hub.
 func (b *siteBatch) copyName(e *entry) uint32 {
 	if e.route != b.route || b.route == "" {

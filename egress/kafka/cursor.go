@@ -91,11 +91,17 @@ func (s *session) searchHome(ctx context.Context, number int32) (txlog.Record, b
 
 // Load reads a value of the ledger.
 func (s ledgerSession) Load(ctx context.Context, key string) ([]byte, error) {
+	current := s.ledgerSynced && s.lane.ledger.Age() <= ledgerLag
+	if current { // A batch may load a thousand, and this spares each a timer.
+		if record, known := s.lane.ledger.Known(key); known {
+			return record.Value, nil
+		}
+	}
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	var record txlog.Record
 	var err error
-	if !s.ledgerSynced || s.lane.ledger.Age() > ledgerLag {
+	if !current {
 		err = s.lane.ledger.Sync(ctx, s.ledger)
 		s.ledgerSynced = err == nil
 	}

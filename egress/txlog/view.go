@@ -181,11 +181,17 @@ func (v *View) readOn(ctx context.Context, log Log, end int64) error {
 	return nil
 }
 
+// Known returns what Get would, if the View has read that record already.
+func (v *View) Known(key string) (Record, bool) {
+	r, found := v.known.committed[key]
+	return r, found
+}
+
 // Get returns a key's last committed record as of the last Sync or Commit, and whether it
 // has one. To learn that it has none takes the whole log, once for each View.
 func (v *View) Get(ctx context.Context, log Log, key string) (Record, bool, error) {
 	for {
-		r, found := v.known.committed[key]
+		r, found := v.Known(key)
 		if found || v.known.from <= v.start {
 			return r, found, nil
 		}
