@@ -43,6 +43,7 @@ func runTakeover(b *bench) []row {
 		{what: "Seconds until all 1,000 sites are delivering again", ours: moved[0][delay], target: atMost(30)},
 		{"A hub's messages a second into Kafka", rates[0][rate], "confirm: hub", rates[1][rate], atLeastTimes(0.9)},
 		{"Its µs of CPU a message", rates[0][cpu], "confirm: hub", rates[1][cpu], nil},
+		{"Its peak memory, MiB", rates[0][memory], "confirm: hub", rates[1][memory], nil},
 	}
 }
 
@@ -148,7 +149,7 @@ func (f *fleet) drain(keeps bool) figures {
 	hub, addr := f.startHub(topic)
 	hub.Run("pause", "core")
 	all, ctx := f.connect(addr, keeps), f.context()
-	rounds := max(f.backlogFor(300_000)*devices/len(all)/siteBatch, 3)
+	rounds := max(f.backlogFor(750_000)*devices/len(all)/siteBatch, 3)
 	for range rounds {
 		var round errgroup.Group
 		for _, r := range all {
@@ -163,6 +164,7 @@ func (f *fleet) drain(keeps bool) figures {
 	total := rounds * len(all) * siteBatch
 	got := figures{rate: f.rateUpTo(total, func() int { return f.committed(topic) })}
 	got[cpu] = float64((f.cpuTime(hub.PID()) - idle).Microseconds()) / float64(total)
+	got[memory] = f.peakMiB(hub.Process)
 	f.requireRecords(f.kafka, topic, total)
 	return got
 }
