@@ -22,7 +22,8 @@ import (
 var takeover = scenario{"takeover", "1,000 simulated sites move to another hub. Each sends ten 256 B messages a second until its hub is frozen, " +
 	"waits as long as an edge would, and gives the other hub all that is not in Kafka. The time runs from the freeze until every site has heard " +
 	"that the other hub has delivered its backlog. The run fails unless Kafka has each message once. " +
-	"The rate is that of a hub's backlog from 1,000 sites into Kafka, with a cursor for each site, beside the same under confirm: hub, which keeps none.", runTakeover}
+	"The rate is that of a hub's backlog from 1,000 sites into Kafka, with a cursor for each site. " +
+	"Beside it are the previous release, and this one under confirm: hub, which both keep none.", runTakeover}
 
 // edgePatience is how long an edge with messages waiting bears with a silent hub.
 const edgePatience = 5 * time.Second
@@ -36,12 +37,17 @@ func runTakeover(b *bench) []row {
 		b.must(err)
 		f.dialers = append(f.dialers, link.Dialer{Hello: link.Hello{Site: name, Egress: "central", TimeoutMS: 25_000}, TLS: secure, Transport: link.QUIC})
 	}
-	b.within(func() { f.drain(false) }) // the broker's JVM is slow until it has compiled itself
-	rates := b.alternate(func() figures { return f.drain(true) }, func() figures { return f.drain(false) })
+	drain := func(program string, keeps bool) func() figures {
+		return func() figures { return f.drain(program, keeps) }
+	}
+	ours := harness.Binary(b)
+	b.within(func() { f.drain(ours, false) }) // the broker's JVM is slow until it has compiled itself
+	rates := b.alternate(drain(ours, true), drain(ours, false), drain(harness.Released(b), false))
 	moved := b.alternate(f.move)
 	return []row{
 		{what: "Seconds until all 1,000 sites are delivering again", ours: moved[0][delay], target: atMost(30)},
-		{"A hub's messages a second into Kafka", rates[0][rate], "confirm: hub", rates[1][rate], atLeastTimes(0.9)},
+		{"A hub's messages a second into Kafka", rates[0][rate], "the previous release", rates[2][rate], atLeastTimes(0.9)},
+		{"The same", rates[0][rate], "confirm: hub", rates[1][rate], atLeastTimes(0.9)},
 		{"Its µs of CPU a message", rates[0][cpu], "confirm: hub", rates[1][cpu], nil},
 		{"Its peak memory, MiB", rates[0][memory], "confirm: hub", rates[1][memory], nil},
 	}
@@ -61,13 +67,16 @@ func (f *fleet) newTopic() string {
 	return topic
 }
 
-func (f *fleet) startHub(topic string) (hub *harness.Sluice, addr string) {
+func (f *fleet) startHub(program, topic string) (hub *harness.Sluice, addr string) {
 	name, addr := harness.Unique("hub-"), harness.Addr(f)
-	return harness.StartSluice(f, fmt.Sprintf(`
+	hub = harness.NewSluice(f, fmt.Sprintf(`
 site: %s
 ingress: {sites: {type: link, listen: %q, %s}}
 egress: {core: {type: kafka, brokers: [%q]}}
-routes: [{name: all, match: "#", to: [{egress: core, topic: %s}]}]`, name, addr, tlsKey(f.issue(name, "127.0.0.1")), f.kafka.Brokers(), topic)), addr
+routes: [{name: all, match: "#", to: [{egress: core, topic: %s}]}]`, name, addr, tlsKey(f.issue(name, "127.0.0.1")), f.kafka.Brokers(), topic))
+	hub.Program = program
+	hub.Start()
+	return hub, addr
 }
 
 // A roamer is a site with no disk: it makes each message anew from its place.
@@ -144,9 +153,9 @@ func (r *roamer) awaitDelivered(ctx context.Context, place uint64) error {
 }
 
 // drain times a hub's backlog in which the sites take turns, so that each transaction has them all.
-func (f *fleet) drain(keeps bool) figures {
+func (f *fleet) drain(program string, keeps bool) figures {
 	topic := f.newTopic()
-	hub, addr := f.startHub(topic)
+	hub, addr := f.startHub(program, topic)
 	hub.Run("pause", "core")
 	all, ctx := f.connect(addr, keeps), f.context()
 	rounds := max(f.backlogFor(750_000)*devices/len(all)/siteBatch, 3)
@@ -182,8 +191,8 @@ func (f *fleet) committed(topic string) (n int) {
 
 func (f *fleet) move() figures {
 	topic := f.newTopic()
-	first, firstAddr := f.startHub(topic)
-	second, secondAddr := f.startHub(topic)
+	first, firstAddr := f.startHub(harness.Binary(f), topic)
+	second, secondAddr := f.startHub(harness.Binary(f), topic)
 	all, ctx := f.connect(firstAddr, true), f.patience()
 	onFirst, leave := context.WithCancel(ctx)
 	defer leave()
