@@ -112,6 +112,7 @@ func startPair(t harness.T, name string, edgeLasts bool, rate float64, duration 
 		return fmt.Sprintf(`
 site: %s
 buffer: {max_size: %d}
+limits: {story_memory: 1MiB} # full before the watch for leaks begins
 ingress:
   devices: {type: mqtt, listen: %q}
   sites: {type: link, listen: %q, tls: %s, queue: {max_messages: %d}}
@@ -126,6 +127,7 @@ routes:
 		return fmt.Sprintf(`
 site: %s
 buffer: {max_size: %d}
+limits: {story_memory: 1MiB} # full before the watch for leaks begins
 ingress: {devices: {type: mqtt, listen: %q, max_packet: %d}}
 egress: {central: {type: link, address: %q, timeout: %v, confirm: %s, tls: %s}}
 routes:
