@@ -228,3 +228,48 @@ func TestRoutesToOneTopicGetThroughAFullBuffer(t *testing.T) {
 		e.expect("one", sent...)
 	})
 }
+
+const archiveAndFixed = bothSinks + `routes:
+  - {name: archive, match: "#", rules: [%s], to: [{egress: one}]}
+  - {name: fixed, match: m/0, rules: [%s], to: [{egress: one, topic: out}]}`
+
+func TestADeviceThatPublishesToAnotherRoutesTopicKeepsItsOrder(t *testing.T) {
+	for _, rules := range [][2]string{{"", remembers}, {remembers, ""}, {remembers, remembers}} {
+		text := strings.Replace(fmt.Sprintf(archiveAndFixed, rules[0], rules[1]), `"#",`, `"#", when: 'topic != "m/0"',`, 1)
+		whileEditing(t, 1, text, func(e *edited) {
+			e.pauseStages()
+			var sent []string
+			p := e.publisher()
+			for i := range 60 {
+				sent = append(sent, fmt.Sprint(i))
+				e.must(p.Add(&message.Message{Topic: []string{"m/0", "out"}[i%2], Payload: []byte(sent[i]), QoS: 1}))
+				e.submit(p)
+			}
+			e.crashInto(text)
+			e.expect("one", sent...)
+		})
+	}
+}
+
+func TestAnArchiveDoesNotWaitForARouteToAnotherTopic(t *testing.T) {
+	whileEditing(t, 1, fmt.Sprintf(archiveAndFixed, "", remembers), func(e *edited) {
+		e.pauseStages()
+		e.expect("one", e.alternate(nil, 6, 1)...)
+	})
+}
+
+func TestRoutesOfTwoLanesKeepTheOrderOfWhatALinkBringsInOne(t *testing.T) {
+	text := strings.Replace(toOneTopic("a m/0 *", "b m/1"), "name: a,", "name: a, lane: urgent,", 1)
+	whileEditing(t, 1, text, func(e *edited) {
+		e.pauseStages()
+		var sent []string
+		p := e.publisher()
+		for i := range 20 {
+			sent = append(sent, fmt.Sprint(i))
+			e.must(p.Relay(&message.Message{Site: "plant", Topic: fmt.Sprint("m/", i%2), Payload: []byte(sent[i])}, message.Bulk))
+		}
+		e.submit(p)
+		e.crashInto(text)
+		e.expect("one", sent...)
+	})
+}

@@ -21,7 +21,7 @@ type snapshot struct {
 	story    *story.Routes
 	paths    []path           // by route
 	ahead    []*routing.Route // the versions not in force that its queued routes follow
-	sharing  []string         // the queue, and the stages of the routes in force that it follows
+	sharing  []string         // the stages of the routes in force that its queued routes follow
 	reopen   sync.Once
 	caughtUp atomic.Bool  // their stages have passed on all their messages
 	batches  atomic.Int64 // that hold messages matched by it, and have not been submitted
@@ -41,8 +41,7 @@ type consumers struct {
 // routes is the gate's snapshots.
 type routes struct {
 	current atomic.Pointer[snapshot]
-	queue   entrance // for the sake of an edit
-	shared  entrance // for the sake of routes that share their order
+	ways    [entrances]entrance
 
 	mu       sync.Mutex
 	replaced []*snapshot               // which batches may still use
@@ -53,13 +52,16 @@ type routes struct {
 func (g *Gate) Reroute(table *routing.Table) {
 	g.routes.mu.Lock()
 	defer g.routes.mu.Unlock()
-	next := &snapshot{table: table, story: storyRoutes(table, g.routes.current.Load()), sharing: queueAlone}
+	next := &snapshot{table: table, story: storyRoutes(table, g.routes.current.Load())}
 	for _, route := range table.Routes() {
 		next.paths = append(next.paths, g.pathOf(route))
 		if route.Queued() {
 			next.ahead = append(next.ahead, route.Follows()...)
-		} else if route.SharesOrder() {
-			next.sharing = append(slices.Clip(next.sharing), route.StageName())
+		}
+	}
+	for _, earlier := range next.ahead {
+		if earlier.InForce() && !slices.Contains(next.sharing, earlier.StageName()) {
+			next.sharing = append(next.sharing, earlier.StageName())
 		}
 	}
 	next.ahead = slices.DeleteFunc(next.ahead, (*routing.Route).InForce)
@@ -90,7 +92,7 @@ func (g *Gate) pathOf(route *routing.Route) (p path) {
 	if len(route.Steps) == 0 {
 		p.direct = address(route.Egresses...)
 	}
-	if len(route.Steps) > 0 || route.Queued() {
+	if len(route.Steps) > 0 || route.HasQueue() {
 		p.staged = address(route.StageName())
 	}
 	return p
@@ -159,67 +161,21 @@ func (g *Gate) bypassesQueue(s *snapshot) bool {
 				}
 			}
 		}
-		s.reopen.Do(func() { // earlier routes may have reached the same stages by the other entrance, or by none
-			for _, e := range []*entrance{&g.routes.queue, &g.routes.shared} {
-				e.enter()
-				e.leave(g.opts.Buffer)
+		s.reopen.Do(func() { // earlier routes may have reached the same stages by no entrance
+			for way := range entrances {
+				g.routes.ways[way].enter()
+				g.routes.ways[way].leave(g.opts.Buffer)
 			}
 		})
 		s.caughtUp.Store(true)
 	}
-	return g.routes.queue.bypass(g.opts.Buffer, queueAlone)
-}
-
-var queueAlone = []string{routing.Stage(routing.Queue)}
-
-// An entrance is a way into the routing.Queue, and into stages that it follows. Once messages have
-// gone that way, the later ones do too until those have caught up, or they would overtake.
-type entrance struct {
-	bypassed atomic.Bool // nothing has entered since the stages were found to have caught up
-
-	mu      sync.Mutex
-	batches int            // that have entered, and have not been submitted
-	last    buffer.Receipt // covers all that have been
-}
-
-func (e *entrance) enter() {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.batches++
-	e.bypassed.Store(false)
-}
-
-func (e *entrance) leave(b *buffer.Buffer) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.batches--
-	e.last = b.Latest()
-}
-
-// bypass reports whether the stages have passed on all that was ever addressed to them.
-func (e *entrance) bypass(b *buffer.Buffer, stages []string) bool {
-	if e.bypassed.Load() {
-		return true
-	}
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if e.batches > 0 || !e.last.Ready() {
-		return false
-	}
-	for lane := range message.Lanes {
-		if slices.ContainsFunc(stages, func(name string) bool { return b.Cursor(name, lane).Backlog() > 0 }) {
-			return false
-		}
-	}
-	e.bypassed.Store(true)
-	return true
+	return g.routes.ways[toQueue].bypass(g.opts.Buffer, queueAlone)
 }
 
 // claims is what the batch in hand is counted in.
 type claims struct {
 	snapshots []*snapshot // oldest first
-	queue     *entrance   // if it has entered that
-	shared    *entrance   // likewise
+	entered   [entrances]*entrance
 }
 
 // snapshot returns the gate's routes, with the batch counted in them.
@@ -236,36 +192,43 @@ func (c *claims) snapshot(g *Gate) *snapshot {
 	}
 }
 
-// queues reports whether a message goes through the queue by those of its routes that are queued.
-func (c *claims) queues(g *Gate, s *snapshot) bool {
-	if c.queue == nil && !g.bypassesQueue(s) {
-		c.queue = &g.routes.queue
-		c.queue.enter()
+func (c *claims) enter(g *Gate, way int) {
+	if c.entered[way] == nil {
+		c.entered[way] = &g.routes.ways[way]
+		c.entered[way].enter()
 	}
-	return c.queue != nil
 }
 
-// share counts the batch among those that routes which share their order must not overtake.
-func (c *claims) share(g *Gate) {
-	if c.shared == nil {
-		c.shared = &g.routes.shared
-		c.shared.enter()
+// queues reports whether a message goes through the queue, by those of its routes that may send it there.
+func (c *claims) queues(g *Gate, s *snapshot, m *message.Message, routes []*routing.Route) bool {
+	may, shares := false, false
+	for _, r := range routes {
+		if r.Queues(m) {
+			may, shares = true, shares || r.SharesOrder(m.Topic)
+		}
 	}
+	if !may {
+		return false
+	}
+	if c.entered[toQueue] == nil && g.bypassesQueue(s) && (!shares || g.routes.ways[toStages].bypass(g.opts.Buffer, s.sharing)) {
+		return false
+	}
+	c.enter(g, toQueue)
+	return true
 }
 
 // release is called once the batch has been submitted or discarded.
 func (c *claims) release(b *buffer.Buffer) {
-	if c.queue != nil {
-		c.queue.leave(b)
-	}
-	if c.shared != nil {
-		c.shared.leave(b)
+	for _, e := range c.entered {
+		if e != nil {
+			e.leave(b)
+		}
 	}
 	for _, s := range c.snapshots {
 		s.batches.Add(-1)
 	}
 	clear(c.snapshots)
-	c.snapshots, c.queue, c.shared = c.snapshots[:0], nil, nil
+	*c = claims{snapshots: c.snapshots[:0]}
 }
 
 // match finds a message's routes and addresses, and returns the most urgent of their lanes.
@@ -275,17 +238,15 @@ func (p *Publisher) match(m *message.Message, relayed bool) message.Lane {
 	p.unanswered = p.unanswered[:0]
 	p.routes, p.to = s.table.MatchNoting(m, p.routes[:0], &p.unanswered), p.to[:0]
 	mostUrgent := message.Bulk
-	queues := slices.ContainsFunc(p.routes, (*routing.Route).Queued) && p.claims.queues(g, s)
-	sharesQueue := func(r *routing.Route) bool { return r.Queued() && r.SharesOrder() }
-	behind := !queues && slices.ContainsFunc(p.routes, sharesQueue) && (p.claims.shared != nil || !g.routes.shared.bypass(g.opts.Buffer, s.sharing))
+	queues := p.claims.queues(g, s, m, p.routes)
 	for _, route := range p.routes {
 		to := &s.paths[route.Index].direct
-		queued := queues && route.Queued() || behind && sharesQueue(route)
+		queued := queues && route.Queues(m)
 		if len(route.Steps) > 0 || queued {
 			to = &s.paths[route.Index].staged
-			if route.SharesOrder() {
-				p.claims.share(g)
-			}
+		}
+		if len(route.Steps) > 0 && route.SharesOrder(m.Topic) {
+			p.claims.enter(g, toStages)
 		}
 		p.to, mostUrgent = append(p.to, to.addresses...), min(mostUrgent, route.Lane)
 		// A link's sender has `confirm` instead. If it waited here, two sites with sync

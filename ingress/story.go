@@ -24,7 +24,7 @@ func storyRoutes(table *routing.Table, last *snapshot) *story.Routes {
 	routes := new(story.Routes)
 	for _, r := range table.Routes() {
 		c := r.Settings()
-		route := story.Route{Name: r.Name, Lineage: r.Lineage, Filter: r.Filter(), When: c.When, From: c.From, To: r.Egresses, Queued: r.Queued()}
+		route := story.Route{Name: r.Name, Lineage: r.Lineage, Filter: r.Filter(), When: c.When, From: c.From, To: r.Egresses, Queued: r.HasQueue()}
 		if len(r.Steps) > 0 {
 			route.Stage = routing.Stage(r.Lineage)
 		}

@@ -3,6 +3,8 @@ package routing
 import (
 	"slices"
 	"strings"
+
+	"sluice/internal/message"
 )
 
 // An edit can hand a publisher's messages from one route to another, or take a route's last
@@ -14,6 +16,9 @@ import (
 // before it in the lane. A version with no step has no stage to wait in, so until those have caught
 // up its messages go through the queue, which is one stage for all such versions. Routes that can
 // share a copy go through it together, or each would send its own.
+//
+// The core keeps one cursor for all that a site sends to an egress, so none of that may overtake
+// the rest. A message with a Hop therefore takes the queue by every route that shares an egress with a queued one.
 
 // Queue is the lineage of the stage in which messages wait that have no step to pass. No route's is empty.
 const Queue = ""
@@ -21,12 +26,27 @@ const Queue = ""
 // Follows returns the versions whose waiting messages go before this one's.
 func (r *Route) Follows() []*Route { return r.follows }
 
-// Queued reports whether the version's messages may have to go through the queue.
+// Queued reports whether the version's messages may have to go through the queue, wherever they are from.
 func (r *Route) Queued() bool { return r.queued }
 
-// SharesOrder reports whether the routes in force alone, with no edit, tie the version to the queue:
-// it is queued for their sake, or it has steps and one that is queued follows it.
-func (r *Route) SharesOrder() bool { return r.sharesOrder }
+// HasQueue reports whether at least those from other sites may.
+func (r *Route) HasQueue() bool { return r.queued || r.queuedForSites }
+
+// Queues reports whether this message may.
+func (r *Route) Queues(m *message.Message) bool {
+	return r.queued || r.queuedForSites && m.Hop.Sender != ""
+}
+
+// SharesOrder reports whether a message on a topic may come out at one topic with those of another
+// route in force, and either route has steps. The version must be in force too.
+func (r *Route) SharesOrder(topic string) bool {
+	for _, beginning := range r.sharedTopics {
+		if strings.HasPrefix(topic, beginning) {
+			return true
+		}
+	}
+	return false
+}
 
 // StageName names the consumer at which the version's messages wait, if they wait at a stage.
 func (r *Route) StageName() string { return Stage(r.StageLineage()) }
@@ -50,35 +70,15 @@ func (t *Table) Stages() []*History {
 
 // order finds which versions are queued, and which each one follows.
 func (t *Table) order() {
-	var all []*Route
+	var all, waiting, queued []*Route
 	outlets := map[*Route]outlet{}
 	for _, h := range t.histories {
 		for _, r := range h.Versions {
-			r.sharesOrder, outlets[r], all = false, outletOf(r), append(all, r)
-		}
-	}
-	queued := follow(t.routes, outlets)
-	for _, r := range queued {
-		r.sharesOrder = true
-		for _, ahead := range r.follows {
-			ahead.sharesOrder = true
-		}
-	}
-	if len(all) > len(t.routes) {
-		queued = follow(all, outlets)
-	}
-	if len(queued) > 0 {
-		t.queue = &History{Lineage: Queue, Versions: queued}
-	}
-}
-
-// follow settles the order among these versions, and returns those that are queued.
-func follow(all []*Route, outlets map[*Route]outlet) (queued []*Route) {
-	var waiting []*Route
-	for _, r := range all {
-		r.follows, r.queued = nil, false
-		if len(r.Steps) > 0 {
-			waiting = append(waiting, r)
+			r.follows, r.sharedTopics, r.queued, r.queuedForSites = nil, nil, false, false
+			outlets[r], all = outletOf(r), append(all, r)
+			if len(r.Steps) > 0 {
+				waiting = append(waiting, r)
+			}
 		}
 	}
 	for i := 0; i < len(waiting); i++ {
@@ -86,14 +86,30 @@ func follow(all []*Route, outlets map[*Route]outlet) (queued []*Route) {
 		for _, r := range all {
 			follows := r.takesOver(ahead) || r.Lineage != ahead.Lineage && outlets[r].joins(outlets[ahead])
 			if follows && r.StageLineage() != ahead.StageLineage() {
-				r.follows = append(r.follows, ahead)
+				r.follow(ahead, outlets)
 			}
 			if len(r.Steps) == 0 && !r.queued && (follows || outlets[r].sharesCopy(outlets[ahead])) {
 				r.queued, queued, waiting = true, append(queued, r), append(waiting, r)
 			}
 		}
 	}
-	return queued
+	for i := 0; i < len(queued); i++ {
+		for _, r := range all {
+			if len(r.Steps) == 0 && !r.HasQueue() && r.sharesEgress(queued[i]) {
+				r.queuedForSites, queued = true, append(queued, r)
+			}
+		}
+	}
+	if len(queued) > 0 {
+		t.queue = &History{Lineage: Queue, Versions: queued}
+	}
+}
+
+func (r *Route) follow(ahead *Route, outlets map[*Route]outlet) {
+	r.follows = append(r.follows, ahead)
+	if r.InForce() && ahead.InForce() {
+		r.sharedTopics = slices.Compact(append(r.sharedTopics, outlets[r].sharedTopics(outlets[ahead])...))
+	}
 }
 
 // takesOver reports whether r can get messages whose publishers' earlier ones went by another version.

@@ -3,8 +3,6 @@ package routing
 import (
 	"slices"
 	"strings"
-
-	"sluice/internal/message"
 )
 
 // An outlet is where a version's messages can come out in the order in which they came in.
@@ -72,11 +70,33 @@ func (t *Template) pattern(topic string) string {
 	return b.String()
 }
 
-// joins reports whether two versions can take one publisher's messages, in one lane, to one topic at an egress.
+// joins reports whether two versions can take one publisher's messages to one topic at an egress.
+// Their lanes do not come into it: a link brings each message in the lane that it had.
 func (o outlet) joins(other outlet) bool {
-	a, b := o.route, other.route
-	shared := o.hasPair(other, func(p, q topicPattern) bool { return !p.archivesBeside(q) && !q.archivesBeside(p) && p.meets(q) })
-	return shared && a.sharesIngress(b) && (a.canTake(b.Lane) || b.canTake(a.Lane) || a.canTake(message.Urgent) && b.canTake(message.Urgent))
+	return o.route.sharesIngress(other.route) && o.hasPair(other, topicPattern.meets)
+}
+
+// sharedTopics returns how the topics begin of the version's messages that can meet another's at an egress.
+func (o outlet) sharedTopics(other outlet) (beginnings []string) {
+	for _, p := range o.topics {
+		for _, q := range other.topics {
+			if !p.meets(q) {
+				continue
+			}
+			if !p.own {
+				return []string{""}
+			}
+			fixed, _, _ := strings.Cut(q.text, anyLevel)
+			fixed, _, _ = strings.Cut(fixed, anyText)
+			beginnings = append(beginnings, fixed)
+		}
+	}
+	return beginnings
+}
+
+// sharesEgress reports whether two versions can take one site's messages to one egress.
+func (r *Route) sharesEgress(other *Route) bool {
+	return r.sharesIngress(other) && slices.ContainsFunc(r.Egresses, other.SendsTo)
 }
 
 // sharesCopy reports whether two versions can make the same copy of a message, which is then sent once.
@@ -91,29 +111,12 @@ func (o outlet) hasPair(other outlet, test func(p, q topicPattern) bool) bool {
 	})
 }
 
-// archivesBeside reports whether p passes on every topic as it is, and the other names one of its own
-// making. They meet only if a device publishes to that name, which is not worth queueing all traffic for.
-func (p topicPattern) archivesBeside(other topicPattern) bool {
-	return p.own && p.text == anyText && !other.own && !wild(other.text)
-}
-
 // wild reports whether a pattern begins with a wildcard.
 func wild(s string) bool { return strings.HasPrefix(s, anyLevel) || strings.HasPrefix(s, anyText) }
 
 func (r *Route) sharesIngress(other *Route) bool {
 	a, b := r.settings.From, other.settings.From
 	return len(a) == 0 || len(b) == 0 || slices.ContainsFunc(a, func(name string) bool { return slices.Contains(b, name) })
-}
-
-// canTake reports whether a lane is the version's own, or that of a more urgent one with messages in common.
-func (r *Route) canTake(lane message.Lane) bool {
-	if lane >= r.Lane {
-		return lane == r.Lane
-	}
-	lifts := func(other *Route) bool {
-		return other.Lane == lane && r.sharesIngress(other) && overlap(r.filter, other.filter)
-	}
-	return slices.ContainsFunc(r.table.histories, func(h *History) bool { return slices.ContainsFunc(h.Versions, lifts) })
 }
 
 // meets reports whether one topic at one egress can fit two patterns.

@@ -60,13 +60,14 @@ type Route struct {
 	saved     Saved     // what it was compiled from, if it is a stored version
 
 	// These belong to its place in one table.
-	table       *Table
-	history     *History
-	ref         string
-	successors  []successor // newest first
-	follows     []*Route
-	queued      bool
-	sharesOrder bool
+	table          *Table
+	history        *History
+	ref            string
+	successors     []successor // newest first
+	follows        []*Route
+	sharedTopics   []string // see SharesOrder
+	queued         bool
+	queuedForSites bool
 
 	*counters
 }

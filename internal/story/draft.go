@@ -18,7 +18,7 @@ type Route struct {
 	Stage         string // the consumer that applies its rules, if it has one
 	Holder        string // the first of those rules that keeps messages for later
 
-	Queued bool // it has no stage, but since an edit its messages may wait behind another route's
+	Queued bool // it has no stage, but its messages may wait behind another route's
 }
 
 // ListensTo reports whether the route takes messages from this ingress.

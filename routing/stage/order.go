@@ -33,12 +33,18 @@ func (s *Stage) mustWait(lane message.Lane) bool {
 	if !s.follows {
 		return false
 	}
-	head := s.inputs[lane].record
-	behind := func(earlier *routing.Route) bool {
-		return s.peers[earlier.StageLineage()].inputs[lane].next.Load() < head.Seq && (earlier.InForce() || !s.passed(earlier, lane))
-	}
+	head, topic := s.inputs[lane].record, s.inputs[lane].head.Topic
 	return slices.ContainsFunc(head.Routes, func(ref string) bool {
 		route := s.routes.Version(ref)
+		behind := func(earlier *routing.Route) bool {
+			if s.peers[earlier.StageLineage()].inputs[lane].next.Load() >= head.Seq {
+				return false
+			}
+			if earlier.InForce() {
+				return !route.InForce() || route.SharesOrder(topic)
+			}
+			return !s.passed(earlier, lane)
+		}
 		return route != nil && route.StageLineage() == s.history.Lineage && slices.ContainsFunc(route.Follows(), behind)
 	})
 }
@@ -75,7 +81,8 @@ func (s *Stage) announce() {
 	}
 }
 
-// forward is the queue's work. A message stays one record, so that its routes still share their copies.
+// forward is the queue's work. A message stays one record, so that its routes still share their copies,
+// and keeps its place among its site's messages.
 func (s *Stage) forward(lane message.Lane) error {
 	in := &s.inputs[lane]
 	var to []*buffer.Address
@@ -86,6 +93,6 @@ func (s *Stage) forward(lane message.Lane) error {
 		}
 		to = append(to, s.output.addresses(route)...)
 	}
-	s.output.append(to, &in.head, lane)
+	s.output.append(to, in.head, lane)
 	return nil
 }

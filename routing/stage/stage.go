@@ -123,7 +123,9 @@ func (o *output) Emit(route *routing.Route, m *message.Message, lane message.Lan
 	if m.Fault != "" {
 		to = to[:1] // one dead letter, so that a retry feeds it in once
 	}
-	o.append(to, m, lane)
+	out := *m
+	out.Hop.OutOfOrder = m.Hop.Sender != ""
+	o.append(to, out, lane)
 }
 
 // addresses returns those of a version's egresses.
@@ -138,11 +140,9 @@ func (o *output) addresses(route *routing.Route) []*buffer.Address {
 	return to
 }
 
-func (o *output) append(to []*buffer.Address, m *message.Message, lane message.Lane) {
-	out := *m
-	out.Version = 0 // from here on its address names the version
-	out.Hop.OutOfOrder = m.Hop.Sender != ""
-	o.batch.Append(lane, to, &out)
+func (o *output) append(to []*buffer.Address, m message.Message, lane message.Lane) {
+	m.Version = 0 // from here on its address names the version
+	o.batch.Append(lane, to, &m)
 	o.emitted = true
 }
 

@@ -124,7 +124,9 @@ func (a *audit) wentWith(d lostDisk, m *sent) bool {
 }
 
 // dependsOnHub reports whether the config has given up exactly once through a change of hub.
-func (a *audit) dependsOnHub(m *sent) bool { return a.staged || a.freesEarly[m.edge] }
+func (a *audit) dependsOnHub(m *sent) bool {
+	return a.freesEarly[m.edge] || slices.ContainsFunc(a.staged, func(topics string) bool { return strings.HasPrefix(m.topic, topics) })
+}
 
 // regionLostADisk reports whether an arrival came by a region that may have taken it twice.
 func (a *audit) regionLostADisk(got arrival) bool {

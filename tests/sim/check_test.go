@@ -61,7 +61,7 @@ func TestTheCheckerFailsUnlessAFaultExcusesIt(t *testing.T) {
 		{what: "a repeat", want: "d#2 was repeated", then: func(s story) { s.get(s.core, hub0, 2) }},
 		{what: "a repeat by another hub", want: "d#2 was repeated", then: func(s story) { s.get(s.core, hub1, 2) }},
 		{what: "the same under confirm: hub", then: func(s story) { s.freesEarly["edge0"] = true; s.get(s.core, hub1, 2) }},
-		{what: "the same through a stage", then: func(s story) { s.staged = true; s.get(s.core, hub1, 2) }},
+		{what: "the same through a stage", then: func(s story) { s.staged = []string{""}; s.get(s.core, hub1, 2) }},
 		{what: "a repeat by one hub under confirm: hub", want: "repeated", then: func(s story) { s.freesEarly["edge0"] = true; s.get(s.core, hub0, 2) }},
 		{what: "a repeat under another id", want: "under 2 ids", then: func(s story) { s.get(s.core, anew, 2) }},
 		{what: "a message sent twice", then: func(s story) { s.message(2).copies = 2; s.get(s.core, anew, 2) }},

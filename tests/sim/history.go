@@ -97,7 +97,7 @@ type history struct {
 
 	// These are the settings under which a change of hub can repeat and reorder.
 	freesEarly map[string]bool // the edges that have had confirm: hub, or whose regions have
-	staged     bool            // the hubs have a rule that remembers
+	staged     []string        // how the topics begin for which the hubs have a rule that remembers
 
 	regionNames []string // of a chain
 

@@ -55,22 +55,33 @@ func (s *site) tls() string {
 	return fmt.Sprintf("{cert: %q, key: %q, ca: %q}", files.Cert, files.Key, files.CA)
 }
 
-// extras returns the rules of a hub's or a region's route, and its further destination.
-func (s *site) extras() (rules, hook string) {
-	if !slices.Contains(s.world.ruling, s) {
-		return "", ""
-	}
-	if s.world.hubStage { // a rule that passes everything must keep every promise
-		rules = "{sample: {every: 1}}"
-	}
-	if s.world.hook != nil {
+// passingOn returns a hub's or a region's routes to an egress, which begin each topic with a prefix.
+func (s *site) passingOn(name, egress, prefix string) string {
+	const remembers = "{sample: {every: 1}}" // a rule that passes everything must keep every promise
+	w, hook := s.world, ""
+	rules := slices.Contains(w.ruling, s)
+	if rules && w.hook != nil {
 		hook = ", {egress: hook}"
 	}
-	return rules, hook
+	route := func(part, match, rule string) string {
+		return fmt.Sprintf(`{name: %s, from: [sites], %s, rules: [%s], to: [{egress: %s, topic: "%s{topic}", expire: %v}%s]}`,
+			name+part, match, rule, egress, prefix, expiry, hook)
+	}
+	switch {
+	case rules && w.hubStage:
+		return route("", `match: "#"`, remembers)
+	case rules && w.hubQueue:
+		return strings.Join([]string{
+			route("-alarms", fmt.Sprintf(`match: "%s#"`, alarmTopics), remembers),
+			route("-data", fmt.Sprintf(`match: "up/#", when: 'not (topic startsWith %q)'`, alarmTopics), ""),
+			route("-bulk", fmt.Sprintf(`match: "%s#"`, bulkTopics), ""),
+			route("-tenants", `match: "tenants/#"`, ""),
+		}, ", ")
+	}
+	return route("", `match: "#"`, "")
 }
 
 func (s *site) drawHub(rng *rand.Rand) string {
-	rules, hook := s.extras()
 	return fmt.Sprintf(`
 ingress:
   sites: {type: link, listen: %q, tls: %s}
@@ -78,22 +89,23 @@ ingress:
 egress:
   core: {type: log}
   hook: {type: log}
-routes:
-  - {name: up, from: [sites], match: "#", rules: [%s], to: [{egress: core, topic: "v%d/{topic}", expire: %v}%s]}
-  - {name: commands, from: [orders], match: "%s{target}", to: [{egress: sites, site: "{target}", expire: %[5]v}]}
-`, s.address(), s.tls(), rules, rng.IntN(2), expiry, hook, commandTopics)
+routes: [%s, {name: commands, from: [orders], match: "%s{target}", to: [{egress: sites, site: "{target}", expire: %v}]}]
+`, s.address(), s.tls(), s.passingOn("up", "core", pick(rng, "v0/", "v1/")), commandTopics, expiry)
 }
 
 // drawRegion gives the regions routes that differ, in their names and topics.
 func (s *site) drawRegion(rng *rand.Rand) string {
-	rules, hook := s.extras()
+	prefix := pick(rng, "r0/", "r1/")
+	if s.world.hubQueue { // The next site's routes go by the topic.
+		prefix = ""
+	}
 	return fmt.Sprintf(`
 ingress: {sites: {type: link, listen: %q, tls: %s}}
 egress:
   central: %s
   hook: {type: log}
-routes: [{name: %s, from: [sites], match: "#", rules: [%s], to: [{egress: central, topic: "r%d/{topic}", expire: %v}%s]}]
-`, s.address(), s.tls(), s.drawLink(rng), s.name, rules, rng.IntN(2), expiry, hook)
+routes: [%s]
+`, s.address(), s.tls(), s.drawLink(rng), s.passingOn(s.name, "central", prefix))
 }
 
 func (s *site) drawLink(rng *rand.Rand) string {

@@ -49,6 +49,7 @@ type world struct {
 	regions      []*site // in a chain: the edges' hubs, which are edges of the others
 	ruling       []*site // the hubs or the regions: those that have the stage and the hook
 	hubStage     bool    // what hubs send to the core goes through a stage
+	hubQueue     bool    // only the alarms do, and other messages wait their turn behind them
 	hook         *sink   // nil if the hubs deliver only to the core
 	cleanStops   bool    // the only fault is that a hub is restarted
 	takeovers    bool    // the only faults are those that make hubs compete for a site
@@ -102,6 +103,12 @@ func simulate(seed uint64, certificates map[string]*tls.Config, swapped [2]int) 
 	for i := range hubs {
 		w.hubs = append(w.hubs, newSite(w, fmt.Sprint("hub", i), true))
 	}
+	w.hubQueue = !w.hubStage && !w.cleanStops && w.oneIn(4)
+	if w.hubStage {
+		w.staged = []string{""}
+	} else if w.hubQueue {
+		w.staged = []string{alarmTopics}
+	}
 	w.ruling = w.hubs
 	if len(w.regions) > 0 && w.oneIn(2) {
 		w.ruling = w.regions
@@ -109,14 +116,14 @@ func simulate(seed uint64, certificates map[string]*tls.Config, swapped [2]int) 
 	for i := range []int{1, 1, 1, 1, 1, 2, 2, 3}[w.rng.IntN(8)] {
 		w.edges = append(w.edges, newSite(w, fmt.Sprint("edge", i), false))
 	}
-	w.notef("%d edges, %d regions, %d hubs, heavy: %v, a stage at %s: %v", len(w.edges), len(w.regions), len(w.hubs), w.heavy, w.ruling[0].name, w.hubStage)
+	w.notef("%d edges, %d regions, %d hubs, heavy: %v, a stage at %s for: %q", len(w.edges), len(w.regions), len(w.hubs), w.heavy, w.ruling[0].name, w.staged)
 	for _, edge := range w.edges {
 		edge.confirms = pick(w.rng, []string{""}, []string{""}, []string{"", "core"}, []string{"core"}, []string{"hub"}, []string{"", "hub"})
 		if w.takeovers || w.cleanStops {
 			edge.confirms = []string{""}
 		}
 		w.record(fmt.Sprintf("%s confirms by any of %q", edge.name, edge.confirms), func() {
-			w.freesEarly[edge.name], w.staged = slices.Contains(edge.confirms, "hub"), w.hubStage
+			w.freesEarly[edge.name] = slices.Contains(edge.confirms, "hub")
 		})
 	}
 	early := len(w.regions) > 0 && !w.takeovers && w.oneIn(6)

@@ -12,6 +12,7 @@ import (
 	"sluice/egress"
 	shared "sluice/gateway/link"
 	"sluice/internal/message"
+	"sluice/routing"
 )
 
 // What a hub has not delivered when an edge leaves, it hands back. For each egress it finds
@@ -34,7 +35,8 @@ func (e *session) handBack(ctx context.Context, id message.Lane) (shared.Handbac
 	stored := l.submitted.Place(run)
 	// From here on a consumer may pass a message without delivering it.
 	told, freed := l.progress.end(run)
-	if told >= stored || slices.ContainsFunc(used, isStage) {
+	used, direct := e.pastQueue(ctx, id, used)
+	if told >= stored || !direct {
 		if freed >= told {
 			return shared.Handback{}, nil
 		}
@@ -79,6 +81,19 @@ func (e *session) handBack(ctx context.Context, id message.Lane) (shared.Handbac
 		}
 	}
 	return l.progress.forNextHub(own, told, freed, others)
+}
+
+// pastQueue returns the egresses among a lane's consumers, if those have all its messages in order.
+func (e *session) pastQueue(ctx context.Context, id message.Lane, used []string) (egresses []string, ok bool) {
+	queue := routing.Stage(routing.Queue)
+	egresses = slices.DeleteFunc(slices.Clone(used), func(name string) bool { return name == queue })
+	if slices.ContainsFunc(egresses, isStage) {
+		return nil, false
+	}
+	ctx, cancel := context.WithTimeout(ctx, catchUp)
+	defer cancel()
+	b := e.server.buffer
+	return egresses, len(egresses) == len(used) || b.Passed(ctx, b.Latest().Lane(id), queue) == nil && b.Latest().Wait(ctx) == nil
 }
 
 // behind returns the egresses that have yet to pass all that a lane holds.
