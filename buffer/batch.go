@@ -23,6 +23,9 @@ type Batch struct {
 	// both full can then still empty into each other.
 	Relayed bool
 
+	// Overdraws, if it is set and returns true, lets it use what Overdraw has granted too. It is called under the buffer's lock.
+	Overdraws func() bool
+
 	// Prompt lets the batch join the next commit however large that is already, so
 	// that a stuck disk cannot block a caller who holds a lock. The caller must bound
 	// how much it submits so.

@@ -92,6 +92,8 @@ type Buffer struct {
 	due           urgency
 	saveDue       bool // the next commit carries a checkpoint
 	closing       bool
+	ceiling       int64               // what the lanes may hold for a batch that Overdraws
+	overdrawn     bool                // it has been raised since space was last freed
 	tooTight      [message.Lanes]bool // a batch has not fitted since space was last freed
 	failure       error
 	syncs         SyncTimes

@@ -134,7 +134,7 @@ func (c *Cursor) Handed(to Position, enough bool) {
 	defer c.buffer.mu.Unlock()
 	c.sent = max(c.sent, to.seq)
 	if enough {
-		c.acked = c.sent
+		c.acked = max(c.acked, to.seq)
 	}
 	c.wake()
 }

@@ -110,6 +110,9 @@ func (c *committer) deleteOldest(i int) error {
 	l.segments = slices.Delete(l.segments, 0, 1)
 	l.bytes -= s.size
 	c.tooTight = [message.Lanes]bool{}
+	if i != storeLog {
+		c.ceiling, c.overdrawn = min(c.ceiling, c.laneBytes()+c.budget.relay), false
+	}
 	c.offerRoom()
 	c.room.fire()
 	c.mu.Unlock()

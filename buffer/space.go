@@ -42,6 +42,17 @@ func (b *Buffer) full(lane message.Lane, relayed bool) bool {
 	return b.diskFull.Load() || !b.budget.drops[lane] && (b.laneBytes() >= limit || b.outpaced(lane))
 }
 
+// Overdraw lets batches that Overdraws take the lanes a little past what they hold now. It does
+// nothing until they have freed something since it last did, nor beyond twice their limit.
+func (b *Buffer) Overdraw() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if !b.overdrawn {
+		b.ceiling, b.overdrawn = min(b.laneBytes()+b.budget.relay, 2*b.laneLimit(message.Normal)), true
+	}
+	b.room.fire()
+}
+
 // fits reports whether a lane that is not full has room for a batch of this size.
 // One of a segment or less always has, and any has in a buffer that is as empty as
 // it gets. Lanes that drop will make way. The caller holds mu.

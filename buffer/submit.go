@@ -69,7 +69,8 @@ func (b *Buffer) join(batch *Batch, patient bool) (r Receipt, retry <-chan struc
 		// Relayed and derived batches are how space is freed, so their size never holds them up.
 		tight := !batch.Relayed && !batch.Derived && !b.fits(lane, batch)
 		b.tooTight[lane] = b.tooTight[lane] || tight
-		if tight || b.full(lane, batch.Relayed) && (!batch.Derived || b.diskFull.Load()) {
+		exempt := batch.Derived || batch.Overdraws != nil && batch.Overdraws() && b.laneBytes() < b.ceiling
+		if tight || b.full(lane, batch.Relayed) && (!exempt || b.diskFull.Load()) {
 			if !patient {
 				return r, nil, ErrFull
 			}

@@ -15,8 +15,7 @@ import (
 //
 //	egress/"NAME"/listed/LANE/"SENDER"/  run, place (8 bytes each, big-endian), part, route
 //
-// A region lists in the same way the copies that it keeps of what its own hub has set aside,
-// if they are from the first site of a chain:
+// A region lists in the same way the copies that it keeps of what its own hub has set aside:
 //
 //	egress/"NAME"/listed/LANE/"SENDER"+/  run, place, and the copy's own run and place
 
@@ -42,9 +41,13 @@ func appendOrdered(key []byte, first, second uint64) []byte {
 
 // Count returns how many letters and kept copies there are. A message can have several.
 func (x AsideIndex) Count() int {
-	n, _ := x.Buffer.StateSize(x.prefix())
 	kept, _ := x.Buffer.StateSize(x.keptPrefix())
-	return n + kept
+	return x.letters() + kept
+}
+
+func (x AsideIndex) letters() int {
+	n, _ := x.Buffer.StateSize(x.prefix())
+	return n
 }
 
 // List returns the first places that have either, from a mark up to a place of its run.

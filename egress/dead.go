@@ -86,7 +86,7 @@ func parseLetter(data []byte) (Letter, error) {
 }
 
 func (d *delivery) letterOf(e *entry) Letter {
-	l := Letter{Time: d.buffer.Wall(), Lane: d.lane.id, Route: e.route, Message: e.source, part: e.target.Part}
+	l := Letter{Time: d.buffer.Wall(), Lane: d.lane.id, Route: e.route, Message: e.named(), part: e.target.Part}
 	if e.fault != nil {
 		l.Reason, l.copies = e.fault.Error(), copiesOf(d.table, e)
 	}

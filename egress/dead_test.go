@@ -28,7 +28,7 @@ func FuzzWhatIsDiverted(f *testing.F) {
 		append([]byte{byte(message.Lanes)}, stored[1:]...),
 		append(binary.AppendUvarint(nil, 256), stored[1:]...),
 		append(binary.AppendVarint([]byte{0}, everyPart-1), stored[2:]...),
-		appendMarks(nil, []message.Mark{{Run: 1 << 63, Place: 5 << partBits}, {Run: 2, Place: 1}}),
+		appendMarks(nil, []message.Mark{{Run: 1 << 63, Place: 5 << message.PartBits}, {Run: 2, Place: 1}}),
 		bytes.Repeat([]byte{0xff}, 40),
 	} {
 		f.Add(data)

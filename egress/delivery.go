@@ -16,10 +16,6 @@ const (
 	checkInterval = 3 * time.Second // between asking about an idle session and missing topics
 	checkTimeout  = 20 * time.Second
 
-	// An item's place is its record's sequence number, and below that its index
-	// among the record's items.
-	partBits = 14
-
 	// maxRuns is the most runs sent beyond the saved cursor. A receiver remembers
 	// more than that, so it still covers all that a crash would have us send again.
 	maxRuns = message.CursorRuns / 4
@@ -39,7 +35,6 @@ type delivery struct {
 
 	pins     pins
 	voids    voids
-	chains   chains
 	released map[string]uint64 // the last record that an operator has given up, by Ref
 
 	reader    *buffer.Reader
@@ -54,6 +49,10 @@ type delivery struct {
 
 	sites *siteBatch // the latest
 
+	onward bool // its receiver is another site
+	naming naming
+	floors floors
+
 	gaps    *gaps // that this sender has made
 	unknown []gap // that the receiver lists, and this sender does not remember
 
@@ -64,7 +63,7 @@ func newDelivery(ln *lane, session Session) (*delivery, error) {
 	opts, s := ln.loop.opts, newSender(session, ln.buffer, &ln.size)
 	d := &delivery{
 		loop: ln.loop, lane: ln, buffer: ln.buffer, session: session, terms: s.terms, sender: s,
-		table: ln.loop.routes.Load(), available: map[string]bool{},
+		table: ln.loop.routes.Load(), available: map[string]bool{}, onward: ln.loop.Onward() != nil,
 		recycler: recycler{on: s.terms.Borrows && s.terms.InFlight == 1},
 	}
 	d.terms.Linger = min(d.terms.Linger, cmp.Or(opts.MaxLinger, d.terms.Linger))
@@ -73,6 +72,9 @@ func newDelivery(ln *lane, session Session) (*delivery, error) {
 		return nil, err
 	}
 	if err := d.loadPins(); err != nil {
+		return nil, err
+	}
+	if err := d.loadFloors(); err != nil {
 		return nil, err
 	}
 	released, err := ln.cursor.Released()
@@ -226,6 +228,10 @@ func (d *delivery) sendFirst(ctx, stop context.Context, most int) error {
 	}
 	d.lane.runs[first.Mark.Run] = true
 
+	if err := d.trimOwnLedger(ctx); err != nil {
+		return err
+	}
+
 	var items []Item
 	sites := d.newSiteBatch()
 	n, err := d.consultLane(stop, sites, n)
@@ -241,7 +247,8 @@ func (d *delivery) sendFirst(ctx, stop context.Context, most int) error {
 		return err
 	}
 	sites.stretchBatches()
-	f := flight{end: d.reader.Position(), swaps: sites.swapper()}
+	f := flight{end: d.reader.Position()}
+	sites.join(&f)
 	if n < len(d.pending) {
 		f.end = d.pending[n].before
 	}

@@ -136,7 +136,7 @@ type Item struct {
 	Age     time.Duration    // over all the sites that it has passed
 	Mark    message.Mark     // its place in what this sender sends; zero in Prepare
 	Only    []string         // for a hub, the egresses that need it, if not all do
-	First   message.First    // for a hub, if the message is from the first site of a chain
+	First   message.First    // for a hub: see message.Hop
 	Variant string           // the same in each try; parts copies that rules or encryption made to differ
 
 	AddsRetain bool // the route retains it, and its publisher did not

@@ -117,7 +117,7 @@ func (d *delivery) divert(dead, parked []*entry) error {
 		if err := d.roomToPark(parked[0].Topic); err != nil {
 			return stall{err}
 		}
-		d.lane.hold(parked[0].Mark.Place >> partBits)
+		d.lane.hold(parked[0].Mark.Place >> message.PartBits)
 	}
 
 	var batch buffer.Batch

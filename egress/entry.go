@@ -28,15 +28,14 @@ type entry struct {
 	fault    error // why it can never be sent
 
 	// These are for a message from an edge that may have sent it to other hubs too.
-	elsewhere bool        // another hub has delivered it, or is to
-	site      *siteCursor // nil unless a Ledger keeps one for it
+	elsewhere bool         // another hub has delivered it, or is to
+	twin      bool         // another letter in the batch is for the same copy
+	site      *siteCursor  // nil unless a Ledger keeps one for it
+	place     message.Mark // in that
+	floor     uint64
+	copy      string // what its First is to gain, to tell it from other copies
 	copyName  uint32
 	lacking   int // this and the later copies of its message that the receiver lacks
-
-	// These are the same for the cursor of the first site of its chain.
-	otherWay     bool // that cursor alone has it
-	first        *siteCursor
-	firstLacking int
 }
 
 // gather reads and renders until a batch is pending. It reports whether the lane
@@ -88,7 +87,7 @@ func (d *delivery) addRecord(record buffer.Record, m *message.Message, before bu
 	}
 	for i, target := 0, 0; first+i < len(d.pending); i++ {
 		e := &d.pending[first+i]
-		e.before, e.Mark = before, message.Mark{Run: record.Run, Place: record.Seq<<partBits | uint64(min(i, 1<<partBits-1))}
+		e.before, e.Mark = before, message.Mark{Run: record.Run, Place: record.Seq<<message.PartBits | uint64(min(i, 1<<message.PartBits-1))}
 		if e.fault == nil {
 			e.target = d.targets[target] // a later route may have put off its expiry, or retained it
 			if e.Message.Retain != e.target.Retain {

@@ -186,7 +186,7 @@ func (g gap) contains(mark message.Mark, topic, routing uint32) bool {
 		return false
 	}
 	if g.topic != anyTopic && g.routing != routing {
-		return g.from>>partBits <= mark.Place>>partBits && mark.Place>>partBits <= g.to>>partBits
+		return g.from>>message.PartBits <= mark.Place>>message.PartBits && mark.Place>>message.PartBits <= g.to>>message.PartBits
 	}
 	return g.from <= mark.Place && mark.Place <= g.to && (g.topic == anyTopic || g.topic == topic)
 }

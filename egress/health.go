@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"context"
 	"time"
 
 	"sluice/internal/message"
@@ -14,11 +15,21 @@ type Health struct {
 }
 
 // An Onward is a Destination that is another site, which may in turn be waiting for this one.
-type Onward interface{ Onward() }
+type Onward interface {
+	// OnlyHub names that site, if it can be no other and has ever answered.
+	OnlyHub() string
 
-// Onward reports whether the loop's destination is one.
-func (l *Loop) Onward() bool {
-	_, onward := l.opts.Destination.(Onward)
+	// Beyond names that site and those that links now lead to from there, as far as they answer.
+	// It does not look past the sites that the question has passed.
+	Beyond(ctx context.Context, passed []string) []string
+
+	// HubIsFull reports whether that site says that it has no room for what it is being sent.
+	HubIsFull(ctx context.Context) bool
+}
+
+// Onward returns the loop's destination if it is one, or else nil.
+func (l *Loop) Onward() Onward {
+	onward, _ := l.opts.Destination.(Onward)
 	return onward
 }
 

@@ -157,6 +157,7 @@ func (d *delivery) cutKept(kept keptCopies, marks []message.Mark) (items []Item,
 				return nil, nil, nil, err
 			}
 			if live {
+				d.floorAlone(&item)
 				items, bytes = append(items, item), bytes+len(item.Message.Payload)
 			}
 			needed = relay && live
@@ -179,7 +180,7 @@ var errNoRoomToKeep = errors.New("the buffer has no room to keep more of what th
 func (d *delivery) keep(ctx context.Context, relay Relay, told Progress, f flight) error {
 	from := message.Mark{Run: f.mark.Run, Place: f.first}
 	if f.queue == "" {
-		from.Place = d.lane.cursor.Position().Seq() << partBits
+		from.Place = d.lane.cursor.Position().Seq() << message.PartBits
 	}
 	if !told.Aside.Covers(from) {
 		return nil
@@ -191,6 +192,7 @@ func (d *delivery) keep(ctx context.Context, relay Relay, told Progress, f fligh
 	}()
 	again := &delivery{
 		loop: d.loop, lane: d.lane, buffer: d.buffer, table: d.loop.routes.Load(), pins: d.pins, released: d.released,
+		onward: d.onward,
 		reader: d.lane.cursor.Reader(),
 	}
 	defer again.reader.Close()
@@ -228,12 +230,7 @@ func (d *delivery) keepPlaces(ctx context.Context, f flight, places map[uint64][
 			return err
 		}
 		if !e.expired && e.fault == nil {
-			if f.queue == "" {
-				e.First, err = d.firstOf(e)
-			}
-			if err != nil {
-				return err
-			}
+			e.First = d.firstOf(e)
 			d.lane.kept().put(&batch, e, places[place])
 		}
 		if f.queue == "" { // The room that the copies take is freed in the lane as they are made.
@@ -265,13 +262,13 @@ func (d *delivery) reread(queue string, mark message.Mark) (*entry, error) {
 		e.Mark = mark
 		return &e, nil
 	}
-	for d.reader.Position().Seq() <= mark.Place>>partBits {
+	for d.reader.Position().Seq() <= mark.Place>>message.PartBits {
 		m, before := new(message.Message), d.reader.Position()
 		record, found, err := d.reader.Next(m)
 		if err != nil || !found {
 			return nil, err
 		}
-		if record.Seq >= mark.Place>>partBits {
+		if record.Seq >= mark.Place>>message.PartBits {
 			d.pending = d.pending[:0]
 			d.addRecord(record, m, before)
 		}

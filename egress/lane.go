@@ -132,7 +132,7 @@ func (ln *lane) deliver(stop context.Context) (progressed bool, err error) {
 	}
 	defer session.Close()
 	_, shared := session.(Ledger)
-	ln.loop.canHandBack.Store(!shared && !ln.loop.Onward())
+	ln.loop.canHandBack.Store(!shared && ln.loop.Onward() == nil)
 	// A cause that an earlier session met stands until this one gets past it.
 	ln.report(true, ln.sendCause())
 

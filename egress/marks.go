@@ -37,7 +37,7 @@ func (ln *lane) loadDiverted() error {
 func (ln *lane) addMarks(key string, marks []message.Mark) {
 	page := markPage{key: key, marks: marks}
 	for _, m := range marks {
-		ln.diverted[m], page.last = true, max(page.last, m.Place>>partBits)
+		ln.diverted[m], page.last = true, max(page.last, m.Place>>message.PartBits)
 	}
 	ln.markPages = append(ln.markPages, page)
 }

@@ -223,11 +223,15 @@ func (d *delivery) parkedQueue(topic string, sending bool) *Queue {
 			if err != nil {
 				return nil, err
 			}
-			if e != nil {
-				items, staying = append(items, e.Item), append(staying, letter)
-				sites.noteLetter(e, len(items))
-				d.gaps.interrupt(queued.Mark.Run, anyTopic)
+			if e == nil {
+				continue
 			}
+			if err := d.chainLetter(e); err != nil {
+				return nil, err
+			}
+			items, staying = append(items, e.Item), append(staying, letter)
+			sites.noteLetter(e, len(items))
+			d.gaps.interrupt(queued.Mark.Run, anyTopic)
 		}
 		d.stageGaps(instead)
 		if !sending || instead.Size() > 0 {
@@ -241,7 +245,7 @@ func (d *delivery) parkedQueue(topic string, sending bool) *Queue {
 	}
 	return &Queue{
 		Buffer: d.buffer, Name: name, Sort: sort,
-		sending:  func(f *flight) { f.swaps = sites.swapper() },
+		sending:  func(f *flight) { sites.join(f) },
 		removing: func(batch *buffer.Batch, i int) { staying[i].unlist(batch, d.loop.opts.Name) },
 	}
 }
@@ -263,7 +267,7 @@ func (d *delivery) closeGaps(topic string) {
 			return false
 		}
 		// If nothing followed the gap, the receiver's cursor has yet to cover it.
-		if g.to>>partBits < passed {
+		if g.to>>message.PartBits < passed {
 			d.sender.sent = d.sender.sent.With(message.Mark{Run: g.run, Place: g.to})
 		}
 		return true
@@ -292,14 +296,14 @@ func (d *delivery) refile(ctx context.Context, batch *buffer.Batch, topic string
 	for i := range entries {
 		e := &entries[i]
 		e.Mark = queued.Mark
-		if i > 0 && l.Message.Hop.Sender != "" { // The hole in its site's cursor is for one copy.
+		if i > 0 && l.Message.Hop.Sender != "" && e.copy == "" { // The hole in its site's cursor is for one copy.
 			further := *l.Message
 			further.Hop.OutOfOrder, e.source = true, &further
 		}
 		if err := d.judge(ctx, e, d.buffer.Now()); err != nil {
 			return nil, l, err
 		}
-		if err := d.consult(ctx, sites, e); err != nil {
+		if err := d.consultLetter(ctx, sites, e); err != nil {
 			return nil, l, err
 		}
 	}
@@ -310,8 +314,8 @@ func (d *delivery) refile(ctx context.Context, batch *buffer.Batch, topic string
 	for i := range entries {
 		e := &entries[i]
 		switch {
-		case e.otherWay && e.first.fills(e.source.Hop.First.Mark, e.copyName):
-			// Its region must hear that it is set aside until the other letter is delivered.
+		case e.twin:
+			// Its sender must hear that it is set aside until the other letter is delivered.
 			d.letterOf(e).push(batch, egress, d.lane.parkedQueue(topic))
 			continue
 		case e.elsewhere:

@@ -102,7 +102,7 @@ func (d *delivery) loadPins() error {
 // begun returns the records, from one on, of which a copy has been received or diverted.
 func (d *delivery) begun(from uint64) (records []pin) {
 	for _, reach := range d.terms.Cursor {
-		records = append(records, pin{run: reach.Run, from: from, to: reach.Place >> partBits})
+		records = append(records, pin{run: reach.Run, from: from, to: reach.Place >> message.PartBits})
 	}
 	var marks []message.Mark
 	if resumer, ok := d.session.(Resumer); ok {
@@ -112,7 +112,7 @@ func (d *delivery) begun(from uint64) (records []pin) {
 		marks = append(marks, mark)
 	}
 	for _, mark := range marks {
-		records = append(records, pin{run: mark.Run, from: mark.Place >> partBits, to: mark.Place >> partBits})
+		records = append(records, pin{run: mark.Run, from: mark.Place >> message.PartBits, to: mark.Place >> message.PartBits})
 	}
 	return slices.DeleteFunc(records, func(p pin) bool { return p.to < from })
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"time"
 
+	"sluice/buffer"
 	"sluice/internal/message"
 )
 
@@ -29,6 +30,7 @@ type Progress struct {
 	Delivered message.Cursor // covers what it has passed on or set aside
 	Aside     message.Cursor // covers all that it has set aside, and perhaps more
 	Released  uint64         // changes when something is no longer set aside
+	Handed    message.Cursor // covers what is far enough for sync routes, though not yet delivered
 }
 
 const (
@@ -68,13 +70,23 @@ func (r *relayed) confirm(ctx context.Context) error {
 	return err
 }
 
-// follow lands flights until they end. After an error, waiting also has those that it has
-// not landed: what the receiver says it has passed on, it must have had.
+// follow lets go of flights as they are delivered, until they end. It does not wait for one to land, since
+// a receiver that is full may in turn be waiting for the room of those before it. After an error, waiting
+// also has those that have not landed: what the receiver says it has passed on, it must have had.
 func (r *relayed) follow(ctx context.Context) (err error) {
-	s := r.sender
+	ctx, cancel := context.WithCancel(ctx)
+	landed, ended := make(chan flight), make(chan error, 1)
+	go func() {
+		defer close(landed)
+		ended <- r.land(ctx, landed)
+	}()
 	defer func() {
-		for len(s.flights) > 0 {
-			r.waiting = append(r.waiting, <-s.flights)
+		cancel()
+		for f := range landed {
+			r.add(f)
+		}
+		for len(r.sender.flights) > 0 {
+			r.waiting = append(r.waiting, <-r.sender.flights)
 		}
 	}()
 	for {
@@ -86,18 +98,34 @@ func (r *relayed) follow(ctx context.Context) (err error) {
 			return err
 		}
 		select {
+		case f, ok := <-landed:
+			if !ok {
+				return <-ended
+			}
+			r.add(f)
+		case <-more:
+		case <-roomMayBeFree:
+		}
+	}
+}
+
+// land passes on each flight once the receiver has it, and the first that fails.
+func (r *relayed) land(ctx context.Context, landed chan<- flight) error {
+	s := r.sender
+	for {
+		select {
 		case f, ok := <-s.flights:
 			if !ok {
 				return nil
 			}
 			err := s.land(ctx, &f)
-			r.add(f)
+			if err == nil {
+				s.cursor.Handed(f.end, s.terms.SyncOnReceipt)
+			}
+			landed <- f
 			if err != nil {
 				return err
 			}
-			s.cursor.Handed(f.end, s.terms.SyncOnReceipt)
-		case <-more:
-		case <-roomMayBeFree:
 		case <-r.relay.Context().Done():
 			return context.Cause(r.relay.Context())
 		case <-ctx.Done():
@@ -141,5 +169,20 @@ func (r *relayed) letGo(ctx context.Context) (<-chan struct{}, error) {
 		}
 		r.waiting = r.waiting[1:]
 	}
+	r.noteHanded(progress.Handed)
 	return more, nil
+}
+
+func (r *relayed) noteHanded(handed message.Cursor) {
+	if len(handed) == 0 {
+		return
+	}
+	var end buffer.Position
+	for _, f := range r.waiting {
+		if f.mark != (message.Mark{}) && !handed.Covers(f.mark) {
+			break
+		}
+		end = f.end
+	}
+	r.sender.cursor.Handed(end, true)
 }

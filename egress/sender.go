@@ -49,7 +49,7 @@ type flight struct {
 	items    int
 	mark     message.Mark       // of its last item that the receiver has or is to have
 	end      buffer.Position    // where the lane's cursor goes after it; zero leaves it
-	remove   *buffer.Batch      // takes its items out of their queue
+	remove   *buffer.Batch      // takes its items out of their queue, and has what it does to an ownLedger
 	retries  []uint64           // the numbers of the dead letters that its items were
 	swaps    func(n int) []Swap // for its Batch
 	queue    string             // that its items are from, if any
@@ -236,12 +236,6 @@ func (s *sender) land(ctx context.Context, f *flight) error {
 
 // letGo forces no sync. After a crash the flight is sent again, unless the receiver's cursor covers it.
 func (s *sender) letGo(f flight) error {
-	if s.cursor != nil {
-		s.cursor.Advance(f.end)
-		if f.items > 0 && !s.terms.KeepsCursor {
-			s.saveSoon()
-		}
-	}
 	if f.remove != nil {
 		f.remove.Lazy = true
 		receipt, err := s.buffer.Submit(context.Background(), f.remove)
@@ -249,6 +243,12 @@ func (s *sender) letGo(f flight) error {
 			return stall{err}
 		}
 		s.removed = receipt
+	}
+	if s.cursor != nil {
+		s.cursor.Advance(f.end)
+		if f.items > 0 && !s.terms.KeepsCursor {
+			s.saveSoon()
+		}
 	}
 	if f.passed != nil {
 		close(f.passed)

@@ -12,19 +12,20 @@ import (
 )
 
 // A site's cursor in a Ledger says exactly which of one edge's messages the receiver has, by
-// the edge's own places: all that it covers, but for its holes. It takes up to four kinds
+// the edge's own places: all that it covers, but for its holes. It takes up to five kinds
 // of key, so that a batch rewrites only a few bytes for each site:
 //
 //	sites/EGRESS/LANE/at/SENDER               the count of holes, and the cursor of the latest run
 //	sites/EGRESS/LANE/runs-PAGE/SENDER        the cursor of 64 earlier runs; none is ever forgotten
 //	sites/EGRESS/LANE/holes-RUN-PAGE/SENDER   the holes among a thousand of a run's records
-//	sites/EGRESS/LANE/skipped-RUN/SENDER      the stretches that a region did not answer for (chain.go)
+//	sites/EGRESS/LANE/stretches-RUN/SENDER    where the pages of a run's skipped stretches begin, if it has several
+//	sites/EGRESS/LANE/stretches-RUN-AT/SENDER   one of those pages (skipped.go)
 //
 // Every change writes the first, so two hubs that change one site's cursor always conflict.
 
 const (
 	siteCursorVersion = 1
-	holePageBits      = partBits + 10
+	holePageBits      = message.PartBits + 10
 )
 
 var errSiteCursor = errors.New("it is not in a format that this version of Sluice reads; upgrade this hub")
@@ -46,11 +47,11 @@ type siteCursor struct {
 	holes   uint64
 	earlier []message.Cursor           // by page; loaded with the first mark of another run
 	pages   map[string]map[uint64]hole // by key, and then by place
-	skipped map[uint64][]stretch       // by run
+	skipped map[uint64]*skipped        // by run
 
 	// Most batches need only the first key, so the maps are nil until they are written.
 	stored  map[string][]byte         // the same, of the other keys
-	changed map[string]bool           // keys, since the last swap
+	changed map[string]func() []byte  // keys since the last swap, and how to make their values
 	planned message.Cursor            // covers the messages that are in the batch already
 	filling map[message.Mark][]uint32 // the copies that the batch's letters bring
 	touched bool                      // by the swaps being made
@@ -115,9 +116,17 @@ func (s *siteCursor) begin(ctx context.Context) (err error) {
 }
 
 // load reads what lookUp and record need for a mark.
-func (s *siteCursor) load(ctx context.Context, m message.Mark) error {
+func (s *siteCursor) load(ctx context.Context, m message.Mark, floor uint64) error {
 	if len(s.latest) == 0 || s.latest[0].Run != m.Run {
 		if err := s.loadEarlier(ctx); err != nil {
+			return err
+		}
+	}
+	if s.holes == 0 && floor == 0 {
+		return nil
+	}
+	if reach := s.reach(m.Run); floor > reach || m.Place <= reach && s.holes > 0 {
+		if err := s.loadSkipped(ctx, m); err != nil {
 			return err
 		}
 	}
@@ -161,7 +170,11 @@ func (s *siteCursor) lookUp(m message.Mark) (h hole, isHole, passed bool) {
 	if s.holes > 0 {
 		h, isHole = s.pages[s.pageKey(m)][m.Place]
 	}
-	return h, isHole, isHole || m.Place <= s.reach(m.Run)
+	if isHole || m.Place > s.reach(m.Run) {
+		return h, isHole, isHole
+	}
+	_, _, skipped := s.findSkipped(m)
+	return h, false, !skipped
 }
 
 // has reports whether the receiver has one copy of a message.
@@ -173,17 +186,22 @@ func (s *siteCursor) has(m message.Mark, name uint32) bool {
 	if isHole {
 		return slices.Contains(h.have, name)
 	}
-	return passed && !s.hasSkipped(m)
+	return passed
 }
 
 // record notes that a message makes at least so many more copies than the receiver had,
 // and that it now has this one, unless that was set aside.
-func (s *siteCursor) record(m message.Mark, name uint32, lacking int, setAside bool) {
+func (s *siteCursor) record(m message.Mark, floor uint64, name uint32, lacking int, setAside bool) {
 	h, wasHole, passed := s.lookUp(m)
 	if passed && !wasHole {
 		return
 	}
-	if !passed {
+	switch {
+	case passed:
+	case m.Place <= s.reach(m.Run):
+		s.unskip(m, floor)
+	default:
+		s.skip(m, floor)
 		s.advance(m)
 	}
 	if !wasHole && lacking == 1 && !setAside {
@@ -197,7 +215,7 @@ func (s *siteCursor) record(m message.Mark, name uint32, lacking int, setAside b
 	if s.pages[key] == nil {
 		put(&s.pages, key, map[uint64]hole{})
 	}
-	put(&s.changed, key, true)
+	s.change(key, func() []byte { return appendHoles(s.pages[key]) })
 	if len(h.have) >= h.copies {
 		delete(s.pages[key], m.Place)
 		s.holes--
@@ -221,7 +239,7 @@ func (s *siteCursor) advance(m message.Mark) {
 			page, s.earlier = len(s.earlier), append(s.earlier, nil)
 		}
 		s.earlier[page] = s.earlier[page].With(last)
-		put(&s.changed, s.runsKey(page), true)
+		s.change(s.runsKey(page), func() []byte { return s.earlier[page].Append([]byte{siteCursorVersion}) })
 	}
 	s.latest = message.Cursor{{Run: m.Run, Place: m.Place}}
 }
@@ -234,6 +252,8 @@ func (s *siteCursor) plan(m message.Mark) {
 	s.planned = s.planned.With(m)
 }
 
+func (s *siteCursor) change(key string, value func() []byte) { put(&s.changed, key, value) }
+
 // swaps appends what has changed since it was last called.
 func (s *siteCursor) swaps(all []Swap) []Swap {
 	at := s.latest.Append(binary.AppendUvarint(append(make([]byte, 0, 24), siteCursorVersion), s.holes))
@@ -242,30 +262,12 @@ func (s *siteCursor) swaps(all []Swap) []Swap {
 		return all
 	}
 	for _, key := range slices.Sorted(maps.Keys(s.changed)) {
-		value := s.value(key)
+		value := s.changed[key]()
 		all = append(all, Swap{Key: key, Old: s.stored[key], New: value})
 		put(&s.stored, key, value)
 	}
 	clear(s.changed)
 	return all
-}
-
-// value returns the stored form of any key but the first.
-func (s *siteCursor) value(key string) []byte {
-	if page, isPage := s.pages[key]; isPage {
-		return appendHoles(page)
-	}
-	for run, stretches := range s.skipped {
-		if key == s.skippedKey(run) {
-			return appendStretches(stretches)
-		}
-	}
-	for page, runs := range s.earlier {
-		if key == s.runsKey(page) {
-			return runs.Append([]byte{siteCursorVersion})
-		}
-	}
-	return nil
 }
 
 // A page of holes is, for each, the step from the last place, its copies, and a count of

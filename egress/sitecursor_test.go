@@ -3,6 +3,9 @@ package egress
 import (
 	"bytes"
 	"context"
+	"math/rand/v2"
+	"slices"
+	"strings"
 	"testing"
 
 	"sluice/internal/message"
@@ -20,7 +23,7 @@ func (l mapLedger) cursor(t *testing.T, marks ...message.Mark) *siteCursor {
 	s := newSiteCursor(l, LedgerPrefix, "plant")
 	err := s.begin(t.Context())
 	for i := 0; err == nil && i < len(marks); i++ {
-		err = s.load(t.Context(), marks[i])
+		err = s.load(t.Context(), marks[i], 0)
 	}
 	if err != nil {
 		t.Fatal(err)
@@ -50,7 +53,7 @@ func TestASiteCursorForgetsNoRun(t *testing.T) {
 				}
 				s := ledger.cursor(t, marks...)
 				for _, m := range marks {
-					s.record(m, 0, 1, false)
+					s.record(m, 0, 0, 1, false)
 				}
 				ledger.commit(t, s)
 			}
@@ -62,4 +65,79 @@ func TestASiteCursorForgetsNoRun(t *testing.T) {
 			}
 		}
 	}
+}
+
+// Messages come in any order, each standing for the places down to its floor. The cursor must have
+// each that was recorded, and none that no message has stood for.
+func TestASiteCursorHasWhatWasRecordedAndNothingElse(t *testing.T) {
+	const places = 4000
+	for seed := range uint64(8) {
+		rng, ledger := rand.New(rand.NewPCG(seed, 0)), mapLedger{}
+		recorded, stoodFor := map[uint64]bool{}, map[uint64]bool{}
+		order := rng.Perm(places)
+		if seed%2 == 0 { // as dead letters do: the rest first, in order
+			slices.Sort(order[:places/2])
+		}
+		for batch := range slices.Chunk(order, 1+rng.IntN(40)) {
+			slices.Sort(batch)
+			s, floors := ledger.cursor(t), map[message.Mark]uint64{}
+			var fresh []message.Mark
+			for _, i := range batch {
+				m := message.Mark{Run: 1, Place: uint64(i + 1)}
+				floors[m] = m.Place - min(m.Place, 1+uint64(rng.IntN(5)/4))
+				if err := s.load(t.Context(), m, floors[m]); err != nil {
+					t.Fatal(err)
+				}
+				if !s.has(m, 0) {
+					fresh = append(fresh, m)
+				} else if !stoodFor[m.Place] {
+					t.Fatalf("seed %d: the cursor has %d, which has not come", seed, m.Place)
+				}
+			}
+			for _, m := range fresh {
+				s.record(m, floors[m], 0, 1, false)
+				recorded[m.Place], stoodFor[floors[m]+1] = true, true
+			}
+			ledger.commit(t, s)
+		}
+		for place := range recorded {
+			if m := (message.Mark{Run: 1, Place: place}); !ledger.cursor(t, m).has(m, 0) {
+				t.Fatalf("seed %d: the cursor lacks %d", seed, place)
+			}
+		}
+		if s := ledger.cursor(t); s.holes != 0 || len(ledger) < 4 {
+			t.Errorf("seed %d: all has come, by %d keys, and %d holes are left", seed, len(ledger), s.holes)
+		}
+	}
+}
+
+// anyLedger gives every key but a site's first the same value.
+type anyLedger struct{ at, other []byte }
+
+func (anyLedger) Forgets() bool { return false }
+
+func (l anyLedger) Load(_ context.Context, key string) ([]byte, error) {
+	if strings.Contains(key, "/at/") {
+		return l.at, nil
+	}
+	if strings.Contains(key, "/runs-") && !strings.Contains(key, "/runs-0/") {
+		return nil, nil
+	}
+	return l.other, nil
+}
+
+func FuzzSiteCursor(f *testing.F) {
+	at := message.Cursor{{Run: 1, Place: 100}}.Append([]byte{siteCursorVersion, 2})
+	f.Add(at, appendRising([]uint64{3, 9, 20, 30}), uint64(5), uint64(4))
+	f.Add(at, appendHoles(map[uint64]hole{7: {copies: 2, have: []uint32{1}}}), uint64(200), uint64(150))
+	f.Fuzz(func(t *testing.T, at, other []byte, place, floor uint64) {
+		s, m := newSiteCursor(anyLedger{at, other}, LedgerPrefix, "plant"), message.Mark{Run: 1, Place: place}
+		if floor >= place || s.begin(t.Context()) != nil || s.load(t.Context(), m, floor) != nil || s.has(m, 0) {
+			return
+		}
+		s.record(m, floor, 0, 1, false)
+		if len(s.swaps(nil)) == 0 {
+			t.Error("a message was recorded, and nothing changed")
+		}
+	})
 }

@@ -3,6 +3,7 @@ package egress
 import (
 	"context"
 	"hash/crc32"
+	"math"
 	"slices"
 
 	"sluice/internal/message"
@@ -21,10 +22,11 @@ import (
 // passes it. Whichever hub first delivers it fills the hole. chain.go extends this to a chain.
 
 // siteBatch is what one batch does to the cursors of the sites that have messages in it.
-// It is nil where the session is no Ledger.
+// It is nil where the receiver is another site.
 type siteBatch struct {
 	delivery *delivery
 	ledger   Ledger
+	own      *ownLedger             // that ledger, unless the session is one
 	prefix   string                 // of its keys
 	cursors  map[string]*siteCursor // by sender
 	spare    map[string]*siteCursor // those of the last batch
@@ -39,23 +41,26 @@ type siteBatch struct {
 type siteChange struct {
 	cursor   *siteCursor
 	mark     message.Mark
-	aside    uint64 // see message.First
+	floor    uint64 // see message.First
 	name     uint32 // of the copy
 	lacking  int32  // copies of the message that the receiver lacks, this one included
 	setAside bool
 	items    int32 // of the batch, that must be stored with it or before
 }
 
-// newSiteBatch takes over the memory of the last, so nothing may be in flight.
+// newSiteBatch takes over the memory of the last, so nothing may be in flight to a session that is a Ledger.
 func (d *delivery) newSiteBatch() *siteBatch {
-	ledger, ok := d.session.(Ledger)
-	if !ok {
+	if d.onward {
 		return nil
 	}
 	b := d.sites
 	if b == nil {
 		prefix := LedgerPrefix + d.loop.opts.Name + "/" + d.lane.id.String() + "/"
-		b = &siteBatch{delivery: d, ledger: ledger, prefix: prefix, cursors: map[string]*siteCursor{}, spare: map[string]*siteCursor{}}
+		b = &siteBatch{delivery: d, prefix: prefix, cursors: map[string]*siteCursor{}, spare: map[string]*siteCursor{}}
+		if b.ledger, _ = d.session.(Ledger); b.ledger == nil {
+			b.own = &ownLedger{buffer: d.buffer, prefix: stored(d.loop.opts.Name, "")}
+			b.ledger = b.own
+		}
 		d.sites = b
 	}
 	b.cursors, b.spare = b.spare, b.cursors
@@ -74,7 +79,7 @@ const (
 
 // stretchBatches sizes the batches that follow this one.
 func (b *siteBatch) stretchBatches() {
-	if b == nil {
+	if b == nil || b.own != nil {
 		return
 	}
 	d, times := b.delivery, min(1+len(b.cursors)/sitesPerStretch, maxStretch)
@@ -90,7 +95,7 @@ func (b *siteBatch) copyName(e *entry) uint32 {
 }
 
 // cursorOf returns a sender's cursor, loaded for a mark.
-func (b *siteBatch) cursorOf(ctx context.Context, sender string, m message.Mark) (*siteCursor, error) {
+func (b *siteBatch) cursorOf(ctx context.Context, sender string, m message.Mark, floor uint64) (*siteCursor, error) {
 	cursor := b.last
 	if cursor == nil || cursor.sender != sender {
 		cursor = b.cursors[sender]
@@ -106,29 +111,41 @@ func (b *siteBatch) cursorOf(ctx context.Context, sender string, m message.Mark)
 		b.cursors[cursor.sender] = cursor
 	}
 	b.last = cursor
-	return cursor, cursor.load(ctx, m)
+	return cursor, cursor.load(ctx, m, floor)
 }
 
-// consult finds out whether an entry has reached this egress's receiver by another hub.
-func (d *delivery) consult(ctx context.Context, b *siteBatch, e *entry) (err error) {
+// consult finds out whether an entry has reached this egress's receiver by another way.
+func (d *delivery) consult(ctx context.Context, b *siteBatch, e *entry, inLane bool) (err error) {
 	hop := &e.source.Hop
 	if excludes(hop, d.loop.opts.Name) {
 		e.elsewhere = true
 		return nil
 	}
-	if b == nil || hop.Sender == "" || hop.OutOfOrder || e.source.Step > 0 {
+	if b == nil || !inOrder(e.source) {
 		return nil
 	}
-	e.site, err = b.cursorOf(ctx, hop.Sender, hop.Mark)
+	first := hop.Origin()
+	e.place, e.floor = first.Mark, first.Floor
+	if inLane {
+		e.floor = d.floorOf(e)
+	}
+	e.site, err = b.cursorOf(ctx, cursorName(&first, d.loop.opts.Name), e.place, e.floor)
 	if err != nil {
 		return err
 	}
 	e.copyName = b.copyName(e)
-	e.elsewhere = e.site.has(hop.Mark, e.copyName) || e.site.fills(hop.Mark, e.copyName)
-	if e.elsewhere || hop.First.Sender == "" {
-		return nil
+	e.elsewhere = (inLane || b.own == nil) && e.site.has(e.place, e.copyName)
+	return nil
+}
+
+// consultLetter does so for a parked or retried message. A hub has two letters for one copy if it had the message twice.
+func (d *delivery) consultLetter(ctx context.Context, b *siteBatch, e *entry) error {
+	if err := d.consult(ctx, b, e, false); err != nil || e.site == nil || e.elsewhere || b.own != nil {
+		return err
 	}
-	return d.consultFirst(ctx, b, e)
+	e.twin = slices.Contains(e.site.filling[e.place], e.copyName)
+	e.elsewhere = e.twin
+	return nil
 }
 
 // consultLane does so for the first n pending entries, and the rest of the last one's record. It
@@ -138,91 +155,80 @@ func (d *delivery) consultLane(ctx context.Context, b *siteBatch, n int) (fit in
 	for n < len(d.pending) && d.pending[n].before == d.pending[n-1].before {
 		n++
 	}
+	var record *entry // the last of this record's that moves a cursor
 	for i := range d.pending[:n] {
 		e := &d.pending[i]
-		e.site, e.first, e.otherWay = nil, nil, false
-		e.elsewhere = d.voids.cover(&e.source.Hop, e.Mark.Place>>partBits)
-		if e.received && !e.missed || e.elsewhere {
+		if record != nil && record.before != e.before {
+			record.site.plan(record.place)
+			record = nil
+		}
+		e.site = nil
+		e.elsewhere = d.voids.cover(&e.source.Hop, e.Mark.Place>>message.PartBits)
+		// A session that is a Ledger has stored the sites' cursors with its own.
+		if e.elsewhere || e.received && !e.missed && (b == nil || b.own == nil) {
 			continue
 		}
-		if err := d.consult(ctx, b, e); err != nil {
+		if err := d.consult(ctx, b, e, true); err != nil {
 			return 0, err
 		}
-		// If two regions have sent a message, the second must find what became of the first.
-		if e.first != nil && !e.elsewhere && e.first.planned.Covers(e.source.Hop.First.Mark) {
+		if !e.movesSite() {
+			continue
+		}
+		// If a message has come twice, the second must find what became of the first.
+		if e.site.planned.Covers(e.place) {
 			n = slices.IndexFunc(d.pending, func(other entry) bool { return other.before == e.before })
 			break
 		}
-		// A hub has a message twice if its edge has moved between two of its listeners.
-		if e.site != nil {
-			if e.site.planned.Covers(e.source.Hop.Mark) {
-				e.elsewhere, e.otherWay = true, false
-			}
-			if i == n-1 || d.pending[i+1].before != e.before {
-				e.site.plan(e.source.Hop.Mark)
-				b.planFirst(&e.source.Hop.First)
-			}
-		}
+		record = e
 	}
-	lacking, firstLacking := 0, 0
+	lacking := 0
 	for i := n - 1; i >= 0; i-- {
 		e := &d.pending[i]
 		if i < n-1 && e.before != d.pending[i+1].before {
-			lacking, firstLacking = 0, 0
+			lacking = 0
 		}
 		if e.movesSite() {
 			lacking++
 		}
-		if e.movesFirst() {
-			firstLacking++
-		}
-		e.lacking, e.firstLacking = lacking, firstLacking
+		e.lacking = lacking
 	}
 	return min(fit, n), nil
 }
 
-func (e *entry) movesSite() bool  { return e.site != nil && (!e.elsewhere || e.otherWay) }
-func (e *entry) movesFirst() bool { return e.first != nil && !e.elsewhere }
+func (e *entry) movesSite() bool { return e.site != nil && !e.elsewhere }
 
 // note records what becomes of an entry, once the batch has so many items.
 func (b *siteBatch) note(e *entry, setAside bool, items int) {
-	hop := &e.source.Hop
 	if e.movesSite() {
-		b.changes = append(b.changes, siteChange{e.site, hop.Mark, 0, e.copyName, int32(e.lacking), setAside && !e.otherWay, int32(items)})
+		b.changes = append(b.changes, siteChange{e.site, e.place, e.floor, e.copyName, int32(e.lacking), setAside, int32(items)})
 	}
-	if e.movesFirst() {
-		b.changes = append(b.changes, siteChange{e.first, hop.First.Mark, hop.First.Aside, e.copyName, int32(e.firstLacking), setAside, int32(items)})
-	}
-}
-
-// fills reports whether the batch already has a letter for a hole. A hub has two
-// letters for one copy if it had the message twice.
-func (s *siteCursor) fills(m message.Mark, name uint32) bool {
-	return slices.Contains(s.filling[m], name)
 }
 
 // noteLetter records that a parked or retried message is sent, or left out. It may fill a
 // hole, but must not move the cursor: the messages before it are the lane's to account for.
 func (b *siteBatch) noteLetter(e *entry, items int) {
-	fill := func(cursor *siteCursor, m message.Mark) {
-		if _, isHole, _ := cursor.lookUp(m); isHole {
-			put(&cursor.filling, m, append(cursor.filling[m], e.copyName))
-			b.changes = append(b.changes, siteChange{cursor: cursor, mark: m, name: e.copyName, lacking: 1, items: int32(items)})
-		}
+	if !e.movesSite() {
+		return
 	}
-	if e.movesSite() {
-		fill(e.site, e.source.Hop.Mark)
+	if _, isHole, _ := e.site.lookUp(e.place); isHole {
+		put(&e.site.filling, e.place, append(e.site.filling[e.place], e.copyName))
+		b.changes = append(b.changes, siteChange{cursor: e.site, mark: e.place, name: e.copyName, lacking: 1, items: int32(items)})
 	}
-	if e.movesFirst() {
-		fill(e.first, e.source.Hop.First.Mark)
+}
+
+// join gives the batch's changes to its flight.
+func (b *siteBatch) join(f *flight) {
+	switch {
+	case b == nil || len(b.changes) == 0:
+	case b.own != nil:
+		b.own.swap(f, b.swapper()(math.MaxInt))
+	default:
+		f.swaps = b.swapper()
 	}
 }
 
 // swapper returns the batch's Swaps.
 func (b *siteBatch) swapper() func(n int) []Swap {
-	if b == nil || len(b.changes) == 0 {
-		return nil
-	}
 	left := b.changes
 	return func(n int) []Swap {
 		touched := make([]*siteCursor, 0, len(b.cursors))
@@ -232,8 +238,7 @@ func (b *siteBatch) swapper() func(n int) []Swap {
 			if !c.cursor.touched {
 				c.cursor.touched, touched = true, append(touched, c.cursor)
 			}
-			c.cursor.skip(c.mark, c.aside)
-			c.cursor.record(c.mark, c.name, int(c.lacking), c.setAside)
+			c.cursor.record(c.mark, c.floor, c.name, int(c.lacking), c.setAside)
 		}
 		swaps := make([]Swap, 0, len(touched))
 		for _, cursor := range touched {
@@ -250,7 +255,7 @@ func (d *delivery) holesPending() bool {
 		return false
 	}
 	for mark := range d.lane.diverted {
-		if mark.Place>>partBits >= d.sender.end.Seq() {
+		if mark.Place>>message.PartBits >= d.sender.end.Seq() {
 			return true
 		}
 	}

@@ -270,6 +270,9 @@ func (p *Publisher) TrySubmit(ctx context.Context) (Receipt, error) {
 	return p.submitted(stored, err)
 }
 
+// Overdraw has what is staged use the room that buffer.Buffer.Overdraw grants, whenever may returns true.
+func (p *Publisher) Overdraw(may func() bool) { p.batch.Overdraws = may }
+
 // Due reports whether what is staged should be submitted before more is added. A
 // quota is passed by one batch at most, so a tenant's batches are kept small.
 func (p *Publisher) Due() bool {

@@ -53,7 +53,7 @@ const StagePrefix = "rules/"
 // Holds reports whether the step keeps messages, or what it has read from them, for later.
 func (s *Step) Holds() bool { return s.holds }
 
-// Remembers reports whether the route's messages may need room for state.
+// Remembers reports whether a rule's result depends on earlier messages, and so needs room for state.
 func (r *Route) Remembers() bool {
 	return slices.ContainsFunc(r.Steps, func(s *Step) bool { return !s.stateless })
 }

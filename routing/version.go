@@ -140,6 +140,17 @@ func (r *Route) StepOf(memory string) int {
 	return slices.IndexFunc(r.Steps, func(s *Step) bool { return s.Memory == memory })
 }
 
+// Egresses returns those that any version of a route sends to, in order.
+func (t *Table) Egresses() (names []string) {
+	for _, h := range t.histories {
+		for _, r := range h.Versions {
+			names = append(names, r.Egresses...)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
 // SendsTo reports whether any version of any route has a destination at an egress.
 func (t *Table) SendsTo(egress string) bool {
 	return slices.ContainsFunc(t.histories, func(h *History) bool { return h.SendsTo(egress) })

@@ -207,7 +207,7 @@ func record(item *egress.Item) message.Message {
 	if item.Topic != m.Topic {
 		m.Headers = append([]message.Header{{Name: message.HeaderTopic, Value: m.Topic}}, m.Headers...)
 	}
-	m.Topic, m.Key = item.Topic, item.Key
+	m.Topic, m.Key, m.Hop = item.Topic, item.Key, message.Hop{}
 	return m
 }
 

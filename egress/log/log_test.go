@@ -290,6 +290,7 @@ func TestAMessageIsReadAsItWasAddressed(t *testing.T) {
 		t.Fatal(err)
 	}
 	m := &message.Message{ID: id(message.Bulk, 9), Site: "plant-7", Topic: "own", Headers: []message.Header{{Name: "a", Value: "b"}}}
+	m.Hop = message.Hop{Sender: "plant-7/central/0", Mark: message.Mark{Run: 1, Place: 9}} // which would have a replay left out
 	sent := []egress.Item{{Message: m, Topic: "routed", Key: []byte("k")}, {Message: m, Topic: "own"}}
 	wait, err := s.Send(t.Context(), &egress.Batch{Items: sent})
 	if err = errors.Join(err, wait(t.Context())); err != nil {
@@ -300,7 +301,7 @@ func TestAMessageIsReadAsItWasAddressed(t *testing.T) {
 	}
 	var got []string
 	err = Reader{Dir: dir, FS: disk.Mount()}.Read(t.Context(), func(item *egress.Item) error {
-		got = append(got, describe(item))
+		got = append(got, describe(item)+item.Message.Hop.Sender)
 		return nil
 	})
 	if want := []string{describe(&sent[0]), describe(&sent[1])}; err != nil || !slices.Equal(got, want) {

@@ -76,7 +76,7 @@ func (c *Config) checkHubRules(f config.Faults) {
 			from = c.names("ingress")
 		}
 		compiled := c.table.Route(route.Name)
-		if compiled != nil && len(compiled.Steps) > 0 && slices.ContainsFunc(from, c.HasHub) {
+		if compiled != nil && compiled.Remembers() && slices.ContainsFunc(from, c.HasHub) {
 			f.At(i, "rules").Warnf("a rule that remembers has only this hub's memory, so if a site changes hub, its messages can be " +
 				"counted or delivered twice; such rules are exact at the edge")
 		}

@@ -7,7 +7,7 @@ import (
 	"sluice/internal/message"
 )
 
-// The requests by which an edge changes hub. Their bodies are JSON.
+// The requests by which an edge changes hub, and a chain keeps its messages. Their bodies are JSON.
 const (
 	// RequestAside asks a hub which messages of a stretch it has parked or made dead letters.
 	RequestAside = "aside"
@@ -21,6 +21,10 @@ const (
 	RequestTaken = "taken"
 	// RequestLeave is the hub's: it is stopping, and the edge is to finish and close the link.
 	RequestLeave = "leave"
+	// RequestBeyond asks a hub which sites its links lead to. It lists the sites that it has passed.
+	RequestBeyond = "beyond"
+	// RequestLoosen is the hub's: it may call a message delivered that is still on its way. See egress.Loosen.
+	RequestLoosen = "loosen"
 )
 
 // VisitEvery is how often an edge visits its standby hubs, at the least.
@@ -53,6 +57,8 @@ type Health struct {
 	Unready []string `json:"unready,omitempty"` // they have failed, or have yet to connect
 	Paused  []string `json:"paused,omitempty"`
 
+	// Full says that a batch of this site's waits for room.
+	Full bool `json:"full,omitempty"`
 	// Behind says that the hub would need more than a moment to pass on this site's messages.
 	Behind bool `json:"behind,omitempty"`
 }
@@ -71,12 +77,17 @@ type Handback struct {
 	To    uint64 `json:"to,omitempty"`
 	// From has the first place that each egress needs. Those that it does not name have had all.
 	From map[string]uint64 `json:"from,omitempty"`
+	// Knows names all of the hub's egresses. It gave each a message that was meant for any other.
+	Knows []string `json:"knows,omitempty"`
 }
 
 // Narrow returns which of the egresses need a message, and whether any does. An empty list is all.
 func (h *Handback) Narrow(mark message.Mark, egresses []string) (only []string, needed bool) {
 	if mark.Run != h.Run || mark.Place <= h.After || mark.Place > h.To {
 		return egresses, true
+	}
+	if len(h.Knows) > 0 && Overlap(egresses, h.Knows) < len(egresses) {
+		egresses = nil
 	}
 	for name, from := range h.From {
 		if from <= mark.Place && (len(egresses) == 0 || slices.Contains(egresses, name)) {

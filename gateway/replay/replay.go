@@ -125,6 +125,7 @@ func (s *Sender) Add(m *message.Message) bool {
 		m.Site, m.Time = s.site, b.Wall().UnixNano()
 	}
 	m.Received, m.TTL = b.Now(), 0
+	m.Hop = message.Hop{} // or its site's cursor would say that it has been delivered
 	s.matched, s.to = s.routes.Match(m, s.matched[:0]), s.to[:0]
 	for _, route := range s.matched {
 		s.to = append(s.to, s.addresses[route.Index])

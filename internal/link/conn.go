@@ -102,9 +102,6 @@ func newConn(peer Peer, wires [message.Lanes]io.ReadWriteCloser, handlers Handle
 	if peer.Version < 2 {
 		c.Keeps, c.Roams = false, false
 	}
-	if !c.Keeps {
-		c.Chain = 0
-	}
 	if peer.Bandwidth > 0 {
 		c.pacer.rate = max(peer.Bandwidth, MinBandwidth)
 	}
@@ -146,57 +143,6 @@ func (c *Conn) Sent(lane message.Lane) int64 { return c.lanes[lane].queued.Load(
 
 // Stored returns what the hub had stored of a lane when the link came up.
 func (c *Conn) Stored(lane message.Lane) message.Cursor { return c.lanes[lane].stored }
-
-// Progress is how far a hub has passed one lane on.
-type Progress struct {
-	// Delivered covers what the hub's egresses have had, or have set aside.
-	Delivered message.Cursor
-	// Aside covers every message of those that is set aside, and perhaps others.
-	// It is told only to an edge that Keeps.
-	Aside message.Cursor
-	// Released changes when something is no longer set aside.
-	Released uint64
-}
-
-// Progress returns what the hub last said of a lane, and a channel that is closed
-// when there is more to tell.
-func (c *Conn) Progress(lane message.Lane) (Progress, <-chan struct{}) {
-	s := c.lanes[lane]
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.progress, s.progressed
-}
-
-// TellProgress is the hub's side of Progress. It goes on the urgent lane's
-// stream, where pings would show that it was lost.
-func (c *Conn) TellProgress(lane message.Lane, p Progress) {
-	body := []byte{byte(lane)}
-	if c.Keeps {
-		body = binary.AppendUvarint(message.AppendField(body, p.Aside.Append(nil)), p.Released)
-	}
-	c.lanes[message.Urgent].replace(slotDelivered+int(lane), frame(kindDelivered, p.Delivered.Append(body)))
-}
-
-func (c *Conn) handleProgress(body []byte) error {
-	f := message.Fields{Rest: body}
-	lane := f.Uvarint()
-	var p Progress
-	var asideErr, err error
-	if c.Keeps {
-		p.Aside, asideErr = message.ParseCursor(f.Bytes())
-		p.Released = f.Uvarint()
-	}
-	p.Delivered, err = message.ParseCursor(f.Rest)
-	if asideErr != nil || err != nil || lane >= uint64(message.Lanes) {
-		return violation("a delivered frame is malformed")
-	}
-	s := c.lanes[lane]
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	close(s.progressed)
-	s.progress, s.progressed = p, make(chan struct{})
-	return nil
-}
 
 // Stats returns a snapshot.
 func (c *Conn) Stats() Stats {

@@ -35,6 +35,7 @@ const (
 	kindCancel
 	kindWant
 	kindWindow
+	kindHanded
 	kinds
 )
 
@@ -83,9 +84,6 @@ type Hello struct {
 	Term uint64 `json:"term,omitempty"`
 	// Roams says that the edge has other hubs, and so must hear often from one that lives.
 	Roams bool `json:"roams,omitempty"`
-	// Chain, unless it is zero, asks a hub that passes messages on by a link to call them
-	// delivered only once its own hub has. It rises each time that the edge begins to ask that.
-	Chain uint64 `json:"chain,omitempty"`
 }
 
 // The bounds of a Hello's settings.

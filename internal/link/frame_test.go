@@ -50,7 +50,7 @@ func FuzzFrames(f *testing.F) {
 		{frame(kindPing, make([]byte, 15))},
 		{frame(kindRequest, []byte("\x01\x04echobody")), frame(kindCancel, []byte{1}), frame(kindReply, []byte{1, 0})},
 		{frame(kindDelivered, cursor.Append([]byte{2})), frame(kindDelivered, cursor.Append([]byte{3}))},
-		{jsonFrame(kindHello, hello{span{1, 9}, Hello{"plant", "up", 7, "1.0", 1 << 62, 1, true, true, true, 1, true, 1}})},
+		{jsonFrame(kindHello, hello{span{1, 9}, Hello{"plant", "up", 7, "1.0", 1 << 62, 1, true, true, true, 1, true}})},
 		{jsonFrame(kindHello, hello{spoken, Hello{Site: "other\n"}})},
 		{jsonFrame(kindHello, hello{span{8, 9}, Hello{Site: "plant"}})},
 		{joinFrame(message.Bulk, "guess")},
@@ -107,6 +107,9 @@ func sayToALink(t *testing.T, said []byte) error {
 		case kindDelivered:
 			got, _ := c.Progress(message.Lane(number))
 			ok = slices.Equal(got.Delivered, must(message.ParseCursor(body[n:])))
+		case kindHanded:
+			got, _ := c.Progress(message.Lane(number))
+			ok = slices.Equal(got.Handed, must(message.ParseCursor(body[n:])))
 		case kindRequest:
 			ok = n > 0 && s.unwrittenReplies() <= maxOpenRequests
 		case kindWant:

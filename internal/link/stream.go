@@ -29,7 +29,8 @@ const (
 	slotPing
 	slotPong
 	slotDelivered                                      // one for each lane
-	slotClose     = slotDelivered + int(message.Lanes) // last, since nothing is read after it
+	slotHanded    = slotDelivered + int(message.Lanes) // likewise
+	slotClose     = slotHanded + int(message.Lanes)    // last, since nothing is read after it
 	slots         = slotClose + 1
 )
 
@@ -130,8 +131,8 @@ func (s *stream) handle(k kind, body []byte) error {
 		return s.handleWant(body)
 	case kindWindow:
 		return s.handleWindow(body)
-	case kindDelivered:
-		return s.conn.handleProgress(body)
+	case kindDelivered, kindHanded:
+		return s.conn.handleProgress(k, body)
 	case kindRequest, kindReply, kindCancel:
 		if s.conn.Version < 2 || s.lane != message.Urgent {
 			return violation(fmt.Sprintf("a frame of kind %d came where there is no control stream", k))

@@ -41,9 +41,10 @@ const (
 	flagRank       = 1 << 21 // varint
 	flagWill       = 1 << 22
 	flagBirthLost  = 1 << 23
-	flagChain      = 1 << 24 // uvarint
-	flagFirst      = 1 << 25 // sender, run (8 bytes), place, and the place that is set aside
-	flagsKnown     = 1<<26 - 1
+	flagUnused     = 1 << 24 // uvarint, which is passed over
+	flagFirst      = 1 << 25 // sender, run (8 bytes), place, floor
+	flagBeside     = 1 << 26 // a count, then names
+	flagsKnown     = 1<<27 - 1
 )
 
 var errMalformed = errors.New("malformed stored message")
@@ -64,7 +65,7 @@ func (m *Message) flags() uint64 {
 		when(m.Hop.OutOfOrder, flagOutOfOrder) | when(m.Hop.Sender != "" || len(m.Hop.Only) > 0, flagHop) | when(m.Version != 0, flagVersion) |
 		when(m.Retry != 0, flagRetry) | when(m.Clock != SiteClock || m.Queued != 0, flagClock) | when(m.Age != 0, flagAge) |
 		when(m.Rank != 0, flagRank) | when(m.Will, flagWill) | when(m.BirthLost, flagBirthLost) |
-		when(m.Hop.Chain != 0, flagChain) | when(m.Hop.First.Sender != "", flagFirst)
+		when(m.Hop.First.Sender != "" || m.Hop.First.Floor != 0, flagFirst) | when(len(m.Hop.First.Beside) > 0, flagBeside)
 }
 
 // Append appends the message's stored form to b.
@@ -91,10 +92,7 @@ func (m *Message) Append(b []byte) []byte {
 		b = binary.AppendVarint(b, int64(m.TTL))
 	}
 	if flags&flagVia != 0 {
-		b = binary.AppendUvarint(b, uint64(len(m.Via)))
-		for _, site := range m.Via {
-			b = AppendField(b, site)
-		}
+		b = appendNames(b, m.Via)
 	}
 	if flags&flagExchange != 0 {
 		b = AppendField(AppendField(AppendField(b, m.ContentType), m.ReplyTo), m.Correlation)
@@ -104,10 +102,7 @@ func (m *Message) Append(b []byte) []byte {
 	}
 	if flags&flagHop != 0 {
 		b = binary.LittleEndian.AppendUint64(AppendField(b, m.Hop.Sender), m.Hop.Mark.Run)
-		b = binary.AppendUvarint(binary.AppendUvarint(b, m.Hop.Mark.Place), uint64(len(m.Hop.Only)))
-		for _, egress := range m.Hop.Only {
-			b = AppendField(b, egress)
-		}
+		b = appendNames(binary.AppendUvarint(b, m.Hop.Mark.Place), m.Hop.Only)
 	}
 	if flags&flagVersion != 0 {
 		b = binary.AppendUvarint(b, m.Version)
@@ -124,12 +119,12 @@ func (m *Message) Append(b []byte) []byte {
 	if flags&flagRank != 0 {
 		b = binary.AppendVarint(b, m.Rank)
 	}
-	if flags&flagChain != 0 {
-		b = binary.AppendUvarint(b, m.Hop.Chain)
-	}
 	if first := &m.Hop.First; flags&flagFirst != 0 {
 		b = binary.LittleEndian.AppendUint64(AppendField(b, first.Sender), first.Mark.Run)
-		b = binary.AppendUvarint(binary.AppendUvarint(b, first.Mark.Place), first.Aside)
+		b = binary.AppendUvarint(binary.AppendUvarint(b, first.Mark.Place), first.Floor)
+	}
+	if flags&flagBeside != 0 {
+		b = appendNames(b, m.Hop.First.Beside)
 	}
 	return append(b, m.Payload...)
 }
@@ -167,10 +162,7 @@ func (m *Message) Decode(data []byte) error {
 		m.TTL = time.Duration(f.Varint())
 	}
 	if flags&flagVia != 0 {
-		m.Via = make([]string, f.Count())
-		for i := range m.Via {
-			m.Via[i] = f.Text()
-		}
+		m.Via = readNames(&f)
 	}
 	if flags&flagExchange != 0 {
 		m.ContentType, m.ReplyTo, m.Correlation = f.Text(), f.Text(), f.Text()
@@ -184,10 +176,7 @@ func (m *Message) Decode(data []byte) error {
 		m.Offer = NotOffered
 	}
 	if flags&flagHop != 0 {
-		m.Hop = Hop{Sender: f.Text(), Mark: Mark{f.Uint64(), f.Uvarint()}, OutOfOrder: flags&flagOutOfOrder != 0}
-		for range f.Count() {
-			m.Hop.Only = append(m.Hop.Only, f.Text())
-		}
+		m.Hop = Hop{Sender: f.Text(), Mark: Mark{f.Uint64(), f.Uvarint()}, OutOfOrder: flags&flagOutOfOrder != 0, Only: readNames(&f)}
 	}
 	if flags&flagVersion != 0 {
 		m.Version = f.Uvarint()
@@ -204,17 +193,40 @@ func (m *Message) Decode(data []byte) error {
 	if flags&flagRank != 0 {
 		m.Rank = f.Varint()
 	}
-	if flags&flagChain != 0 {
-		m.Hop.Chain = f.Uvarint()
+	if flags&flagUnused != 0 {
+		f.Uvarint()
 	}
 	if flags&flagFirst != 0 {
-		m.Hop.First = First{f.Text(), Mark{f.Uint64(), f.Uvarint()}, f.Uvarint()}
+		m.Hop.First = First{Sender: f.Text(), Mark: Mark{f.Uint64(), f.Uvarint()}, Floor: f.Uvarint()}
+	}
+	if flags&flagBeside != 0 {
+		m.Hop.First.Beside = readNames(&f)
 	}
 	m.Payload = f.Rest
 	if f.Short || flags&^flagsKnown != 0 || m.QoS > 2 || m.Clock == Clocks || m.Queued < 0 || m.Age < 0 {
 		return errMalformed
 	}
 	return nil
+}
+
+func appendNames(b []byte, names []string) []byte {
+	b = binary.AppendUvarint(b, uint64(len(names)))
+	for _, name := range names {
+		b = AppendField(b, name)
+	}
+	return b
+}
+
+func readNames(f *Fields) []string {
+	n := f.Count()
+	if n == 0 {
+		return nil
+	}
+	names := make([]string, n)
+	for i := range names {
+		names[i] = f.Text()
+	}
+	return names
 }
 
 // Borrow views b as a string without copying it. The string is good only for as

@@ -9,6 +9,9 @@ import (
 // CursorRuns is how many runs a Cursor remembers.
 const CursorRuns = 64
 
+// PartBits is the low bits of a place in a lane, which count the copies of a record. The rest is its sequence number.
+const PartBits = 14
+
 // A Mark is a place in what one sender sends. Within a run, places only rise.
 type Mark struct{ Run, Place uint64 }
 

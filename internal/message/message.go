@@ -48,28 +48,34 @@ const (
 type Hop struct {
 	Sender string // names the edge and its egress; empty if the message has no Hop
 	Mark   Mark
-	// OutOfOrder says that a rule or a retry has put it in a lane again, behind its site's later messages.
+	// OutOfOrder says that a rule that remembers, or a retry, has put it in a lane again, where no cursor can account for it.
 	OutOfOrder bool
 
 	// Only, if it is not empty, names the egresses that still need the message. The
 	// others have had it from another hub.
 	Only []string
 
-	// Chain is not zero if the edge keeps its copy until this site's own hub has passed the
-	// message on. Its messages with the same Chain may then share a cursor in the core.
-	Chain uint64
-	// First is set if the sender has the message from such an edge.
+	// First has a Sender if the edge had the message from another site, or a rule has made it. Otherwise it has at most a Floor.
 	First First
 }
 
 // A First is a message's place at the first site of a chain. It is the same whichever
-// region the message has passed.
+// sites the message has passed since.
 type First struct {
-	Sender string // names that site, and the way that the message has taken; empty if there is no First
+	Sender string // names that site and its egress, and which copy this is
 	Mark   Mark
-	// Aside is the last place before Mark that the region has set aside, or zero. The
-	// region does not answer for the messages up to it.
-	Aside uint64
+	// Floor is a place before Mark, or zero. The message's way answers only for the places above it.
+	Floor uint64
+	// Beside has the names of the other egresses at the sites between.
+	Beside []string
+}
+
+// Origin returns the message's First, which is its place at the edge if it has no other.
+func (h *Hop) Origin() First {
+	if h.First.Sender != "" {
+		return h.First
+	}
+	return First{Sender: h.Sender, Mark: h.Mark, Floor: h.First.Floor}
 }
 
 // A Message is what a publisher sent, and where and when it came in.

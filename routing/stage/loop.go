@@ -107,7 +107,7 @@ func (s *Stage) feed() (fed int, idle bool, err error) {
 			if err := s.forward(lane); err != nil {
 				return fed, false, err
 			}
-		} else if !s.engine.Feed(&in.head, lane) {
+		} else if !s.feedHead(lane) {
 			break
 		}
 		if codec.MustWait(s.engine.journal.err) {
@@ -119,6 +119,13 @@ func (s *Stage) feed() (fed int, idle bool, err error) {
 		}
 	}
 	return fed, false, nil
+}
+
+func (s *Stage) feedHead(lane message.Lane) (taken bool) {
+	head := &s.inputs[lane].head
+	s.output.placer.begin(head)
+	defer s.output.placer.begin(nil)
+	return s.engine.Feed(head, lane)
 }
 
 // earliest returns the lane whose next message came in first, or message.Lanes if none has one

@@ -110,6 +110,7 @@ type output struct {
 	to      map[*routing.Route][]*buffer.Address
 	batch   buffer.Batch
 	emitted bool
+	placer  placer
 	skew    time.Duration // as of this turn
 
 	codecs    codec.Env
@@ -124,7 +125,7 @@ func (o *output) Emit(route *routing.Route, m *message.Message, lane message.Lan
 		to = to[:1] // one dead letter, so that a retry feeds it in once
 	}
 	out := *m
-	out.Hop.OutOfOrder = m.Hop.Sender != ""
+	o.placer.place(route, &out, lane)
 	o.append(to, out, lane)
 }
 
@@ -210,7 +211,7 @@ func (s *Stage) load() error {
 	e := newEngine(s.history, &s.output, newJournal(s.buffer), Grace)
 	s.engine, s.fence, e.stories = e, nil, s.stories
 	s.output.batch.Reset()
-	s.output.published = nil
+	s.output.published, s.output.placer = nil, placer{journal: e.journal, lineage: s.history.Lineage, routes: s.routes}
 	s.output.readSkew()
 	found, err := e.load(s.buffer)
 	if err != nil {

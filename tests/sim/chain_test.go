@@ -3,6 +3,7 @@ package sim
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -32,6 +33,8 @@ func inChain(t *testing.T, routes [2]string, story func(chain)) {
 			w.hubs[i].settings.reloadable = w.hubs[i].drawHub(w.rng)
 			w.regions[i].settings.reloadable = relaying(w.regions[i], w.hubs[i].address(), "", routes[i])
 		}
+		w.connect()
+		w.hook = w.newSink("hook", "")
 		c.edge.settings.reloadable = c.edgeDialling(`"region0:1", "region1:1"`, "")
 		for _, s := range slices.Backward(w.sites()) {
 			w.running.Go(s.supervise)
@@ -72,9 +75,15 @@ func (c chain) publish(topics ...string) {
 		if err := publisher.Add(&message.Message{Topic: topic, Payload: m.payload(), QoS: 1}); err != nil {
 			c.t.Error(err)
 		}
-		if _, err := publisher.Submit(c.ctx); err != nil {
+		receipt, err := publisher.Submit(c.ctx)
+		if err != nil {
 			c.t.Error(err)
 		}
+		c.running.Go(func() {
+			if receipt.Wait(c.ctx) == nil {
+				c.ack(m, 0)
+			}
+		})
 	}
 	time.Sleep(time.Second)
 }
@@ -91,15 +100,30 @@ func (c chain) cutOffFirstRegion() {
 // want checks the numbers of the messages in the core, once the first hub has thawed.
 func (c chain) want(numbers ...int) {
 	c.t.Helper()
+	c.wantAt(c.core.sink, numbers...)
+}
+
+func (c chain) wantAt(s *sink, numbers ...int) {
+	c.t.Helper()
 	time.Sleep(2 * frozenFor)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var got []int
-	for _, a := range c.core.sink.arrivals {
+	for _, a := range s.arrivals {
 		got = append(got, a.number)
 	}
 	if !slices.Equal(got, numbers) {
-		c.t.Errorf("the core has %v, want %v", got, numbers)
+		c.t.Errorf("%s has %v, want %v", s.name, got, numbers)
+	}
+}
+
+func (c chain) wantNothingWaiting() {
+	c.t.Helper()
+	time.Sleep(time.Minute)
+	for _, s := range c.sites() {
+		if waiting := s.waiting(); len(waiting) > 0 {
+			c.t.Error(waiting)
+		}
 	}
 }
 
@@ -135,35 +159,125 @@ func TestADeadLetterOfOneRegionArrivesByAnother(t *testing.T) {
 	})
 }
 
-func TestWhatAnEdgeHasFreedEarlyIsNotPassedOver(t *testing.T) {
-	for what, free := range map[string]func(chain){
-		"its region confirms at the hub": func(c chain) {
-			c.reconfigure(c.regions[0], relaying(c.regions[0], "hub0:1", "confirm: hub", passAll))
-		},
-		"it has one region for a while": func(c chain) { c.reconfigure(c.edge, c.edgeDialling(`"region0:1"`, "")) },
-		"it is a hub for a while": func(c chain) {
-			listener := fmt.Sprintf(`sites: {type: link, listen: "edge0:1", tls: %s}`, c.edge.tls())
-			c.reconfigure(c.edge, c.edgeDialling(`"region0:1", "region1:1"`, listener))
+// The dead letters are more than a page of stretches holds.
+func TestADeadLetterThatTwoRegionsPassOnArrivesOnce(t *testing.T) {
+	const copying = `{name: all, match: "#", rules: [%s], to: [{egress: central, key: a}, {egress: central, key: b}]}`
+	const splitting = `{name: all, match: "#", rules: [{replace: {items: '%s'}}, {split: {field: items}}], to: [{egress: central}]}`
+	for what, routes := range map[string][2]string{
+		"copied": {fmt.Sprintf(copying, `{drop: 'topic == "bad" and topic > 1'}`), fmt.Sprintf(copying, "")},
+		"split":  {fmt.Sprintf(splitting, `topic == "bad" ? 0 : [payload, payload]`), fmt.Sprintf(splitting, "[payload, payload]")},
+	} {
+		t.Run(what, func(t *testing.T) {
+			inChain(t, [2]string{routes[0], routes[0]}, func(c chain) {
+				const pairs = 400
+				var good, bad []int
+				for i := range pairs {
+					good, bad = append(good, 2*i+1, 2*i+1), append(bad, 2*i+2, 2*i+2)
+				}
+				c.publish(slices.Repeat([]string{"good", "bad"}, pairs)...)
+				c.want(good...)
+				c.cutOffFirstRegion()
+				for _, region := range c.regions {
+					c.reconfigure(region, relaying(region, c.hubs[slices.Index(c.regions, region)].address(), "", routes[1]))
+					if retried, err := region.serving.Load().gateway.Load().Egress("central").Retry(c.ctx, 0); err != nil || retried.Delivered+retried.Waiting != pairs {
+						c.t.Errorf("%s has retried %+v: %v", region.name, retried, err)
+					}
+				}
+				c.want(append(good, bad...)...)
+				c.wantNothingWaiting()
+			})
+		})
+	}
+}
+
+func TestAnEdgeKeepsAMessageUntilTheCoreHasIt(t *testing.T) {
+	for what, edit := range map[string]func(chain) string{
+		"it has one region": func(c chain) string { return c.edgeDialling(`"region0:1"`, "") },
+		"it is a hub": func(c chain) string {
+			return c.edgeDialling(`"region0:1", "region1:1"`, fmt.Sprintf(`sites: {type: link, listen: "edge0:1", tls: %s}`, c.edge.tls()))
 		},
 	} {
 		t.Run(what, func(t *testing.T) {
 			inChain(t, [2]string{passAll, passAll}, func(c chain) {
+				c.reconfigure(c.edge, edit(c))
 				c.freezeFirstHub()
 				c.publish("a")
 				if c.backlog() != 1 {
 					c.t.Error("the edge has freed a message that the core lacks")
 				}
-				free(c)
-				if c.backlog() != 0 {
-					c.t.Error("the edge still waits for the core")
-				}
-				c.reconfigure(c.edge, c.edgeDialling(`"region0:1", "region1:1"`, ""))
 				c.cutOffFirstRegion()
+				c.reconfigure(c.edge, c.edgeDialling(`"region1:1"`, ""))
 				c.publish("a")
-				c.want(2, 1)
+				c.want(1, 2)
 			})
 		})
 	}
+}
+
+func TestASyncRouteWaitsForNoSiteBeyondItsHubsHub(t *testing.T) {
+	inChain(t, [2]string{passAll, passAll}, func(c chain) {
+		text := strings.Replace(c.edgeDialling(`"region0:1"`, ""), "type: link,", "type: link, confirm: core,", 1)
+		c.reconfigure(c.edge, strings.Replace(text, "name: all,", "name: all, sync: true,", 1))
+		c.freezeFirstHub()
+		c.publish("a")
+		c.publish("a")
+		c.setLines(c.hubs[0], lineCut)
+		c.publish("a")
+		c.mu.Lock()
+		acked := []bool{c.sent[0].acked, c.sent[1].acked, c.sent[2].acked}
+		c.mu.Unlock()
+		if !slices.Equal(acked, []bool{true, true, false}) || c.backlog() != 3 {
+			c.t.Errorf("the acks are %v, and the edge keeps %d", acked, c.backlog())
+		}
+		c.setLines(c.hubs[0], lineUp)
+		c.want(1, 2, 3)
+	})
+}
+
+func TestWhatARegionHasFreedEarlyIsNotPassedOver(t *testing.T) {
+	inChain(t, [2]string{passAll, passAll}, func(c chain) {
+		c.freezeFirstHub()
+		c.publish("a")
+		c.reconfigure(c.regions[0], relaying(c.regions[0], "hub0:1", "confirm: hub", passAll))
+		if c.backlog() != 0 {
+			c.t.Error("the edge still waits for the core")
+		}
+		c.cutOffFirstRegion()
+		c.publish("a")
+		c.want(2, 1)
+	})
+}
+
+// delivering gives the first region a way to the core of its own, for one topic, beside its link.
+func (c chain) delivering(topic string) string {
+	text := relaying(c.regions[0], "hub0:1", "", fmt.Sprintf(`{name: all, match: "#", when: 'topic != %q', to: [{egress: central}]},
+  {name: up, match: %[1]s, to: [{egress: core}]}`, topic))
+	return strings.Replace(text, "egress: {central:", "egress: {core: {type: log}, central:", 1)
+}
+
+func TestARegionThatDeliversSomeItselfPassesOverNoneOfTheRest(t *testing.T) {
+	inChain(t, [2]string{passAll, passAll}, func(c chain) {
+		c.publish("far")
+		c.freezeFirstHub()
+		c.publish("far")
+		c.reconfigure(c.regions[0], c.delivering("near"))
+		c.publish("near", "far", "near")
+		c.want(1, 3, 5, 2, 4)
+	})
+}
+
+func TestOneHubGivesAReceiverWithNoCursorWhatTwoRegionsBringOnce(t *testing.T) {
+	inChain(t, [2]string{passAll, passAll}, func(c chain) {
+		hub := c.hubs[0]
+		c.reconfigure(hub, strings.Replace(hub.settings.reloadable, "egress: core", "egress: hook", 1))
+		c.reconfigure(c.regions[1], relaying(c.regions[1], hub.address(), "", passAll))
+		c.publish("a")
+		c.freezeFirstHub()
+		c.publish("a", "a")
+		c.cutOffFirstRegion()
+		c.publish("a")
+		c.wantAt(c.hook, 1, 2, 3, 4)
+	})
 }
 
 func TestRegionsThatAreAPairDoNotWaitForEachOther(t *testing.T) {
@@ -179,11 +293,6 @@ func TestRegionsThatAreAPairDoNotWaitForEachOther(t *testing.T) {
 		c.cutOffFirstRegion()
 		c.publish("c")
 		between(lineUp)
-		time.Sleep(time.Minute)
-		for _, s := range c.sites() {
-			if waiting := s.waiting(); len(waiting) > 0 {
-				c.t.Error(waiting)
-			}
-		}
+		c.wantNothingWaiting()
 	})
 }

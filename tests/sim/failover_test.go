@@ -20,6 +20,7 @@ func standby(t *testing.T, certificates map[string]*tls.Config, idle time.Durati
 	w.core.latency = 10 * time.Millisecond
 	edge := newSite(w, "edge0", false)
 	w.edges, w.hubs = []*site{edge}, []*site{newSite(w, "hub0", true), newSite(w, "hub1", true)}
+	w.connect()
 	for _, s := range w.hubs {
 		s.settings.reloadable = s.drawHub(w.rng)
 		w.running.Go(s.supervise)

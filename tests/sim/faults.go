@@ -275,12 +275,19 @@ func (w *world) chase(s *site) {
 	}
 }
 
-// leaveRegion drives an edge from its region while the hub of that is frozen, so that the
+// leaveRegion drives a site from its region while the hub beyond that is frozen, so that the
 // other region's messages may reach the core first.
 func (w *world) leaveRegion(*site) {
 	region, length := w.hubOf(pick(w.rng, w.edges...)), upTo(w.rng, 12*time.Second)
+	if next := w.hubOf(region); next.isRegion() && w.oneIn(2) {
+		region = next
+	}
+	last := region
+	for last.isRegion() {
+		last = w.hubOf(last)
+	}
 	w.struck(leftRegion, fmt.Sprint(region.name, " for ", length))
-	w.hubOf(region).thawsAt.Store(int64(w.now() + length))
+	last.thawsAt.Store(int64(w.now() + length))
 	time.Sleep(upTo(w.rng, time.Second))
 	w.setLines(region, lineCut)
 	w.mendLater(func() { w.setLines(region, lineUp) })

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"bytes"
+	"encoding/json"
 	"fmt"
 	"strconv"
 	"strings"
@@ -42,6 +43,7 @@ func (m *sent) payload() []byte {
 
 // parseName reads the name that a payload begins with.
 func parseName(payload []byte) (n name, ok bool) {
+	payload = unwrap(payload)
 	text, _, closed := strings.Cut(string(payload[:min(len(payload), 40)]), ">")
 	text, opened := strings.CutPrefix(text, "<")
 	source, digits, _ := strings.Cut(text, "#")
@@ -54,6 +56,7 @@ type arrival struct {
 	name
 	id    string // its sluice-id, at the core
 	lane  string // at the core
+	topic string // at the core, as its hub had it
 	via   string // the hub, its disk and any region, or the subscriber's connection
 	disk  int    // which of the edge's disks served the subscriber
 	twice bool   // it came at QoS 1, so another connection may bring it again
@@ -100,6 +103,7 @@ type history struct {
 	staged     []string        // how the topics begin for which the hubs have a rule that remembers
 
 	regionNames []string // of a chain
+	ring        bool     // those are one
 
 	// These are the faults that excuse something.
 	lostDisks    []lostDisk
@@ -163,6 +167,15 @@ func (h *history) ack(m *sent, disk int) {
 	h.record("acked "+m.String(), func() { m.acked, m.ackedAt, m.ackedBy = true, h.now(), disk })
 }
 
+// unwrap undoes what a rule that splits has made of a payload.
+func unwrap(payload []byte) []byte {
+	var text string
+	if bytes.HasPrefix(payload, []byte(`"`)) && json.Unmarshal(payload, &text) == nil {
+		return []byte(text)
+	}
+	return payload
+}
+
 func (h *history) lookUp(payload []byte) *sent {
 	n, _ := parseName(payload)
 	h.mu.Lock()
@@ -172,7 +185,7 @@ func (h *history) lookUp(payload []byte) *sent {
 
 func (h *history) arrive(at *sink, payload []byte, a arrival) {
 	m := h.lookUp(payload)
-	if m == nil || !bytes.Equal(payload, m.payload()) {
+	if m == nil || !bytes.Equal(unwrap(payload), m.payload()) {
 		h.violatef("%s got %.60q, which was never sent", at.name, payload)
 		return
 	}

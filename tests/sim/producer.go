@@ -148,7 +148,7 @@ func (s *coreSession) Send(_ context.Context, batch *egress.Batch) (func(context
 
 // way names the hub's disk, and the regions that a message has passed before it.
 func (p *process) way(m *message.Message) string {
-	return fmt.Sprint(p.site.name, "/disk", p.disk, m.Via[:len(m.Via)-1])
+	return fmt.Sprint(p.site.name, "/disk", p.disk, m.Via[:max(len(m.Via)-1, 0)])
 }
 
 // A transaction is one batch.
@@ -193,7 +193,7 @@ func (t *transaction) Commit(context.Context) error {
 			}
 			for _, item := range t.batch.Items {
 				m := item.Message
-				c.history.arrive(c.sink, m.Payload, arrival{id: m.ID.String(), lane: m.ID.Lane.String(), via: t.hub.way(m)})
+				c.history.arrive(c.sink, m.Payload, arrival{id: m.ID.String(), lane: m.ID.Lane.String(), via: t.hub.way(m), topic: m.Topic})
 			}
 			c.cursors[t.id] = t.batch.Cursor
 		})

@@ -70,6 +70,9 @@ func (s *site) passingOn(name, egress, prefix string) string {
 	switch {
 	case rules && w.hubStage:
 		return route("", `match: "#"`, remembers)
+	case rules && w.hubSplit:
+		name = "split"
+		return route("", `match: "#"`, `{replace: {items: '["none", payload]'}}, {split: {field: items}}, {drop: 'payload == "none"'}`)
 	case rules && w.hubQueue:
 		return strings.Join([]string{
 			route("-alarms", fmt.Sprintf(`match: "%s#"`, alarmTopics), remembers),
@@ -99,13 +102,19 @@ func (s *site) drawRegion(rng *rand.Rand) string {
 	if s.world.hubQueue { // The next site's routes go by the topic.
 		prefix = ""
 	}
+	routes, round := s.passingOn(s.name, "central", prefix), ""
+	if s.ring != nil {
+		routes += `, {name: round, match: "#", to: [{egress: round}]}`
+		round = fmt.Sprintf("round: {type: link, address: %q, tls: %s}", s.ring.address(), s.tls())
+	}
 	return fmt.Sprintf(`
 ingress: {sites: {type: link, listen: %q, tls: %s}}
 egress:
   central: %s
   hook: {type: log}
+  %s
 routes: [%s]
-`, s.address(), s.tls(), s.drawLink(rng), s.passingOn(s.name, "central", prefix))
+`, s.address(), s.tls(), s.drawLink(rng), round, routes)
 }
 
 func (s *site) drawLink(rng *rand.Rand) string {

@@ -25,6 +25,8 @@ type site struct {
 	world    *world
 	name     string
 	hub      bool
+	dials    []*site    // the hubs of an edge or a region
+	ring     *site      // the next region, where those are a ring
 	rng      *rand.Rand // the supervisor's
 	syncTime time.Duration
 	confirms []string     // what an edge's config may say; empty for the default

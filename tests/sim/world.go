@@ -36,7 +36,7 @@ const (
 )
 
 // siteNames are those that need a certificate.
-var siteNames = []string{"edge0", "edge1", "edge2", "hub0", "hub1", "hub2", "region0", "region1"}
+var siteNames = []string{"edge0", "edge1", "edge2", "hub0", "hub1", "hub2", "region0", "region1", "region2", "region3"}
 
 // A world is one run. Its fields do not change once the sites have started.
 type world struct {
@@ -46,10 +46,12 @@ type world struct {
 	network      *network
 	core         *core
 	edges, hubs  []*site
-	regions      []*site // in a chain: the edges' hubs, which are edges of the others
+	regions      []*site // in a chain: the sites between those
+	shape        shape
 	ruling       []*site // the hubs or the regions: those that have the stage and the hook
 	hubStage     bool    // what hubs send to the core goes through a stage
 	hubQueue     bool    // only the alarms do, and other messages wait their turn behind them
+	hubSplit     bool    // it goes through a rule that splits, which needs no allowance
 	hook         *sink   // nil if the hubs deliver only to the core
 	cleanStops   bool    // the only fault is that a hub is restarted
 	takeovers    bool    // the only faults are those that make hubs compete for a site
@@ -84,7 +86,10 @@ func simulate(seed uint64, certificates map[string]*tls.Config, swapped [2]int) 
 	case isChain(seed):
 		w.takeovers, hubs = w.oneIn(3), pick(w.rng, 1, 2, 2, 2)
 		w.heavy, w.hubStage = !w.takeovers && w.oneIn(8), !w.takeovers && w.oneIn(10)
-		w.regions = []*site{newSite(w, "region0", true), newSite(w, "region1", true)}
+		w.shape = pick(w.rng, oneTier, oneTier, twoTiers, twoTiers, uneven, inRing)
+		for i := range map[shape]int{oneTier: 2, twoTiers: 4, uneven: 3, inRing: 3}[w.shape] {
+			w.regions = append(w.regions, newSite(w, fmt.Sprint("region", i), true))
+		}
 		if w.oneIn(4) {
 			w.hook = w.newSink("hook", "")
 			w.hook.atLeastOnce = true
@@ -104,19 +109,21 @@ func simulate(seed uint64, certificates map[string]*tls.Config, swapped [2]int) 
 		w.hubs = append(w.hubs, newSite(w, fmt.Sprint("hub", i), true))
 	}
 	w.hubQueue = !w.hubStage && !w.cleanStops && w.oneIn(4)
+	w.hubSplit = !w.hubStage && !w.hubQueue && !w.cleanStops && w.oneIn(4)
 	if w.hubStage {
 		w.staged = []string{""}
 	} else if w.hubQueue {
 		w.staged = []string{alarmTopics}
 	}
 	w.ruling = w.hubs
-	if len(w.regions) > 0 && w.oneIn(2) {
-		w.ruling = w.regions
+	if (w.shape == oneTier || w.shape == twoTiers) && w.oneIn(2) {
+		w.ruling = w.regions[:2]
 	}
 	for i := range []int{1, 1, 1, 1, 1, 2, 2, 3}[w.rng.IntN(8)] {
 		w.edges = append(w.edges, newSite(w, fmt.Sprint("edge", i), false))
 	}
-	w.notef("%d edges, %d regions, %d hubs, heavy: %v, a stage at %s for: %q", len(w.edges), len(w.regions), len(w.hubs), w.heavy, w.ruling[0].name, w.staged)
+	w.connect()
+	w.notef("%d edges, %d regions (%s), %d hubs, heavy: %v, a stage at %s for: %q, a split: %v", len(w.edges), len(w.regions), w.shape, len(w.hubs), w.heavy, w.ruling[0].name, w.staged, w.hubSplit)
 	for _, edge := range w.edges {
 		edge.confirms = pick(w.rng, []string{""}, []string{""}, []string{"", "core"}, []string{"core"}, []string{"hub"}, []string{"", "hub"})
 		if w.takeovers || w.cleanStops {
@@ -165,22 +172,6 @@ func isChain(seed uint64) bool { return seed%chainEvery == 3 }
 const chainEvery = 2 * takeoverEvery
 
 func (w *world) sites() []*site { return slices.Concat(w.edges, w.regions, w.hubs) }
-
-// dialled returns the sites that an edge or a region has as its hubs.
-func (w *world) dialled(s *site) []*site {
-	if !s.hub && len(w.regions) > 0 {
-		return w.regions
-	}
-	return w.hubs
-}
-
-// dialling returns the sites that have a hub or a region in their lists.
-func (w *world) dialling(s *site) []*site {
-	if !s.isRegion() && len(w.regions) > 0 {
-		return w.regions
-	}
-	return w.edges
-}
 
 func (w *world) fork() *rand.Rand { return rand.New(rand.NewPCG(w.rng.Uint64(), 0)) }
 

@@ -54,6 +54,9 @@ type session struct {
 
 func (s *session) Terms() egress.Terms {
 	bytes := int64(256 << 10)
+	if s.uplink.opts.Paired { // Sites that are full empty into each other by whole batches, and keep little room for that.
+		bytes = min(bytes, s.uplink.opts.Buffer.Stats().MaxSize/128)
+	}
 	if m := s.uplink.meters[s.lane]; m != nil && m.DailyQuota > 0 {
 		bytes = min(bytes, m.step())
 	}

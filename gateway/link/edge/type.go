@@ -19,7 +19,7 @@ var Type = adapter.Define(adapter.Spec[Config]{
 		opts := Options{
 			Name: env.Name, Site: env.Site, Release: env.Version, Run: env.Buffer.Run(), Now: env.Buffer.Now,
 			Backlog: env.Backlog, Buffer: env.Buffer, Input: env.Input, Log: env.Log,
-			Handlers: env.Answers, Fleet: env.Fleet, IsHub: env.Paired,
+			Handlers: env.Answers, Fleet: env.Fleet, Paired: env.Paired,
 			Paused: func() bool {
 				loop := env.Egresses()[env.Name]
 				return loop != nil && loop.Status().Paused

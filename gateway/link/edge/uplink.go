@@ -4,7 +4,6 @@
 // It keeps in the buffer, besides its link.Inbox:
 //
 //	link/NAME/term   the Term of its hello
-//	link/NAME/chain   the Chain of its hello if it is odd; if it is even, the hello has none
 //	link/NAME/sent/LANE   what a lane with a quota has sent today, as JSON
 package edge
 
@@ -42,7 +41,7 @@ type Options struct {
 	Handlers            link.Handlers    // answer the hub's requests
 	Fleet               *link.Management // nil unless the site is managed by this link's hubs
 	Paused              func() bool      // whether this egress is; needed only with Fleet
-	IsHub               bool             // the site has a link ingress too
+	Paired              bool             // the site has a link ingress too
 	Log                 *slog.Logger
 
 	// Stream, if set, replaces the network.
@@ -97,7 +96,7 @@ func New(cfg Config, opts Options) (*Uplink, error) {
 		}
 	}
 	u.life, u.end = context.WithCancel(context.Background())
-	handlers := link.Handlers{shared.RequestLeave: link.Answer(u.answerLeave)}
+	handlers := link.Handlers{shared.RequestLeave: link.Answer(u.answerLeave), shared.RequestLoosen: link.Answer(u.answerLoosen)}
 	maps.Copy(handlers, opts.Handlers)
 	if opts.Fleet != nil {
 		maps.Copy(handlers, opts.Fleet.Handlers)
@@ -125,9 +124,6 @@ func (u *Uplink) linkWhilePaused() {
 		}
 	}
 }
-
-// Onward marks the Uplink as an egress.Onward.
-func (u *Uplink) Onward() {}
 
 func (u *Uplink) report() link.Report {
 	r := link.Report{Backlog: int64(u.opts.Backlog())}
@@ -212,39 +208,21 @@ func (u *Uplink) setTerm(ctx context.Context) error {
 	if u.termSet {
 		return nil
 	}
-	hello := &u.dialer.Hello
-	term, err := u.raise(ctx, "term", func(uint64) bool { return !hello.Keeps })
-	if err != nil {
-		return err
-	}
-	// The same holds for a chain. A site that is a hub may be part of a ring, which would wait for itself.
-	chained := hello.Keeps && hello.Roams && !u.opts.IsHub
-	chain, err := u.raise(ctx, "chain", func(n uint64) bool { return chained != (n%2 == 1) })
-	if err != nil {
-		return err
-	}
-	if chained {
-		hello.Chain = chain | 1
-	}
-	hello.Term, u.termSet = term, true
-	return nil
-}
-
-// raise returns a stored number, once it has stored the next if that is due.
-func (u *Uplink) raise(ctx context.Context, name string, due func(uint64) bool) (uint64, error) {
-	key := "link/" + u.opts.Name + "/" + name
+	key := "link/" + u.opts.Name + "/term"
 	value, _, err := u.opts.Input.Get(key)
-	n, _ := binary.Uvarint(value)
-	if err != nil || !due(n) {
-		return n, err
-	}
-	p := u.opts.Input.Publisher("")
-	p.Put(key, binary.AppendUvarint(nil, n+1))
-	receipt, err := p.Submit(ctx)
 	if err != nil {
-		return n, err
+		return err
 	}
-	return n, receipt.Wait(ctx)
+	term, _ := binary.Uvarint(value)
+	if !u.dialer.Hello.Keeps {
+		var batch buffer.Batch
+		batch.Put(key, binary.AppendUvarint(nil, term+1))
+		if err := u.opts.Buffer.Write(ctx, &batch); err != nil {
+			return err
+		}
+	}
+	u.dialer.Hello.Term, u.termSet = term, true
+	return nil
 }
 
 // adopt makes conn the link that lanes use. The caller holds changing.

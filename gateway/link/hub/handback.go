@@ -101,12 +101,9 @@ func (e *session) behind(ctx context.Context, id message.Lane, used []string) ma
 	ctx, cancel := context.WithTimeout(ctx, catchUp)
 	defer cancel()
 	b, loops, behind := e.server.buffer, e.server.loops(), map[string]*egress.Loop{}
-	latest, passed := b.Latest().Lane(id), b.Passed
-	if e.conn.Chain != 0 {
-		passed = b.Cleared
-	}
+	latest := b.Latest().Lane(id)
 	for _, name := range used {
-		if passed(ctx, latest, name) != nil {
+		if b.Cleared(ctx, latest, name) != nil {
 			behind[name] = loops[name]
 		}
 	}
@@ -151,5 +148,17 @@ func (p *progress) forNextHub(own shared.Handback, told, freed uint64, others []
 	for _, name := range others {
 		next.From[name] = min(cmp.Or(next.From[name], told+1), told+1)
 	}
+	// A loose edge's next session stands for all that follows its first message, so it must leave nothing out.
+	for _, name := range p.session.server.onwardOf(p.egresses()) {
+		loose, err := egress.Loose(p.session.server.buffer)
+		if err != nil {
+			return shared.Handback{}, err
+		}
+		if loose || p.session.loose.Load() {
+			next.From[name] = freed + 1
+		}
+	}
+	names := p.session.server.egressNames()
+	next.From, next.Knows = tagged(names, next.From), names.known
 	return next, nil
 }

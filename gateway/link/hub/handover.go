@@ -34,6 +34,7 @@ func (s *Server) handlers(others link.Handlers) link.Handlers {
 		shared.RequestHealth:    answer(s, (*session).answerHealth),
 		shared.RequestFinish:    answer(s, (*session).answerFinish),
 		shared.RequestElsewhere: answer(s, (*session).answerElsewhere),
+		shared.RequestBeyond:    answer(s, (*session).answerBeyond),
 		shared.RequestTaken:     answer(s, (*session).answerTaken),
 	}
 	for name, handler := range others {
@@ -53,7 +54,9 @@ func answer[Request, Reply any](s *Server, f func(*session, context.Context, Req
 }
 
 func (e *session) answerAside(_ context.Context, s shared.Stretch) (shared.Aside, error) {
-	return e.lanes[s.Lane].progress.listAside(s, asidePage)
+	aside, err := e.lanes[s.Lane].progress.listAside(s, asidePage)
+	aside.Places = tagged(e.server.egressNames(), aside.Places)
+	return aside, err
 }
 
 func (e *session) answerElsewhere(_ context.Context, hub string) (struct{}, error) {
@@ -89,6 +92,7 @@ func (e *session) health() shared.Health {
 	for id := range e.lanes {
 		p := &e.lanes[id].progress
 		h.Used, h.Behind = shared.Union(h.Used, p.egresses()), h.Behind || p.lag() > behindBy
+		h.Full = h.Full || e.lanes[id].full.Load()
 	}
 	return h
 }
@@ -106,11 +110,6 @@ func healthOf(loops map[string]*egress.Loop) (h shared.Health) {
 		}
 	}
 	return h
-}
-
-func (s *Server) lacksEgress(name string) bool {
-	_, found := s.loops()[name]
-	return !found
 }
 
 // watch wakes the edges that wait to hear of a stalled egress, or of messages no longer set aside.

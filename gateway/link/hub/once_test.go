@@ -108,12 +108,12 @@ func TestWhatIsKnownOfABatchIsInItsCommit(t *testing.T) {
 func TestTheNextHubIsNotSentTheDeliveredPartOfABatch(t *testing.T) {
 	e := admit(t, ingresstest.New(t, buffer.Config{}, broker.Config{}))
 	p := &e.lanes[message.Normal].progress
-	e.conn.Run, e.conn.Keeps, p.telling = 1, true, true // so steps stay untold
+	e.conn.Run, e.conn.Keeps, p.far.busy = 1, true, true // so steps stay untold
 	part := batch("plant", 3, 4)
 	part.Cut = true
 	give(t, e, batch("plant", 1, 2))
 	give(t, e, part)
-	p.told.Delivered, p.freed, p.used = p.untold.cursor, p.untold.whole, nil
+	p.told.Delivered, p.freed, p.used = p.far.untold.cursor, p.far.untold.whole, nil
 
 	back, err := e.handBack(t.Context(), message.Normal)
 	if err != nil {

@@ -2,6 +2,7 @@ package hub
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -22,24 +23,26 @@ import (
 // What an egress has parked or made a dead letter counts as passed. The edge is told of
 // those, keeps them apart from its lane, and is told again when some are gone.
 
-// A progress tells an edge how far the hub has passed one lane on. It has a goroutine only
-// while there is something to tell.
+// A progress tells an edge how far the hub has passed one lane on.
 type progress struct {
 	session *session
 	lane    message.Lane
 
-	mu      sync.Mutex // guards the rest
-	used    []string   // the consumers that the lane's messages have ever gone to
-	untold  step
-	telling bool
-	ended   bool           // nothing more may be called delivered
-	since   time.Time      // when the last step that is finished began, or else the first
-	told    link.Progress  // as last sent
-	freed   message.Cursor // the part of told.Delivered that ends with a whole batch
-	aside   int            // how many of the lane's messages were set aside, when last counted
-	full    bool           // a batch waits for room
-	hurry   func()         // ends the wait for other sites, if that has begun
-	changed chan struct{}  // closed and replaced when told changes
+	mu        sync.Mutex     // guards the rest
+	used      []string       // the consumers that the lane's messages have ever gone to
+	far, near teller         // of what is delivered, and of what is handed on: see link.Progress
+	ended     bool           // nothing more may be called delivered
+	since     time.Time      // when the last step that is finished began, or else the first
+	told      link.Progress  // as last sent
+	freed     message.Cursor // the part of told.Delivered that ends with a whole batch
+	aside     int            // how many of the lane's messages were set aside, when last counted
+	changed   chan struct{}  // closed and replaced when told changes
+}
+
+// A teller has a goroutine only while there is something to tell.
+type teller struct {
+	untold step
+	busy   bool
 }
 
 // A step is batches that are told of together.
@@ -65,15 +68,6 @@ func (p *progress) egresses() []string {
 	return slices.DeleteFunc(slices.Clone(used), isStage)
 }
 
-func (p *progress) setFull(full bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.full = full
-	if full && p.hurry != nil {
-		p.hurry()
-	}
-}
-
 // wanted reports whether the edge has asked to be told.
 func (p *progress) wanted() bool {
 	c := p.session.conn
@@ -85,50 +79,80 @@ func (p *progress) stored(cursor message.Cursor, cut bool, consumers []string) {
 	if !p.wanted() {
 		return
 	}
+	// Under confirm: core a sync route waits for the hub's egresses, and for no site beyond those.
+	handsOn := p.session.conn.Delivered && p.session.conn.Keeps && len(p.session.server.onwardOf(p.egresses())) > 0
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.untold = step{cursor, p.untold.whole, shared.Union(p.untold.consumers, consumers)}
-	if !cut {
-		p.untold.whole = cursor
+	if !p.far.busy {
+		p.since = time.Now()
 	}
-	if p.telling {
+	p.add(&p.far, cursor, cut, consumers, p.tellDelivered)
+	if handsOn {
+		p.add(&p.near, cursor, cut, p.used, p.tellHanded)
+	}
+}
+
+// add has a teller tell of a batch, together with any that it has yet to begin on. The caller holds the lock.
+func (p *progress) add(t *teller, cursor message.Cursor, cut bool, consumers []string, tell func(context.Context, step) error) {
+	t.untold = step{cursor, t.untold.whole, shared.Union(t.untold.consumers, consumers)}
+	if !cut {
+		t.untold.whole = cursor
+	}
+	if t.busy {
 		return
 	}
-	p.telling, p.since = true, time.Now()
+	t.busy = true
 	p.session.telling.Go(func() {
-		if err := p.tellAll(p.session.conn.Context()); err != nil {
-			p.session.conn.Close(err)
+		for {
+			p.mu.Lock()
+			next := t.untold
+			t.untold, t.busy = step{}, next.cursor != nil
+			p.mu.Unlock()
+			if next.cursor == nil {
+				return
+			}
+			if err := tell(p.session.conn.Context(), next); err != nil {
+				p.session.conn.Close(err)
+				return
+			}
 		}
 	})
 }
 
-func (p *progress) tellAll(ctx context.Context) error {
-	for {
-		p.mu.Lock()
-		next, told := p.untold, p.told
-		p.untold, p.telling = step{}, next.cursor != nil
-		p.mu.Unlock()
-		if next.cursor == nil {
-			return nil
-		}
-		began := time.Now()
-		if err := p.await(ctx, next.consumers); err != nil {
-			return err
-		}
-		aside, err := p.extendAside(told, next.cursor)
-		if err != nil {
-			return err
-		}
-		p.mu.Lock()
-		if !p.ended {
-			p.told.Delivered, p.told.Aside, p.since = withGaps(next.cursor, nil), aside, began
-			if next.whole != nil {
-				p.freed = next.whole
-			}
-			p.tell()
-		}
-		p.mu.Unlock()
+func (p *progress) tellDelivered(ctx context.Context, next step) error {
+	began := time.Now()
+	if err := p.await(ctx, next.consumers, true); err != nil {
+		return err
 	}
+	p.mu.Lock()
+	told := p.told
+	p.mu.Unlock()
+	aside, err := p.extendAside(told, next.cursor)
+	if err != nil {
+		return err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.ended {
+		p.told.Delivered, p.told.Aside, p.since = withGaps(next.cursor, nil), aside, began
+		if next.whole != nil {
+			p.freed = next.whole
+		}
+		p.tell()
+	}
+	return nil
+}
+
+func (p *progress) tellHanded(ctx context.Context, next step) error {
+	if err := p.await(ctx, next.consumers, false); err != nil {
+		return err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.ended {
+		p.session.conn.TellHanded(p.lane, withGaps(next.cursor, nil))
+	}
+	return nil
 }
 
 // end returns all that the edge will ever be told is delivered, on this link, and how much of
@@ -147,21 +171,22 @@ func (p *progress) tell() {
 	p.changed = make(chan struct{})
 }
 
-// await returns once the consumers have had all that the lane now holds.
-func (p *progress) await(ctx context.Context, consumers []string) error {
+// await returns once the consumers have had all that the lane now holds. Unless it is to look
+// far, a link has had what the next hub has stored.
+func (p *progress) await(ctx context.Context, consumers []string, far bool) error {
 	b, c := p.session.server.buffer, p.session.conn
 	latest := b.Latest().Lane(p.lane)
 	if !c.Keeps { // It cannot keep what is parked, so that must hold up the rest.
 		return b.Delivered(ctx, latest)
 	}
-	var stages, direct, onward []string
-	loops := p.session.server.loops()
+	var stages, direct []string
+	loops, onward := p.session.server.loops(), map[string]egress.Onward{}
 	for _, name := range consumers {
 		switch {
 		case isStage(name):
 			stages = append(stages, name)
-		case loops[name] != nil && loops[name].Onward():
-			onward = append(onward, name)
+		case loops[name] != nil && loops[name].Onward() != nil:
+			onward[name] = loops[name].Onward()
 		default:
 			direct = append(direct, name)
 		}
@@ -176,36 +201,26 @@ func (p *progress) await(ctx context.Context, consumers []string) error {
 		}
 		latest = b.Latest().Lane(p.lane) // which has the stages' output
 	}
-	if c.Chain != 0 { // Such an edge is no hub, so no site can be waiting for it in turn.
-		if err := b.Cleared(ctx, latest, append(direct, onward...)...); err != nil || len(onward) == 0 {
-			return err
-		}
-		// A link's cursor moves as its kept copies are submitted, and they are listed only once synced.
-		return b.Latest().Wait(ctx)
-	}
-	if err := b.Passed(ctx, latest, direct...); err != nil {
+	if err := b.Cleared(ctx, latest, direct...); err != nil {
 		return err
 	}
-	if len(onward) == 0 {
+	links := slices.Sorted(maps.Keys(onward))
+	if !far {
+		return b.Passed(ctx, latest, links...)
+	}
+	for _, name := range links {
+		if err := p.session.awaitOnward(ctx, latest, name, onward[name]); err != nil {
+			return err
+		}
+	}
+	if len(p.session.server.onwardOf(consumers)) == 0 {
 		return nil
 	}
-	// Sites in a pair or a ring that are all full would each wait for the next one's room.
-	// So while this one is full, its own disk is enough, unless the edge's config insists.
-	hurried, hurry := context.WithCancel(ctx)
-	defer hurry()
-	if !c.Delivered {
-		p.mu.Lock()
-		p.hurry = hurry
-		if p.full {
-			hurry()
-		}
-		p.mu.Unlock()
+	// A link's cursor moves as its kept copies are submitted, and they are listed only once synced.
+	if err := b.Latest().Wait(ctx); err != nil {
+		return err
 	}
-	err := b.Passed(hurried, latest, onward...)
-	if hurried.Err() != nil {
-		return ctx.Err()
-	}
-	return err
+	return p.session.followLoose(ctx)
 }
 
 // extendAside returns the last Aside, moved up to the cursor in each run that has had a
@@ -284,7 +299,7 @@ func (p *progress) watchAside() {
 func (p *progress) lag() time.Duration {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !p.telling || p.session.conn.Delivered && slices.ContainsFunc(p.used, isStage) {
+	if !p.far.busy || p.session.conn.Delivered && slices.ContainsFunc(p.used, isStage) {
 		return 0
 	}
 	return time.Since(p.since)

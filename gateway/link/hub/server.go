@@ -35,6 +35,8 @@ type Server struct {
 	streams  net.Listener
 	fleet    link.Management
 
+	surveys sync.Map // by link egress
+
 	leaving sync.WaitGroup // one for each link admitted and not yet cleared away
 
 	mu      sync.Mutex // guards the rest, and each site's fields

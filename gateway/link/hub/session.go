@@ -32,6 +32,10 @@ type session struct {
 	finishing chan struct{}
 	finished  *shared.Finished
 
+	rings     sync.Map    // has as its keys the link egresses that have been found to lead back to the edge
+	loose     atomic.Bool // the edge has been made so
+	overdraws atomic.Bool // it has been found in a ring of full sites
+
 	lanes    [message.Lanes]lane
 	messages atomic.Uint64
 	telling  sync.WaitGroup
@@ -43,7 +47,8 @@ type lane struct {
 	handedBack                      shared.Handback // by an earlier link
 	progress                        progress
 
-	receiving sync.Mutex // held while a batch is submitted
+	full      atomic.Bool // a batch waits for room
+	receiving sync.Mutex  // held while a batch is submitted
 	submitted message.Cursor
 }
 
@@ -161,9 +166,12 @@ func (e *session) submit(l *lane, id message.Lane, b *link.Batch) (receipt ingre
 	}
 	receipt, err = p.TrySubmit(e.taking)
 	if errors.Is(err, ingress.ErrFull) {
-		l.progress.setFull(true)
+		l.full.Store(true)
+		stop := e.watchJam()
+		p.Overdraw(e.overdraws.Load)
 		receipt, err = p.Submit(e.taking)
-		l.progress.setFull(false)
+		stop()
+		l.full.Store(false)
 	}
 	if err != nil {
 		return receipt, err
@@ -175,6 +183,7 @@ func (e *session) submit(l *lane, id message.Lane, b *link.Batch) (receipt ingre
 }
 
 func (e *session) stage(p *ingress.Publisher, l *lane, id message.Lane, b *link.Batch) (fresh uint64, consumers []string, err error) {
+	names := sync.OnceValue(e.server.egressNames)
 	for i := range b.Items {
 		m, mark := &b.Items[i].Message, message.Mark{Run: b.Run, Place: b.Items[i].Place}
 		if l.submitted.Covers(mark) {
@@ -183,15 +192,14 @@ func (e *session) stage(p *ingress.Publisher, l *lane, id message.Lane, b *link.
 		if err := e.vouch(m); err != nil {
 			return 0, nil, err
 		}
-		// If this hub's egresses have other names, any of them may be the one that is meant.
-		if slices.ContainsFunc(m.Hop.Only, e.server.lacksEgress) {
-			m.Hop.Only = nil
+		if len(m.Hop.Only) > 0 {
+			m.Hop.Only = names().own(m.Hop.Only)
 		}
 		only, needed := l.handedBack.Narrow(mark, m.Hop.Only)
 		if !needed {
 			continue
 		}
-		m.Hop = message.Hop{Sender: e.sender, Mark: mark, Only: only, Chain: e.conn.Chain, First: e.first(m)}
+		m.Hop = message.Hop{Sender: e.sender, Mark: mark, Only: only, First: e.first(m, mark)}
 		if err := shared.Relay(p, m, id); err != nil {
 			return 0, nil, err
 		}
@@ -200,27 +208,38 @@ func (e *session) stage(p *ingress.Publisher, l *lane, id message.Lane, b *link.
 	return fresh, consumers, nil
 }
 
-// first returns a message's First, unless that would move the cursor of a site that it is not from.
-func (e *session) first(m *message.Message) message.First {
-	site, _, _ := strings.Cut(m.Hop.First.Sender, "/")
-	if !e.conn.Keeps || site != m.Site {
+// first returns a message's First. If that would move the cursor of a site that the sender may not speak
+// for, it gets a cursor of the sender's own.
+func (e *session) first(m *message.Message, mark message.Mark) message.First {
+	first := m.Hop.First
+	if !e.conn.Keeps {
 		return message.First{}
 	}
-	return m.Hop.First
+	if first.Sender == "" {
+		return message.First{Floor: min(first.Floor, mark.Place-1)}
+	}
+	if site, _, _ := strings.Cut(first.Sender, "/"); site != m.Site && !e.speaksFor(site) {
+		first.Sender = e.conn.Site + "//" + first.Sender
+	}
+	first.Floor = min(first.Floor, first.Mark.Place-1)
+	return first
+}
+
+func (e *session) speaksFor(site string) bool {
+	relays := e.server.cfg.Relays
+	return relays == nil && e.conn.EdgeIsHub || slices.ContainsFunc(relays[e.conn.Site], func(pattern string) bool {
+		matches, _ := path.Match(pattern, site)
+		return matches
+	})
 }
 
 // vouch refuses a message whose origin the sender may not speak for.
 func (e *session) vouch(m *message.Message) error {
-	sender := e.conn.Site
+	sender, relays := e.conn.Site, e.server.cfg.Relays
 	if m.Site == sender {
 		return nil
 	}
-	relays := e.server.cfg.Relays
-	allowed := relays == nil && e.conn.EdgeIsHub || slices.ContainsFunc(relays[sender], func(pattern string) bool {
-		matches, _ := path.Match(pattern, m.Site)
-		return matches
-	})
-	if !allowed {
+	if !e.speaksFor(m.Site) {
 		otherwise := ""
 		if relays == nil {
 			otherwise = ", or issue its certificate with `sluice cert hub`"

@@ -8,7 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"sluice/egress"
 	shared "sluice/gateway/link"
 	"sluice/ingress"
 	"sluice/internal/link"
@@ -184,12 +183,7 @@ func (h hub) Admit(c *link.Conn) (_ link.Receiver, stored [message.Lanes]message
 	status := st.status()
 	h.mu.Unlock()
 	// Saving first means that the cursors read next are synced, and are the last link's last.
-	if c.Version >= 2 && !c.Keeps && !c.Visit {
-		err = egress.Unchain(c.Context(), h.buffer, c.Site)
-	}
-	if err == nil {
-		err = h.save(c.Context(), c.Site, status)
-	}
+	err = h.save(c.Context(), c.Site, status)
 	if err == nil {
 		stored, err = e.resume()
 	}

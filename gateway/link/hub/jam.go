@@ -1,0 +1,36 @@
+package hub
+
+import (
+	"context"
+	"slices"
+
+	shared "sluice/gateway/link"
+)
+
+// Sites in a pair or a ring that are all full can only empty into each other, by the little room that each
+// keeps for that. A message takes more room at the next site than it frees here, so that room runs out. A site
+// whose own hub is full too therefore takes a little more, for as long as that gets messages moving.
+
+// watchJam looks for such a ring while one of the session's batches waits for room, until stop is called.
+func (e *session) watchJam() (stop func()) {
+	ctx, cancel := context.WithCancel(e.taking)
+	e.telling.Go(func() {
+		for shared.Sleep(ctx, ringPatience) {
+			if e.jammed(ctx) {
+				e.overdraws.Store(true)
+				e.server.buffer.Overdraw()
+			}
+		}
+	})
+	return cancel
+}
+
+func (e *session) jammed(ctx context.Context) bool {
+	for name, loop := range e.server.loops() {
+		onward := loop.Onward()
+		if onward != nil && slices.Contains(e.server.sitesBeyond(ctx, name, onward), e.conn.Site) && onward.HubIsFull(ctx) {
+			return true
+		}
+	}
+	return false
+}
