@@ -10,52 +10,78 @@ import (
 	"sluice/internal/message"
 )
 
-// Each site of the ring publishes more than its buffer holds, and passes on all that it gets.
-// Small messages take much more room at the next site than they free.
-func TestARingThatIsFullDoesNotWaitForItself(t *testing.T) {
+// inRingOf runs sites that pass on all that they get, each to the next. The last also delivers it to the core.
+func inRingOf(t *testing.T, sites int, story func(chain)) {
 	certificates := issue(t)
-	for _, c := range []struct{ sites, messages, size int }{{2, 300, 8000}, {3, 300, 8000}, {4, 300, 8000}, {2, 9000, 0}, {3, 9000, 0}} {
-		sites := c.sites
-		synctest.Test(t, func(t *testing.T) {
-			w, end := newWorld(1, certificates)
-			defer end()
-			for i := range sites {
-				w.regions = append(w.regions, newSite(w, fmt.Sprint("region", i), true))
+	synctest.Test(t, func(t *testing.T) {
+		w, end := newWorld(1, certificates)
+		defer end()
+		for i := range sites {
+			w.regions = append(w.regions, newSite(w, fmt.Sprint("region", i), true))
+		}
+		w.core.latency = 10 * time.Millisecond
+		for i, s := range w.regions {
+			s.dials, s.settings.fixed = []*site{w.regions[(i+1)%sites]}, strings.Replace(s.settings.fixed, "2MiB", "1MiB", 1)
+			to := "{egress: central}"
+			if i == sites-1 {
+				to += ", {egress: core}"
 			}
-			w.core.latency = 10 * time.Millisecond
-			for i, s := range w.regions {
-				s.dials = []*site{w.regions[(i+1)%sites]}
-				s.settings.fixed = strings.Replace(s.settings.fixed, "2MiB", "1MiB", 1)
-				to := "{egress: next}"
-				if i == 0 {
-					to += ", {egress: core}"
-				}
-				s.settings.reloadable = fmt.Sprintf(`
+			s.settings.reloadable = fmt.Sprintf(`
 ingress: {batches: {type: kafka, brokers: ["core:1"], topics: [batches]}, sites: {type: link, listen: %q, tls: %s}}
-egress: {next: {type: link, address: %q, tls: %[2]s}, core: {type: log}}
+egress: {central: {type: link, address: %q, tls: %[2]s}, core: {type: log}}
 routes: [{name: all, match: "#", to: [%[4]s]}]`, s.address(), s.tls(), s.dials[0].address(), to)
-				w.running.Go(s.supervise)
+			w.running.Go(s.supervise)
+		}
+		time.Sleep(5 * time.Second)
+		story(chain{world: w, t: t})
+	})
+}
+
+func TestWhatARingHasFreedEarlyIsNotPassedOver(t *testing.T) {
+	inRingOf(t, 4, func(c chain) {
+		c.edge = newSite(c.world, "edge0", false)
+		c.edge.settings.reloadable = c.edgeDialling(`"region3:1"`, "")
+		c.running.Go(c.edge.supervise)
+		time.Sleep(5 * time.Second)
+		c.publish("a")
+		c.reconfigure(c.edge, c.edgeDialling(`"region0:1"`, ""))
+		c.publish("a")
+		c.want(1, 2)
+		c.setLines(c.regions[3], lineCut)
+		c.publish("a")
+		time.Sleep(time.Minute)
+		if c.backlog() != 0 {
+			t.Error("the edge waits for the whole ring")
+		}
+		c.reconfigure(c.edge, c.edgeDialling(`"region3:1"`, ""))
+		c.publish("a")
+		c.setLines(c.regions[3], lineUp)
+		c.want(1, 2, 4, 3)
+	})
+}
+
+// Each site publishes more than its buffer holds. Small messages take much more room at the next site than they free.
+func TestARingThatIsFullDoesNotWaitForItself(t *testing.T) {
+	for _, ring := range []struct{ sites, messages, size int }{{2, 300, 8000}, {3, 300, 8000}, {4, 300, 8000}, {2, 9000, 0}, {3, 9000, 0}} {
+		inRingOf(t, ring.sites, func(c chain) {
+			for _, s := range c.regions {
+				c.setLines(s, lineCut)
 			}
-			setLines := func(fault lineFault) {
-				for _, s := range w.regions {
-					w.setLines(s, fault)
-				}
-			}
-			setLines(lineCut)
-			time.Sleep(5 * time.Second)
-			for _, s := range w.regions {
-				w.sending.Go(func() { publishTo(t, s, c.messages, c.size) })
+			for _, s := range c.regions {
+				c.sending.Go(func() { publishTo(t, s, ring.messages, ring.size) })
 			}
 			time.Sleep(2 * time.Minute)
-			for _, s := range w.regions {
+			for _, s := range c.regions {
 				if !s.serving.Load().gateway.Load().Status().Buffer.Full {
 					t.Errorf("%s is not full", s.name)
 				}
 			}
-			setLines(lineUp)
-			w.drain()
-			if found := w.check(); len(found) > 0 {
-				t.Errorf("in a ring of %d: %.300q", sites, found[:min(len(found), 5)])
+			for _, s := range c.regions {
+				c.setLines(s, lineUp)
+			}
+			c.drain()
+			if found := c.check(); len(found) > 0 {
+				t.Errorf("%+v: %.300q", ring, found[:min(len(found), 5)])
 			}
 		})
 	}
