@@ -45,6 +45,7 @@ func TestWhatARingHasFreedEarlyIsNotPassedOver(t *testing.T) {
 		time.Sleep(5 * time.Second)
 		c.publish("a")
 		c.reconfigure(c.edge, c.edgeDialling(`"region0:1"`, ""))
+		c.regions[3].thawsAt.Store(int64(c.now() + frozenFor)) // so that the sites wait, and find the ring
 		c.publish("a")
 		c.want(1, 2)
 		c.setLines(c.regions[3], lineCut)
