@@ -24,10 +24,13 @@ const (
 )
 
 // awaitOnward returns once a link egress has had what a receipt covers.
-func (e *session) awaitOnward(ctx context.Context, latest buffer.Receipt, name string, onward egress.Onward) error {
+func (e *session) awaitOnward(ctx context.Context, latest buffer.Receipt, name string) error {
 	b := e.server.buffer
-	// A link that dials only the session's site sends none of that site's messages.
-	for pause := ringPatience; onward.OnlyHub() != e.conn.Site; {
+	for pause := ringPatience; ; {
+		onward := e.server.link(name) // which a reload may have replaced
+		if onward != nil && onward.OnlyHub() == e.conn.Site {
+			return nil // It sends none of that site's messages.
+		}
 		_, inRing := e.rings.Load(name)
 		wait := b.Cleared
 		if inRing {
@@ -39,13 +42,14 @@ func (e *session) awaitOnward(ctx context.Context, latest buffer.Receipt, name s
 		switch {
 		case !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil:
 			return err
+		case onward == nil || onward.OnlyHub() == e.conn.Site:
 		case inRing:
 			// The next hub may be waiting for room that only this edge can free. So
 			// while it is full, this site's disk is enough, unless the edge's config insists.
 			if !e.conn.Delivered && onward.HubIsFull(ctx) {
 				return nil
 			}
-		case onward.OnlyHub() != e.conn.Site && slices.Contains(e.server.sitesBeyond(ctx, name, onward), e.conn.Site):
+		case slices.Contains(e.server.sitesBeyond(ctx, name, onward), e.conn.Site):
 			if err := e.loosen(ctx); err != nil {
 				return err
 			}
@@ -54,6 +58,13 @@ func (e *session) awaitOnward(ctx context.Context, latest buffer.Receipt, name s
 		default:
 			pause = min(2*pause, ringInterval)
 		}
+	}
+}
+
+// link returns a link egress by its name, or nil.
+func (s *Server) link(name string) egress.Onward {
+	if loop := s.loops()[name]; loop != nil {
+		return loop.Onward()
 	}
 	return nil
 }

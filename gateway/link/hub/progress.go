@@ -2,7 +2,6 @@ package hub
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -179,14 +178,14 @@ func (p *progress) await(ctx context.Context, consumers []string, far bool) erro
 	if !c.Keeps { // It cannot keep what is parked, so that must hold up the rest.
 		return b.Delivered(ctx, latest)
 	}
-	var stages, direct []string
-	loops, onward := p.session.server.loops(), map[string]egress.Onward{}
+	var stages, direct, links []string
+	loops := p.session.server.loops()
 	for _, name := range consumers {
 		switch {
 		case isStage(name):
 			stages = append(stages, name)
 		case loops[name] != nil && loops[name].Onward() != nil:
-			onward[name] = loops[name].Onward()
+			links = append(links, name)
 		default:
 			direct = append(direct, name)
 		}
@@ -204,12 +203,11 @@ func (p *progress) await(ctx context.Context, consumers []string, far bool) erro
 	if err := b.Cleared(ctx, latest, direct...); err != nil {
 		return err
 	}
-	links := slices.Sorted(maps.Keys(onward))
 	if !far {
 		return b.Passed(ctx, latest, links...)
 	}
 	for _, name := range links {
-		if err := p.session.awaitOnward(ctx, latest, name, onward[name]); err != nil {
+		if err := p.session.awaitOnward(ctx, latest, name); err != nil {
 			return err
 		}
 	}
