@@ -43,12 +43,12 @@ func (b *Buffer) full(lane message.Lane, relayed bool) bool {
 }
 
 // Overdraw lets batches that Overdraws take the lanes a little past what they hold now. It does
-// nothing until they have freed something since it last did, nor beyond three times their limit.
+// nothing until they have freed something since it last did.
 func (b *Buffer) Overdraw() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if !b.overdrawn {
-		b.ceiling, b.overdrawn = min(b.laneBytes()+b.budget.relay, 3*b.laneLimit(message.Normal)), true
+		b.ceiling, b.overdrawn = b.laneBytes()+b.budget.relay, true
 	}
 	b.room.fire()
 }

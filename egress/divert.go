@@ -73,6 +73,9 @@ func (d *delivery) sortOut(ctx context.Context, entries []entry, sites *siteBatc
 		case e.received && !e.missed || e.elsewhere:
 			sites.note(e, false, len(items))
 			d.noteNoGap(e)
+			if e.retry != 0 {
+				d.loop.retries.note(e.retry, delivered, "")
+			}
 		case e.leftOut():
 			leftOut = append(leftOut, e)
 			sites.note(e, false, len(items))

@@ -20,11 +20,14 @@ type Onward interface {
 	OnlyHub() string
 
 	// Beyond names that site and those that links now lead to from there, as far as they answer.
-	// It does not look past the sites that the question has passed.
-	Beyond(ctx context.Context, passed []string) []string
+	Beyond(ctx context.Context, q Search) []string
+}
 
-	// HubIsFull reports whether that site says that it has no room for what it is being sent.
-	HubIsFull(ctx context.Context) bool
+// A Search follows links from site to site.
+type Search struct {
+	Passed []string `json:"passed"` // the sites that it has been to, which it leaves out
+	// Full has it end before a site whose lanes have room.
+	Full bool `json:"full,omitempty"`
 }
 
 // Onward returns the loop's destination if it is one, or else nil.

@@ -21,7 +21,7 @@ const (
 	RequestTaken = "taken"
 	// RequestLeave is the hub's: it is stopping, and the edge is to finish and close the link.
 	RequestLeave = "leave"
-	// RequestBeyond asks a hub which sites its links lead to. It lists the sites that it has passed.
+	// RequestBeyond asks a hub to name itself and the sites that its links lead to. Its body is an egress.Search.
 	RequestBeyond = "beyond"
 	// RequestLoosen is the hub's: it may call a message delivered that is still on its way. See egress.Loosen.
 	RequestLoosen = "loosen"
@@ -57,8 +57,6 @@ type Health struct {
 	Unready []string `json:"unready,omitempty"` // they have failed, or have yet to connect
 	Paused  []string `json:"paused,omitempty"`
 
-	// Full says that a batch of this site's waits for room.
-	Full bool `json:"full,omitempty"`
 	// Behind says that the hub would need more than a moment to pass on this site's messages.
 	Behind bool `json:"behind,omitempty"`
 }

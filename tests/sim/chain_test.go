@@ -190,6 +190,28 @@ func TestADeadLetterThatTwoRegionsPassOnArrivesOnce(t *testing.T) {
 	}
 }
 
+func TestADeadLetterThatTwoHubsRetryArrivesOnce(t *testing.T) {
+	inChain(t, [2]string{passAll, passAll}, func(c chain) {
+		splitting := func(items string) {
+			for _, hub := range c.hubs {
+				rules := fmt.Sprintf("rules: [{replace: {items: %q}}, {split: {field: items}}]", items)
+				c.reconfigure(hub, strings.Replace(hub.drawHub(c.rng), "rules: []", rules, 1))
+			}
+		}
+		splitting(`topic == "bad" ? 0 : [payload, payload]`)
+		c.publish("good", "bad", "good")
+		c.cutOffFirstRegion()
+		splitting("[payload, payload]")
+		for _, hub := range c.hubs {
+			if retried, err := hub.serving.Load().gateway.Load().Egress("core").Retry(c.ctx, time.Minute); err != nil || retried.Delivered != 1 {
+				c.t.Errorf("%s has retried %+v: %v", hub.name, retried, err)
+			}
+		}
+		c.want(1, 1, 3, 3, 2, 2)
+		c.wantNothingWaiting()
+	})
+}
+
 func TestAnEdgeKeepsAMessageUntilTheCoreHasIt(t *testing.T) {
 	for what, edit := range map[string]func(chain) string{
 		"it has one region": func(c chain) string { return c.edgeDialling(`"region0:1"`, "") },

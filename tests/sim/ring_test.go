@@ -63,7 +63,7 @@ func TestWhatARingHasFreedEarlyIsNotPassedOver(t *testing.T) {
 
 // Each site publishes more than its buffer holds. Small messages take much more room at the next site than they free.
 func TestARingThatIsFullDoesNotWaitForItself(t *testing.T) {
-	for _, ring := range []struct{ sites, messages, size int }{{2, 300, 8000}, {3, 300, 8000}, {4, 300, 8000}, {2, 9000, 0}, {3, 9000, 0}} {
+	for _, ring := range []struct{ sites, messages, size int }{{2, 300, 8000}, {3, 300, 8000}, {4, 300, 8000}, {2, 9000, 0}, {4, 7000, 0}} {
 		inRingOf(t, ring.sites, func(c chain) {
 			for _, s := range c.regions {
 				c.setLines(s, lineCut)

@@ -19,27 +19,12 @@ func (u *Uplink) OnlyHub() string {
 	return ""
 }
 
-// Beyond names the hub in use, and the sites that its links lead to.
-func (u *Uplink) Beyond(ctx context.Context, passed []string) []string {
-	l := u.live()
-	if l == nil {
-		return nil
+// Beyond asks the hub in use.
+func (u *Uplink) Beyond(ctx context.Context, q egress.Search) (sites []string) {
+	if l := u.live(); l != nil && !slices.Contains(q.Passed, l.conn.Hub) {
+		sites, _ = link.Call[[]string](ctx, l.conn, shared.RequestBeyond, q) // Whoever still waits asks again.
 	}
-	var sites []string
-	if !slices.Contains(passed, l.conn.Hub) {
-		sites, _ = link.Call[[]string](ctx, l.conn, shared.RequestBeyond, passed) // Whoever still waits asks again.
-	}
-	return append(sites, l.conn.Hub)
-}
-
-// HubIsFull asks the hub in use.
-func (u *Uplink) HubIsFull(ctx context.Context) bool {
-	l := u.live()
-	if l == nil {
-		return false
-	}
-	h, err := link.Call[shared.Health](ctx, l.conn, shared.RequestHealth, shared.HealthQuery{})
-	return err == nil && h.Full
+	return sites
 }
 
 func (u *Uplink) answerLoosen(ctx context.Context, _ *link.Conn, _ struct{}) (struct{}, error) {

@@ -92,7 +92,6 @@ func (e *session) health() shared.Health {
 	for id := range e.lanes {
 		p := &e.lanes[id].progress
 		h.Used, h.Behind = shared.Union(h.Used, p.egresses()), h.Behind || p.lag() > behindBy
-		h.Full = h.Full || e.lanes[id].full.Load()
 	}
 	return h
 }

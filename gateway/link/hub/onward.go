@@ -46,7 +46,7 @@ func (e *session) awaitOnward(ctx context.Context, latest buffer.Receipt, name s
 		case inRing:
 			// The next hub may be waiting for room that only this edge can free. So
 			// while it is full, this site's disk is enough, unless the edge's config insists.
-			if !e.conn.Delivered && onward.HubIsFull(ctx) {
+			if !e.conn.Delivered && len(e.server.fullBeyond(ctx, onward)) > 0 {
 				return nil
 			}
 		case slices.Contains(e.server.sitesBeyond(ctx, name, onward), e.conn.Site):
@@ -124,7 +124,7 @@ func (s *Server) sitesBeyond(ctx context.Context, name string, onward egress.Onw
 	}
 	ctx, cancel := context.WithTimeout(ctx, ringTimeout)
 	defer cancel()
-	sites := onward.Beyond(ctx, []string{s.input.Site()})
+	sites := onward.Beyond(ctx, egress.Search{Passed: []string{s.input.Site()}})
 	if !slices.Equal(sites, last.sites) {
 		last.goodFor = 0
 	}
@@ -132,11 +132,23 @@ func (s *Server) sitesBeyond(ctx context.Context, name string, onward egress.Onw
 	return sites
 }
 
-func (e *session) answerBeyond(ctx context.Context, passed []string) (sites []string, _ error) {
-	passed = append(passed, e.server.input.Site())
+// fullBeyond names the sites beyond a link egress, up to the first that has room.
+func (s *Server) fullBeyond(ctx context.Context, onward egress.Onward) []string {
+	ctx, cancel := context.WithTimeout(ctx, ringTimeout)
+	defer cancel()
+	return onward.Beyond(ctx, egress.Search{Passed: []string{s.input.Site()}, Full: true})
+}
+
+func (e *session) answerBeyond(ctx context.Context, q egress.Search) ([]string, error) {
+	lanes := e.server.buffer.Stats().Lanes
+	if q.Full && !slices.ContainsFunc(lanes[:], func(lane buffer.LaneStats) bool { return lane.Full }) {
+		return nil, nil
+	}
+	sites := []string{e.server.input.Site()}
+	q.Passed = append(q.Passed, sites[0])
 	for _, loop := range e.server.loops() {
 		if onward := loop.Onward(); onward != nil {
-			sites = shared.Union(sites, onward.Beyond(ctx, passed))
+			sites = shared.Union(sites, onward.Beyond(ctx, q))
 		}
 	}
 	slices.Sort(sites)

@@ -47,8 +47,7 @@ type lane struct {
 	handedBack                      shared.Handback // by an earlier link
 	progress                        progress
 
-	full      atomic.Bool // a batch waits for room
-	receiving sync.Mutex  // held while a batch is submitted
+	receiving sync.Mutex // held while a batch is submitted
 	submitted message.Cursor
 }
 
@@ -166,12 +165,10 @@ func (e *session) submit(l *lane, id message.Lane, b *link.Batch) (receipt ingre
 	}
 	receipt, err = p.TrySubmit(e.taking)
 	if errors.Is(err, ingress.ErrFull) {
-		l.full.Store(true)
 		stop := e.watchJam()
 		p.Overdraw(e.overdraws.Load)
 		receipt, err = p.Submit(e.taking)
 		stop()
-		l.full.Store(false)
 	}
 	if err != nil {
 		return receipt, err
