@@ -116,7 +116,7 @@ func (b *bench) linkSites(ctx context.Context, count int, issue func(string, ...
 		name := fmt.Sprint("site-", i)
 		secure, err := issue(name).Client()
 		b.must(err)
-		dialer := link.Dialer{Hello: link.Hello{Site: name, Egress: "central", Run: 1, TimeoutMS: 25_000}, TLS: secure, Transport: transport}
+		dialer := link.Dialer{Hello: link.Hello{Site: name, Egress: "central", Run: 1, TimeoutMS: 25_000, Keeps: true}, TLS: secure, Transport: transport}
 		dialing.Go(func() (err error) {
 			conns[i], err = dialer.Dial(ctx, addr)
 			return err
