@@ -77,6 +77,14 @@ func TestAMessageSurvivesStorage(t *testing.T) {
 	})
 }
 
+func TestAFieldThatIsNoLongerUsedIsPassedOver(t *testing.T) {
+	stored := append(binary.AppendUvarint(nil, flagUnused), make([]byte, 8+3)...)
+	var m Message
+	if err := m.Decode(append(stored, 1, 't', 7, 'p')); err != nil || m.Topic != "t" || string(m.Payload) != "p" {
+		t.Errorf("read %+v, %v", m, err)
+	}
+}
+
 func TestACloneSharesNothing(t *testing.T) {
 	stored, m := everyField().Append(nil), new(Message)
 	if err := m.Decode(stored); err != nil {
