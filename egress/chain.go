@@ -21,10 +21,10 @@ import (
 // A cursor that passes a place stands for the places before it, so those must have come the same
 // way. This file gives each way a cursor of its own. floor.go is for what has left its way.
 
-// A naming gives the items of a delivery to a hub their Firsts.
-type naming struct {
-	table  *routing.Table // that beside is for
-	beside []string
+// beside is the site's other egresses, as one table has them.
+type beside struct {
+	table *routing.Table
+	names []string
 }
 
 // inOrder reports whether a message has its place among those of the site that it came from.
@@ -81,27 +81,27 @@ func (d *delivery) firstOf(e *entry) message.First {
 	}
 	if !d.keepsName(e) {
 		first.Sender, first.Beside = cursorName(&first, name)+"/:"+name, nil
-	} else if beside := d.otherEgresses(); len(first.Beside) == 0 {
-		first.Beside = beside
+	} else if len(first.Beside) == 0 {
+		first.Beside = d.otherEgresses()
 	} else {
-		first.Beside = slices.Concat(first.Beside, beside)
+		first.Beside = slices.Concat(first.Beside, d.otherEgresses())
 	}
 	return first
 }
 
-// keepsName reports whether the egress is a link, and is named as the one by which an entry came.
+// keepsName reports whether a link egress is named as the one by which an entry came.
 func (d *delivery) keepsName(e *entry) bool {
 	_, egress, _ := strings.Cut(e.source.Hop.Sender, "/")
 	egress, _, _ = strings.Cut(egress, "/")
-	return d.onward && egress == d.loop.opts.Name
+	return egress == d.loop.opts.Name
 }
 
 // otherEgresses returns those that any version of a route sends to.
 func (d *delivery) otherEgresses() []string {
-	if n := &d.naming; n.table != d.table {
-		n.table, n.beside = d.table, slices.DeleteFunc(d.table.Egresses(), func(name string) bool { return name == d.loop.opts.Name })
+	if b := &d.beside; b.table != d.table {
+		b.table, b.names = d.table, slices.DeleteFunc(d.table.Egresses(), func(name string) bool { return name == d.loop.opts.Name })
 	}
-	return d.naming.beside
+	return d.beside.names
 }
 
 // cursorName is a First's name at an egress. An earlier site that has an egress

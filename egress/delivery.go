@@ -50,7 +50,7 @@ type delivery struct {
 	sites *siteBatch // the latest
 
 	onward bool // its receiver is another site
-	naming naming
+	beside beside
 	floors floors
 
 	gaps    *gaps // that this sender has made

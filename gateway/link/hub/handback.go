@@ -149,12 +149,12 @@ func (p *progress) forNextHub(own shared.Handback, told, freed uint64, others []
 		next.From[name] = min(cmp.Or(next.From[name], told+1), told+1)
 	}
 	// A loose edge's next session stands for all that follows its first message, so it must leave nothing out.
-	for _, name := range p.session.server.onwardOf(p.egresses()) {
-		loose, err := egress.Loose(p.session.server.buffer)
+	for _, name := range onwardOf(p.session.server.loops(), p.egresses()) {
+		loose, err := p.session.mustBeLoose()
 		if err != nil {
 			return shared.Handback{}, err
 		}
-		if loose || p.session.loose.Load() {
+		if loose {
 			next.From[name] = freed + 1
 		}
 	}

@@ -21,7 +21,7 @@ type egressNames struct {
 func (s *Server) egressNames() egressNames {
 	loops := s.loops()
 	n := egressNames{known: slices.Sorted(maps.Keys(loops))}
-	if len(s.onwardOf(n.known)) > 0 {
+	if len(onwardOf(loops, n.known)) > 0 {
 		n.tag = fmt.Sprintf("@%08x", crc32.ChecksumIEEE([]byte(strings.Join(n.known, "/"))))
 	}
 	for i := range n.known {

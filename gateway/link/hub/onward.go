@@ -27,7 +27,7 @@ const (
 func (e *session) awaitOnward(ctx context.Context, latest buffer.Receipt, name string) error {
 	b := e.server.buffer
 	for pause := ringPatience; ; {
-		onward := e.server.link(name) // which a reload may have replaced
+		onward := linkOf(e.server.loops(), name) // which a reload may have replaced
 		if onward != nil && onward.OnlyHub() == e.conn.Site {
 			return nil // It sends none of that site's messages.
 		}
@@ -61,20 +61,22 @@ func (e *session) awaitOnward(ctx context.Context, latest buffer.Receipt, name s
 	}
 }
 
-// link returns a link egress by its name, or nil.
-func (s *Server) link(name string) egress.Onward {
-	if loop := s.loops()[name]; loop != nil {
+// linkOf returns a link egress by its name, or nil.
+func linkOf(loops map[string]*egress.Loop, name string) egress.Onward {
+	if loop := loops[name]; loop != nil {
 		return loop.Onward()
 	}
 	return nil
 }
 
 // onwardOf returns those of the consumers that are link egresses, or that may have been before they were removed.
-func (s *Server) onwardOf(consumers []string) []string {
-	loops := s.loops()
-	return slices.DeleteFunc(slices.Clone(consumers), func(name string) bool {
-		return isStage(name) || loops[name] != nil && loops[name].Onward() == nil
-	})
+func onwardOf(loops map[string]*egress.Loop, consumers []string) (names []string) {
+	for _, name := range consumers {
+		if !isStage(name) && (loops[name] == nil || linkOf(loops, name) != nil) {
+			names = append(names, name)
+		}
+	}
+	return names
 }
 
 // loosen returns once the edge is loose.
@@ -91,14 +93,19 @@ func (e *session) loosen(ctx context.Context) error {
 
 // followLoose makes the edge loose if this site is, since what this site's links let go of is then not sure.
 func (e *session) followLoose(ctx context.Context) error {
-	if e.loose.Load() {
-		return nil
-	}
-	loose, err := egress.Loose(e.server.buffer)
+	loose, err := e.mustBeLoose()
 	if err != nil || !loose {
 		return err
 	}
 	return e.loosen(ctx)
+}
+
+// mustBeLoose reports whether the edge has been made loose, or this site is.
+func (e *session) mustBeLoose() (bool, error) {
+	if e.loose.Load() {
+		return true, nil
+	}
+	return egress.Loose(e.server.buffer)
 }
 
 // A survey is the sites beyond one link egress. Whoever holds turn owns the rest.

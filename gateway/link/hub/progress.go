@@ -79,7 +79,7 @@ func (p *progress) stored(cursor message.Cursor, cut bool, consumers []string) {
 		return
 	}
 	// Under confirm: core a sync route waits for the hub's egresses, and for no site beyond those.
-	handsOn := p.session.conn.Delivered && p.session.conn.Keeps && len(p.session.server.onwardOf(p.egresses())) > 0
+	handsOn := p.session.conn.Delivered && p.session.conn.Keeps && len(onwardOf(p.session.server.loops(), p.egresses())) > 0
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !p.far.busy {
@@ -184,7 +184,7 @@ func (p *progress) await(ctx context.Context, consumers []string, far bool) erro
 		switch {
 		case isStage(name):
 			stages = append(stages, name)
-		case loops[name] != nil && loops[name].Onward() != nil:
+		case linkOf(loops, name) != nil:
 			links = append(links, name)
 		default:
 			direct = append(direct, name)
@@ -211,7 +211,7 @@ func (p *progress) await(ctx context.Context, consumers []string, far bool) erro
 			return err
 		}
 	}
-	if len(p.session.server.onwardOf(consumers)) == 0 {
+	if len(onwardOf(loops, consumers)) == 0 {
 		return nil
 	}
 	// A link's cursor moves as its kept copies are submitted, and they are listed only once synced.
