@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"sluice/internal/load"
 	"sluice/tests/harness"
@@ -172,9 +173,12 @@ func (t *trial) audit(ledger *load.Ledger, once bool) {
 	var got []harness.Arrival
 	var report load.Report
 	// A reader stops at the first pause, which a busy machine can make. So a loss is
-	// believed only when reading again finds no more.
+	// believed only when reading again finds no more. A receiver with no acks may still be taking them in.
 	for same := 0; same < 3 && (got == nil || report.Lost > 0); same++ {
 		before := len(got)
+		if report.Lost > 0 {
+			time.Sleep(time.Second)
+		}
 		if got = t.read(t, t.topic); len(got) > before {
 			same = 0
 		}
