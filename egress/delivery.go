@@ -88,7 +88,9 @@ func newDelivery(ln *lane, session Session) (*delivery, error) {
 	}
 	d.reader = ln.cursor.Reader()
 	s.cursor, s.end, s.gaps = ln.cursor, d.reader.Position(), d.gaps
-	s.keep = d.keep
+	if relay, ok := session.(Relay); ok {
+		s.relayed = &relayed{delivery: d, sender: s, relay: relay}
+	}
 	s.offload, s.routing, s.confirmed = opts.Offload, d.table.Digest(opts.Name), d.confirmed
 	return d, nil
 }
@@ -107,7 +109,7 @@ func (d *delivery) confirmed(f flight) {
 func (d *delivery) pump(ctx, stop context.Context) error {
 	check := time.NewTicker(checkInterval)
 	defer check.Stop()
-	if err := d.sendKept(ctx, stop); err != nil {
+	if err := d.resumeLink(ctx, stop); err != nil {
 		return err
 	}
 	for stop.Err() == nil {

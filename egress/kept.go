@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -42,6 +43,13 @@ func (ln *lane) kept() keptCopies {
 	return keptCopies{ln.buffer, stored(name, "kept/"+ln.id.String()+"/"), AsideIndex{Egress: name, Lane: ln.id}, ln.keptStale}
 }
 
+// noted has no messages, only their listings: see flush.go.
+func (ln *lane) noted() keptCopies {
+	k := ln.kept()
+	k.prefix, k.stale = stored(ln.loop.opts.Name, "noted/"+ln.id.String()+"/"), ln.notedStale
+	return k
+}
+
 func (k keptCopies) key(m message.Mark) string {
 	return string(appendOrdered([]byte(k.prefix), m.Place, m.Run))
 }
@@ -73,11 +81,17 @@ func (k keptCopies) put(batch *buffer.Batch, e *entry, egresses []string) {
 	if it.TTL > 0 {
 		m.TTL = it.TTL + time.Duration(k.buffer.Now()-m.Received)
 	}
-	if it.First.Sender != "" {
-		m.Hop.Sender, m.Hop.Mark, m.Hop.First = e.source.Hop.Sender, e.source.Hop.Mark, it.First
-		batch.Put(k.listing(&m.Hop, it.Mark), nil)
+	m.Hop.First = it.First
+	k.list(batch, e, &m)
+}
+
+// list stages a message for an entry, and its listing if it came from an edge that keeps it too.
+func (k keptCopies) list(batch *buffer.Batch, e *entry, m *message.Message) {
+	if inOrder(e.source) {
+		m.Hop.Sender, m.Hop.Mark = e.source.Hop.Sender, e.source.Hop.Mark
+		batch.Put(k.listing(&m.Hop, e.Mark), nil)
 	}
-	batch.Put(k.key(it.Mark), m.Append(nil))
+	batch.Put(k.key(e.Mark), m.Append(nil))
 }
 
 // listing returns a copy's key in the AsideIndex of the edge that it came from.
@@ -112,6 +126,27 @@ func (k keptCopies) get(mark message.Mark) (it Item, live bool, err error) {
 		it.TTL = m.Remaining(now)
 	}
 	return it, true, nil
+}
+
+// resumeLink begins a session with what earlier Relays have left.
+func (d *delivery) resumeLink(ctx, stop context.Context) error {
+	if err := d.sendKept(ctx, stop); err != nil {
+		return err
+	}
+	if d.sender.relayed != nil {
+		return d.sender.launch(ctx, flight{}) // From when that lands, the lane can be flushed.
+	}
+	for noted := d.lane.noted(); noted.count() > 0; {
+		var batch buffer.Batch
+		marks, _, err := noted.marks(noted.prefix)
+		for i := 0; err == nil && i < len(marks); i++ {
+			err = noted.remove(&batch, marks[i])
+		}
+		if err := cmp.Or(err, write(d.buffer, &batch)); err != nil {
+			return stall{err}
+		}
+	}
+	return d.lane.unbind(d.lane.reach.get().spills)
 }
 
 // sendKept sends the kept copies that the receiver lacks. A receiver that is no Relay is
@@ -175,8 +210,7 @@ func (d *delivery) cutKept(kept keptCopies, marks []message.Mark) (items []Item,
 // errNoRoomToKeep leaves a flight waiting, and with it the lane's cursor.
 var errNoRoomToKeep = errors.New("the buffer has no room to keep more of what the hub has parked or made dead letters; mend that at the hub, or raise buffer.max_size")
 
-// keep copies those of a flight's items that the Relay has set aside. The sender's other
-// goroutine calls it, so it reads and renders them anew, with a delivery of its own.
+// keep copies those of a flight's items that the Relay has set aside. The sender's other goroutine calls it.
 func (d *delivery) keep(ctx context.Context, relay Relay, told Progress, f flight) error {
 	from := message.Mark{Run: f.mark.Run, Place: f.first}
 	if f.queue == "" {
@@ -190,22 +224,31 @@ func (d *delivery) keep(ctx context.Context, relay Relay, told Progress, f fligh
 			notify(d.lane.keptStale) // The sweep for that may have come before these copies.
 		}
 	}()
-	again := &delivery{
-		loop: d.loop, lane: d.lane, buffer: d.buffer, table: d.loop.routes.Load(), pins: d.pins, released: d.released,
-		onward: d.onward,
-		reader: d.lane.cursor.Reader(),
-	}
+	again := d.rereader()
 	defer again.reader.Close()
-	for from.Place <= f.mark.Place {
+	return d.eachAside(ctx, relay, from, f.mark.Place, func(places map[uint64][]string) error { return again.keepPlaces(ctx, f, places) })
+}
+
+// rereader returns a delivery with which another goroutine can read and render the lane anew. Its reader is to be closed.
+func (d *delivery) rereader() *delivery {
+	return &delivery{
+		loop: d.loop, lane: d.lane, buffer: d.buffer, table: d.loop.routes.Load(), pins: d.pins, released: d.released,
+		onward: d.onward, reader: d.lane.cursor.Reader(),
+	}
+}
+
+// eachAside visits a page at a time of what the Relay has set aside, from a mark up to a place, while there is room for state.
+func (d *delivery) eachAside(ctx context.Context, relay Relay, from message.Mark, last uint64, visit func(places map[uint64][]string) error) error {
+	for from.Place <= last {
 		if d.buffer.Fill() >= queueFill {
 			d.loop.deadLog.Do(func() { d.loop.log.Warn("the lane cannot free its room", "lane", d.lane.id, "cause", errNoRoomToKeep) })
 			return errNoRoomToKeep
 		}
-		places, to, err := relay.Aside(ctx, from, f.mark.Place)
+		places, to, err := relay.Aside(ctx, from, last)
 		if err != nil {
 			return fmt.Errorf("asking the hub what it has set aside: %w", err)
 		}
-		if err := again.keepPlaces(ctx, f, places); err != nil {
+		if err := visit(places); err != nil {
 			return err
 		}
 		from.Place = to + 1
@@ -213,9 +256,11 @@ func (d *delivery) keep(ctx context.Context, relay Relay, told Progress, f fligh
 	return nil
 }
 
+func sortedPlaces(places map[uint64][]string) []uint64 { return slices.Sorted(maps.Keys(places)) }
+
 func (d *delivery) keepPlaces(ctx context.Context, f flight, places map[uint64][]string) error {
 	var batch buffer.Batch
-	for _, place := range slices.Sorted(maps.Keys(places)) {
+	for _, place := range sortedPlaces(places) {
 		if batch.Size() == 0 && d.buffer.Fill() >= queueFill {
 			return errNoRoomToKeep
 		}

@@ -25,7 +25,11 @@ type lane struct {
 	parked  string        // begins the names of its parked queues
 	retried chan struct{} // dead letters have been put back
 
-	keptStale chan struct{} // see keptCopies
+	// These are for a link, and are shared.
+	keptStale, notedStale chan struct{} // see keptCopies
+	reach                 sharedReach
+	spill                 chan struct{}
+	binding               chan struct{} // a lock, to bind or unbind
 
 	hadBacklog bool // when the loop was made
 
@@ -49,9 +53,10 @@ func newLane(l *Loop, id message.Lane) *lane {
 	ln := &lane{
 		loop: l, buffer: l.opts.Buffer, id: id, cursor: l.opts.Buffer.Cursor(l.opts.Name, id), retried: make(chan struct{}, 1),
 		parked:    stored(l.opts.Name, "parked/"+id.String()+"/"),
-		keptStale: make(chan struct{}, 1),
-		runs:      map[uint64]bool{}, missing: map[string]string{},
+		keptStale: make(chan struct{}, 1), notedStale: make(chan struct{}, 1), spill: make(chan struct{}), binding: make(chan struct{}, 1),
+		runs: map[uint64]bool{}, missing: map[string]string{},
 	}
+	_, ln.reach.now.bound, _ = ln.buffer.Get(boundKey(l.opts.Name, id)) // A buffer that fails says so itself.
 	if len(ln.parkedTopics()) > 0 {
 		ln.hold(1)
 	}
@@ -93,7 +98,7 @@ func (ln *lane) run(ctx context.Context) {
 func (ln *lane) awaitWork(ctx context.Context) {
 	reader := ln.cursor.Reader()
 	defer reader.Close()
-	for ctx.Err() == nil && len(ln.parkedTopics()) == 0 && ln.kept().count() == 0 {
+	for ctx.Err() == nil && len(ln.parkedTopics()) == 0 && ln.kept().count()+ln.noted().count() == 0 && !ln.reach.get().bound {
 		_, found, err := reader.Next(new(message.Message))
 		if found || err != nil {
 			return
@@ -145,6 +150,7 @@ func (ln *lane) deliver(stop context.Context) (progressed bool, err error) {
 
 	if relay, ok := session.(Relay); ok {
 		defer ln.kept().follow(stop, relay)()
+		defer ln.noted().follow(stop, relay)()
 	}
 
 	// Reading ends at once with the epoch. What is in flight has some grace.

@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"sync"
 	"time"
 
-	"sluice/buffer"
 	"sluice/internal/message"
 )
 
@@ -23,6 +23,15 @@ type Relay interface {
 
 	// Context ends when the receiver will take no more, which ends the session.
 	Context() context.Context
+
+	// Hub names the receiver.
+	Hub() string
+
+	// Flush passes one on, from this site. Its cursor covers what the receiver has set aside, and perhaps more.
+	Flush(ctx context.Context, q Flush) (aside message.Cursor, err error)
+
+	// Stay calls bind with the receiver's address, at a moment when the site cannot leave it. It fails if the site has.
+	Stay(bind func(address string) error) error
 }
 
 // Progress is how far a Relay has passed a lane on.
@@ -45,9 +54,10 @@ const (
 
 // relayed is the confirming half of a sender whose session is a Relay.
 type relayed struct {
-	sender  *sender
-	relay   Relay
-	waiting []flight // that have landed, oldest first
+	delivery *delivery
+	sender   *sender
+	relay    Relay
+	waiting  []flight // that have landed, oldest first
 }
 
 func (r *relayed) confirm(ctx context.Context) error {
@@ -75,6 +85,9 @@ func (r *relayed) confirm(ctx context.Context) error {
 // also has those that have not landed: what the receiver says it has passed on, it must have had.
 func (r *relayed) follow(ctx context.Context) (err error) {
 	ctx, cancel := context.WithCancel(ctx)
+	ln := r.delivery.lane
+	var unbinding sync.WaitGroup
+	unbinding.Go(func() { ln.followSpills(ctx) })
 	landed, ended := make(chan flight), make(chan error, 1)
 	go func() {
 		defer close(landed)
@@ -85,6 +98,8 @@ func (r *relayed) follow(ctx context.Context) (err error) {
 		for f := range landed {
 			r.add(f)
 		}
+		ln.reach.update(func(at *reach) { at.delivery = nil })
+		unbinding.Wait()
 		for len(r.sender.flights) > 0 {
 			r.waiting = append(r.waiting, <-r.sender.flights)
 		}
@@ -103,6 +118,13 @@ func (r *relayed) follow(ctx context.Context) (err error) {
 				return <-ended
 			}
 			r.add(f)
+			if !f.landed {
+				return <-ended
+			}
+		case <-ln.spill:
+			if err := r.spill(); err != nil {
+				return err
+			}
 		case <-more:
 		case <-roomMayBeFree:
 		}
@@ -119,7 +141,8 @@ func (r *relayed) land(ctx context.Context, landed chan<- flight) error {
 				return nil
 			}
 			err := s.land(ctx, &f)
-			if err == nil {
+			if f.landed = err == nil; f.landed && !f.kept {
+				r.delivery.lane.reach.update(func(at *reach) { at.delivery, at.ctx, at.end = r.delivery, ctx, f.end.Seq() })
 				s.cursor.Handed(f.end, s.terms.SyncOnReceipt)
 			}
 			landed <- f
@@ -160,7 +183,7 @@ func (r *relayed) letGo(ctx context.Context) (<-chan struct{}, error) {
 			continue
 		}
 		if f.mark != (message.Mark{}) && !f.kept {
-			if err := r.sender.keep(ctx, r.relay, progress, f); err != nil {
+			if err := r.delivery.keep(ctx, r.relay, progress, f); err != nil {
 				return more, err
 			}
 		}
@@ -169,20 +192,16 @@ func (r *relayed) letGo(ctx context.Context) (<-chan struct{}, error) {
 		}
 		r.waiting = r.waiting[1:]
 	}
-	r.noteHanded(progress.Handed)
+	if n := r.handed(progress.Handed); n > 0 && len(progress.Handed) > 0 {
+		r.sender.cursor.Handed(r.waiting[n-1].end, true)
+	}
 	return more, nil
 }
 
-func (r *relayed) noteHanded(handed message.Cursor) {
-	if len(handed) == 0 {
-		return
+// handed counts the first flights that a cursor covers.
+func (r *relayed) handed(cursor message.Cursor) (n int) {
+	for n < len(r.waiting) && (r.waiting[n].mark == message.Mark{} || cursor.Covers(r.waiting[n].mark)) {
+		n++
 	}
-	var end buffer.Position
-	for _, f := range r.waiting {
-		if f.mark != (message.Mark{}) && !handed.Covers(f.mark) {
-			break
-		}
-		end = f.end
-	}
-	r.sender.cursor.Handed(end, true)
+	return n
 }

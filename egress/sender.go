@@ -29,7 +29,7 @@ type sender struct {
 	offload   Offload
 	routing   uint32
 	gaps      *gaps
-	keep      func(ctx context.Context, relay Relay, told Progress, f flight) error
+	relayed   *relayed // if the session is a Relay
 	confirmed func(flight)
 	stop      context.Context // once it ends, a batch need not be finished
 
@@ -57,6 +57,7 @@ type flight struct {
 	kept     bool               // its items are kept copies
 	partial  *partial           // may let go of its first items early
 	usesSlot bool               // it counts against Terms.InFlight
+	landed   bool               // a Relay has stored it
 
 	confirmed chan struct{} // if not nil, closed when the receiver has it
 	passed    chan struct{} // if not nil, closed when the sender has let go of it
@@ -189,8 +190,8 @@ func (s *sender) save(ctx context.Context, batch *buffer.Batch) error {
 
 // confirm waits for each flight in turn and lets go of it, until flights is closed.
 func (s *sender) confirm(ctx context.Context) error {
-	if relay, ok := s.session.(Relay); ok {
-		return (&relayed{sender: s, relay: relay}).confirm(ctx)
+	if s.relayed != nil {
+		return s.relayed.confirm(ctx)
 	}
 	for {
 		select {

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"sluice/internal/link"
 	"sluice/internal/message"
 )
 
@@ -21,8 +22,10 @@ const (
 	RequestTaken = "taken"
 	// RequestLeave is the hub's: it is stopping, and the edge is to finish and close the link.
 	RequestLeave = "leave"
-	// RequestBeyond asks a hub to name itself and the sites that its links lead to. Its body is an egress.Search.
+	// RequestBeyond asks a hub for an egress.Survey of itself and the sites that its links lead to. Its body is an egress.Search.
 	RequestBeyond = "beyond"
+	// RequestFlush passes on an egress.Flush. The answer is a cursor, as it is stored.
+	RequestFlush = link.RequestFlush
 	// RequestLoosen is the hub's: it may call a message delivered that is still on its way. See egress.Loosen.
 	RequestLoosen = "loosen"
 )

@@ -96,8 +96,8 @@ func newConn(peer Peer, wires [message.Lanes]io.ReadWriteCloser, handlers Handle
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
 	c.reported.Store(new(Report))
 	c.control = control{
-		handlers: handlers, slots: make(chan struct{}, maxOpenRequests),
-		waiting: map[uint64]chan reply{}, serving: map[uint64]context.CancelFunc{},
+		handlers: handlers, slots: make(chan struct{}, maxOpenRequests), flushSlots: make(chan struct{}, maxOpenFlushes),
+		waiting: map[uint64]asked{}, serving: map[uint64]context.CancelFunc{},
 	}
 	if peer.Version < 2 {
 		c.Keeps, c.Roams = false, false

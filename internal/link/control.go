@@ -21,8 +21,15 @@ const (
 	MaxRequest = 1 << 20
 
 	maxOpenRequests = 32
+	maxOpenFlushes  = 1024
 	maxRequestFrame = MaxRequest + maxControl
 )
+
+// RequestFlush names the request that follows messages round a ring. Each site of the ring keeps some open on every
+// link, and one that waited for another's turn could wait for itself. They are small, so far more may be open.
+const RequestFlush = "flush"
+
+func isFlush(name string, body []byte) bool { return name == RequestFlush && len(body) <= maxControl }
 
 // ErrUnsupported is the error of a request that the other end is too old to know.
 var ErrUnsupported = errors.New("the other end's Sluice is too old for this; upgrade it")
@@ -46,15 +53,23 @@ type reply struct {
 	err  error
 }
 
+// An asked is one of this end's open requests.
+type asked struct {
+	replied chan reply
+	slots   chan struct{} // where its token is
+}
+
 // A control is the state of a link's control stream.
 type control struct {
 	handlers Handlers
-	slots    chan struct{} // holds a token for each of this end's open requests
+	// These hold a token for each of this end's open requests.
+	slots, flushSlots chan struct{}
 
 	mu      sync.Mutex // guards the rest
 	lastID  uint64
-	waiting map[uint64]chan reply
+	waiting map[uint64]asked
 	serving map[uint64]context.CancelFunc
+	flushes int // among those
 }
 
 // Request asks the other end, and waits for its reply until ctx or the link ends.
@@ -65,8 +80,12 @@ func (c *Conn) Request(ctx context.Context, name string, body []byte) ([]byte, e
 	if len(body) > MaxRequest {
 		return nil, fmt.Errorf("a request over a link takes at most %d bytes, and this has %d", MaxRequest, len(body))
 	}
+	slots := c.control.slots
+	if isFlush(name, body) {
+		slots = c.control.flushSlots
+	}
 	select {
-	case c.control.slots <- struct{}{}:
+	case slots <- struct{}{}:
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	case <-c.ctx.Done():
@@ -76,7 +95,7 @@ func (c *Conn) Request(ctx context.Context, name string, body []byte) ([]byte, e
 	c.control.mu.Lock()
 	c.control.lastID++
 	id := c.control.lastID
-	c.control.waiting[id] = replied
+	c.control.waiting[id] = asked{replied, slots}
 	c.control.mu.Unlock()
 
 	urgent := c.lanes[message.Urgent]
@@ -129,9 +148,13 @@ func (c *Conn) handleControl(k kind, body []byte) error {
 	switch k {
 	case kindRequest:
 		name := f.Text()
-		// A reply that the other end has not read yet still counts as open.
-		open := len(c.control.serving) + c.lanes[message.Urgent].unwrittenReplies()
-		if f.Short || c.control.serving[id] != nil || open >= maxOpenRequests {
+		if isFlush(name, f.Rest) {
+			c.control.flushes++
+		}
+		// A reply that the other end has not read yet still counts as open. A small one may be a flush's.
+		small, large := c.lanes[message.Urgent].unwrittenReplies()
+		open := len(c.control.serving) + large + 1
+		if f.Short || c.control.serving[id] != nil || open-c.control.flushes > maxOpenRequests || open+small > maxOpenRequests+maxOpenFlushes {
 			return violation("a request is malformed, or too many are open")
 		}
 		ctx, cancel := context.WithCancel(c.ctx)
@@ -141,12 +164,12 @@ func (c *Conn) handleControl(k kind, body []byte) error {
 			c.serve(ctx, id, name, f.Rest)
 		})
 	case kindReply:
-		outcome, replied := f.Uvarint(), c.control.waiting[id]
+		outcome, replied := f.Uvarint(), c.control.waiting[id].replied
 		if f.Short || replied == nil {
 			return violation("a reply is malformed, or answers no request")
 		}
+		<-c.control.waiting[id].slots
 		delete(c.control.waiting, id)
-		<-c.control.slots
 		switch outcome {
 		case replyOK:
 			replied <- reply{body: f.Rest}
@@ -179,5 +202,8 @@ func (c *Conn) serve(ctx context.Context, id uint64, name string, request []byte
 	c.control.mu.Lock()
 	defer c.control.mu.Unlock()
 	delete(c.control.serving, id)
+	if isFlush(name, request) {
+		c.control.flushes--
+	}
 	c.lanes[message.Urgent].enqueue(frame(kindReply, append(append(binary.AppendUvarint(nil, id), outcome), body...)))
 }

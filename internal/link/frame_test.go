@@ -111,7 +111,8 @@ func sayToALink(t *testing.T, said []byte) error {
 			got, _ := c.Progress(message.Lane(number))
 			ok = slices.Equal(got.Handed, must(message.ParseCursor(body[n:])))
 		case kindRequest:
-			ok = n > 0 && s.unwrittenReplies() <= maxOpenRequests
+			small, large := s.unwrittenReplies()
+			ok = n > 0 && large <= maxOpenRequests && small+large <= maxOpenRequests+maxOpenFlushes
 		case kindWant:
 			ok = number >= baseWindow && number <= maxWindow
 		case kindCancel:

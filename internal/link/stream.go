@@ -325,15 +325,19 @@ func (s *stream) enqueue(frame []byte) {
 	s.flush()
 }
 
-func (s *stream) unwrittenReplies() (n int) {
+func (s *stream) unwrittenReplies() (small, large int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, frame := range s.requests {
-		if kind(frame[0]) == kindReply {
-			n++
+		switch {
+		case kind(frame[0]) != kindReply:
+		case len(frame) > maxControl:
+			large++
+		default:
+			small++
 		}
 	}
-	return n
+	return small, large
 }
 
 // replace has a frame written, in place of any that still waits in its slot.

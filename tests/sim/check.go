@@ -213,9 +213,9 @@ func (a *audit) cameBackInSnapshot(m *sent) bool {
 }
 
 // tookAnotherWay reports whether a change of lane let other overtake m. A change of hub can
-// do so only if the config allows it, in a ring, or if the edge no longer had m to give to the next hub.
+// do so only if the config allows it, or if the edge no longer had m to give to the next hub.
 func (a *audit) tookAnotherWay(m *sent, other arrival) bool {
 	return a.atCore() && slices.ContainsFunc(a.got[m.name], func(got arrival) bool {
-		return got.lane != other.lane || got.via != other.via && (a.dependsOnHub(m) || a.ring || a.mayBeLost(m))
+		return got.lane != other.lane || got.via != other.via && (a.dependsOnHub(m) || a.mayBeLost(m))
 	})
 }

@@ -103,7 +103,6 @@ type history struct {
 	staged     []string        // how the topics begin for which the hubs have a rule that remembers
 
 	regionNames []string // of a chain
-	ring        bool     // those are one
 
 	// These are the faults that excuse something.
 	lostDisks    []lostDisk

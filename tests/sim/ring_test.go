@@ -2,15 +2,18 @@ package sim
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"sluice/egress"
 	"sluice/internal/message"
 )
 
-// inRingOf runs sites that pass on all that they get, each to the next. The last also delivers it to the core.
+// inRingOf runs sites that pass on all that they get, each to the next. The last also delivers it to the core,
+// and the first can dial it instead.
 func inRingOf(t *testing.T, sites int, story func(chain)) {
 	certificates := issue(t)
 	synctest.Test(t, func(t *testing.T) {
@@ -22,68 +25,196 @@ func inRingOf(t *testing.T, sites int, story func(chain)) {
 		w.core.latency = 10 * time.Millisecond
 		for i, s := range w.regions {
 			s.dials, s.settings.fixed = []*site{w.regions[(i+1)%sites]}, strings.Replace(s.settings.fixed, "2MiB", "1MiB", 1)
-			to := "{egress: central}"
+			addresses, to := fmt.Sprintf("%q", s.dials[0].address()), "{egress: central}"
+			if i == 0 && sites > 2 {
+				s.dials, addresses = append(s.dials, w.regions[sites-1]), fmt.Sprintf("%s, %q", addresses, w.regions[sites-1].address())
+			}
 			if i == sites-1 {
 				to += ", {egress: core}"
 			}
 			s.settings.reloadable = fmt.Sprintf(`
 ingress: {batches: {type: kafka, brokers: ["core:1"], topics: [batches]}, sites: {type: link, listen: %q, tls: %s}}
-egress: {central: {type: link, address: %q, tls: %[2]s}, core: {type: log}}
-routes: [{name: all, match: "#", to: [%[4]s]}]`, s.address(), s.tls(), s.dials[0].address(), to)
+egress: {central: {type: link, address: [%s], tls: %[2]s}, core: {type: log}}
+routes: [{name: all, match: "#", to: [%[4]s]}]`, s.address(), s.tls(), addresses, to)
+		}
+		for _, s := range slices.Backward(w.regions) {
 			w.running.Go(s.supervise)
 		}
-		time.Sleep(5 * time.Second)
-		story(chain{world: w, t: t})
+		time.Sleep(20 * time.Second)
+		story(chain{world: w, t: t, edge: w.regions[0]})
 	})
 }
 
-func TestWhatARingHasFreedEarlyIsNotPassedOver(t *testing.T) {
+// besideRing adds an edge that dials the first site of a ring, or else the last. The sites have found the ring.
+func (c chain) besideRing() chain {
+	c.edge = newSite(c.world, "edge0", false)
+	c.edge.dials = []*site{c.regions[0], c.regions[len(c.regions)-1]}
+	c.edges = []*site{c.edge}
+	c.edge.settings.reloadable = c.edgeDialling(fmt.Sprintf(`"region0:1", %q`, c.edge.dials[1].address()), "")
+	c.running.Go(c.edge.supervise)
+	time.Sleep(5 * time.Second)
+	c.keepRingBusy()
+	return c
+}
+
+// keepRingBusy gives each site messages on their way round, so that every link's cursor waits for the next.
+func (c chain) keepRingBusy() {
+	for _, s := range c.regions {
+		c.setLines(s, lineCut)
+	}
+	time.Sleep(time.Second)
+	for _, s := range c.regions {
+		publishTo(c.t, s, 1, 1)
+	}
+	for _, s := range c.regions {
+		c.setLines(s, lineUp)
+	}
+	c.wantNothingWaiting()
+	c.wantNoFault()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.sent, c.core.sink.arrivals = nil, nil
+}
+
+func (c chain) wantNoFault() {
+	c.t.Helper()
+	if found := c.check(); len(found) > 0 {
+		c.t.Errorf("%.300q", found[:min(len(found), 5)])
+	}
+}
+
+func (c chain) between(from, to *site, fault lineFault) {
+	c.network.set(route{from.name, to.address()}, fault)
+}
+
+func TestARingKeepsTheOrderOfASiteThatChangesHub(t *testing.T) {
+	for _, inRing := range []bool{false, true} {
+		inRingOf(t, 4, func(c chain) {
+			if c = c.besideRing(); inRing {
+				c.edge = c.regions[0]
+			}
+			c.publish("a")
+			c.between(c.regions[2], c.regions[3], lineCut)
+			c.publish("a")
+			time.Sleep(time.Minute)
+			if c.backlog() != 1 {
+				t.Errorf("the site keeps %d messages, and the core lacks one", c.backlog())
+			}
+			c.between(c.edge, c.edge.dials[0], lineCut)
+			c.publish("a")
+			c.want(1, 2, 3)
+			for _, s := range c.regions {
+				c.setLines(s, lineUp)
+			}
+			c.want(1, 2, 3)
+			c.wantNothingWaiting()
+		})
+	}
+}
+
+func TestWhatIsParkedBeyondARingIsKeptAndHoldsNoRoom(t *testing.T) {
 	inRingOf(t, 4, func(c chain) {
-		c.edge = newSite(c.world, "edge0", false)
-		c.edge.settings.reloadable = c.edgeDialling(`"region3:1"`, "")
-		c.running.Go(c.edge.supervise)
-		time.Sleep(5 * time.Second)
-		c.publish("a")
-		c.reconfigure(c.edge, c.edgeDialling(`"region0:1"`, ""))
-		c.regions[3].thawsAt.Store(int64(c.now() + frozenFor)) // so that the sites wait, and find the ring
-		c.publish("a")
-		c.want(1, 2)
-		c.setLines(c.regions[3], lineCut)
-		c.publish("a")
+		c = c.besideRing()
+		ahead := chain{c.world, t, c.regions[2]}
+		c.core.set(func() { c.core.fault = coreMissing })
+		c.between(c.regions[3], c.regions[0], lineCut) // so that no cursor of the ring can pass it
+		ahead.publish("a")
+		c.publish(lateTopics+"a", "a")
 		time.Sleep(time.Minute)
-		if c.backlog() != 0 {
-			t.Error("the edge waits for the whole ring")
+		if now := c.edge.serving.Load().gateway.Load().Status().Egress["central"]; now.Kept != 1 || now.Backlog != 0 {
+			t.Errorf("the edge keeps %d apart, and %d in its lane", now.Kept, now.Backlog)
 		}
-		c.reconfigure(c.edge, c.edgeDialling(`"region3:1"`, ""))
-		c.publish("a")
-		c.setLines(c.regions[3], lineUp)
-		c.want(1, 2, 4, 3)
+		c.between(c.regions[3], c.regions[0], lineUp)
+		c.core.set(func() { c.core.fault = coreUp })
+		c.want(1, 3, 2)
+		c.wantNothingWaiting()
 	})
 }
 
-// Each site publishes more than its buffer holds. Small messages take much more room at the next site than they free.
-func TestARingThatIsFullDoesNotWaitForItself(t *testing.T) {
-	for _, ring := range []struct{ sites, messages, size int }{{2, 300, 8000}, {3, 300, 8000}, {4, 300, 8000}, {2, 9000, 0}, {4, 7000, 0}} {
-		inRingOf(t, ring.sites, func(c chain) {
-			for _, s := range c.regions {
-				c.setLines(s, lineCut)
+// fillRing has each site publish more than its buffer holds, while its lines are down.
+func (c chain) fillRing(messages, size int) {
+	for _, s := range c.regions {
+		c.setLines(s, lineCut)
+	}
+	for _, s := range c.regions {
+		c.sending.Go(func() { publishTo(c.t, s, messages, size) })
+	}
+	time.Sleep(2 * time.Minute)
+	for _, s := range c.regions {
+		if !s.serving.Load().gateway.Load().Status().Buffer.Full {
+			c.t.Errorf("%s is not full", s.name)
+		}
+	}
+}
+
+func (c chain) isBound(s *site) bool {
+	bound, _ := egress.BoundTo(s.serving.Load().buffer.Load(), "central")
+	return len(bound) > 0
+}
+
+func TestASiteThatHasSpiltStaysWithItsHub(t *testing.T) {
+	for _, removed := range []bool{false, true} {
+		inRingOf(t, 4, func(c chain) {
+			first, second := c.regions[0], c.regions[1]
+			c.fillRing(300, 8000)
+			for i, s := range c.regions {
+				c.between(s, c.regions[(i+1)%4], lineUp)
 			}
-			for _, s := range c.regions {
-				c.sending.Go(func() { publishTo(t, s, ring.messages, ring.size) })
+			for !c.isBound(first) {
+				time.Sleep(100 * time.Millisecond)
 			}
+			c.setLines(second, lineCut)
+			c.between(second, c.regions[2], lineCut)
+			c.between(first, c.regions[3], lineUp)
+			first.process().cutPower()
 			time.Sleep(2 * time.Minute)
-			for _, s := range c.regions {
-				if !s.serving.Load().gateway.Load().Status().Buffer.Full {
-					t.Errorf("%s is not full", s.name)
-				}
+			if cause := first.serving.Load().gateway.Load().Status().Egress["central"].Cause; !strings.Contains(cause, "stays with that hub") {
+				t.Errorf("the cause is %q", cause)
+			}
+			if removed { // which gives up their order, and nothing else
+				c.reconfigure(first, strings.Replace(first.settings.reloadable, `"region1:1", `, "", 1))
+				c.freesEarly[first.name] = true
+				time.Sleep(10 * time.Minute)
 			}
 			for _, s := range c.regions {
 				c.setLines(s, lineUp)
 			}
 			c.drain()
-			if found := c.check(); len(found) > 0 {
-				t.Errorf("%+v: %.300q", ring, found[:min(len(found), 5)])
+			c.wantNoFault()
+			if c.isBound(first) {
+				t.Error("the site is still bound")
 			}
+		})
+	}
+}
+
+func TestARingThatWaitsForTheCoreDoesNotSpill(t *testing.T) {
+	inRingOf(t, 3, func(c chain) {
+		c.core.set(func() { c.core.fault = coreDown })
+		c.fillRing(300, 8000)
+		for _, s := range c.regions {
+			c.setLines(s, lineUp)
+		}
+		time.Sleep(5 * time.Minute)
+		if slices.ContainsFunc(c.regions, c.isBound) {
+			t.Error("a site has freed what the core lacks")
+		}
+		c.core.set(func() { c.core.fault = coreUp })
+		c.drain()
+		c.wantNoFault()
+	})
+}
+
+// Small messages take much more room at the next site than they free.
+func TestARingThatIsFullDoesNotWaitForItself(t *testing.T) {
+	for _, ring := range []struct{ sites, messages, size int }{{2, 300, 8000}, {3, 300, 8000}, {4, 300, 8000}, {2, 9000, 0}, {4, 7000, 0}} {
+		inRingOf(t, ring.sites, func(c chain) {
+			c.fillRing(ring.messages, ring.size)
+			for _, s := range c.regions {
+				c.setLines(s, lineUp)
+			}
+			c.drain()
+			c.wantNoFault()
 		})
 	}
 }

@@ -9,7 +9,7 @@ const (
 	oneTier  shape = "one tier"  // each edge has two regions, and each of those the hubs
 	twoTiers shape = "two tiers" // there are two more regions between those and the hubs
 	uneven   shape = "uneven"    // an edge reaches the hubs by two regions, by one, or by none
-	inRing   shape = "a ring"    // three regions pass everything round, and the last passes it to the hubs too
+	inRing   shape = "a ring"    // three regions pass everything round, the first can skip the second, and the last dials the hubs too
 )
 
 // connect tells each site which others it dials.
@@ -24,7 +24,7 @@ func (w *world) connect() {
 	case uneven:
 		r[0].dials, first = []*site{r[2], w.hubs[0]}, []*site{r[0], r[1], w.hubs[0]}
 	case inRing:
-		r[0].dials, r[1].dials, r[2].ring, w.ring = r[1:2], r[2:], r[0], true
+		r[0].dials, r[1].dials, r[2].ring = r[1:], r[2:], r[0]
 	case oneTier:
 	}
 	for _, edge := range w.edges {

@@ -3,6 +3,7 @@ package edge
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -15,6 +16,24 @@ const headStart = 2500 * time.Millisecond
 
 // dial returns a link to one of the hubs that admits the edge and is fit, by preference the first.
 func (u *Uplink) dial(ctx context.Context, addresses []string, fit func(context.Context, *link.Conn) error) (*link.Conn, error) {
+	bound, err := u.boundTo()
+	switch {
+	case err != nil:
+		return nil, err
+	case bound == "":
+		return u.dialEach(ctx, addresses, fit)
+	case !slices.Contains(addresses, bound):
+		return nil, fmt.Errorf("this site stays with %s", bound)
+	}
+	conn, err := u.dialEach(ctx, []string{bound}, fit)
+	if err != nil {
+		return nil, fmt.Errorf("%w; this site stays with that hub, which took its messages while their ring was full, "+
+			"so if it is gone for good, take it out of `address`", err)
+	}
+	return conn, nil
+}
+
+func (u *Uplink) dialEach(ctx context.Context, addresses []string, fit func(context.Context, *link.Conn) error) (*link.Conn, error) {
 	type outcome struct {
 		index int
 		conn  *link.Conn

@@ -21,7 +21,8 @@ import (
 //   - The hub cannot deliver this site's messages and another can, or a preferred hub is back.
 //
 // In the last two the hub is alive, so the edge has it finish first. None of this is needed
-// for exactly once in Kafka, which holds however an edge moves.
+// for exactly once in Kafka, which holds however an edge moves. An edge that a full ring has bound to its hub
+// does not move: see egress/spill.go.
 
 const (
 	// Another hub is tried again ever more rarely, since each try costs bytes.
@@ -73,7 +74,6 @@ func (u *Uplink) leaveIfSilent(l *line) {
 		if err == nil {
 			u.opts.Log.Warn("the hub has stopped answering, and another answers", "hub", l.conn.Hub, "next", next.Hub)
 			u.move(l, next, false)
-			return
 		}
 		shared.Sleep(l.ctx, pause)
 		pause = min(2*pause, slowestEscape)
@@ -111,9 +111,9 @@ func (u *Uplink) leaveIfStalled(l *line) {
 		if err == nil {
 			u.opts.Log.Warn("the hub cannot deliver, and another can", "hub", l.conn.Hub, "egress", strings.Join(here.Stalled, ", "), "next", next.Hub)
 			u.move(l, next, true)
-			return
+		} else {
+			u.opts.Log.Debug("staying on a hub that cannot deliver", "cause", err)
 		}
-		u.opts.Log.Debug("staying on a hub that cannot deliver", "cause", err)
 		shared.Sleep(l.ctx, pause)
 	}
 }
@@ -141,20 +141,20 @@ func (u *Uplink) goBack(l *line) {
 		})
 		if err == nil {
 			u.move(l, next, true)
-			return
+		} else {
+			u.opts.Log.Debug("staying on a standby hub", "cause", err)
 		}
-		u.opts.Log.Debug("staying on a standby hub", "cause", err)
 	}
 }
 
-// move replaces a line, unless that has ended meanwhile.
+// move replaces a line, unless that has ended meanwhile, or the site has become bound to its hub.
 func (u *Uplink) move(l *line, next *link.Conn, alive bool) {
 	end, err := u.beginChange(l.ctx)
 	if err != nil {
 		u.dismiss(next)
 		return
 	}
-	if u.live() != l {
+	if bound, err := u.boundTo(); err != nil || bound != "" && bound != next.Address || u.live() != l {
 		end()
 		u.dismiss(next)
 		return
@@ -165,6 +165,7 @@ func (u *Uplink) move(l *line, next *link.Conn, alive bool) {
 		u.tellElsewhere(l.conn, next.Hub)
 	}
 	u.adopt(next)
+	l.finish(errMoving)
 }
 
 // handOver has a hub finish, and the lanes take in all that it then says. The caller holds changing.

@@ -150,7 +150,7 @@ func (p *progress) forNextHub(own shared.Handback, told, freed uint64, others []
 	}
 	// A loose edge's next session stands for all that follows its first message, so it must leave nothing out.
 	for _, name := range onwardOf(p.session.server.loops(), p.egresses()) {
-		loose, err := p.session.mustBeLoose()
+		loose, err := egress.Loose(p.session.server.buffer)
 		if err != nil {
 			return shared.Handback{}, err
 		}
@@ -159,6 +159,6 @@ func (p *progress) forNextHub(own shared.Handback, told, freed uint64, others []
 		}
 	}
 	names := p.session.server.egressNames()
-	next.From, next.Knows = tagged(names, next.From), names.known
+	next.From, next.Knows = tagged(names, next.From), slices.Sorted(maps.Values(names))
 	return next, nil
 }

@@ -35,6 +35,7 @@ func (s *Server) handlers(others link.Handlers) link.Handlers {
 		shared.RequestFinish:    answer(s, (*session).answerFinish),
 		shared.RequestElsewhere: answer(s, (*session).answerElsewhere),
 		shared.RequestBeyond:    answer(s, (*session).answerBeyond),
+		shared.RequestFlush:     answer(s, (*session).answerFlush),
 		shared.RequestTaken:     answer(s, (*session).answerTaken),
 	}
 	for name, handler := range others {

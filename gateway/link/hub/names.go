@@ -1,6 +1,7 @@
 package hub
 
 import (
+	"cmp"
 	"fmt"
 	"hash/crc32"
 	"maps"
@@ -9,43 +10,51 @@ import (
 )
 
 // A hub tells an edge which egresses still need a message, and the edge tells its next hub. That may be
-// a region where the last was the hub beyond it, with other receivers under the same names. So a site
-// that has a link egress tags its names, and only a site with just the same egresses takes them for its own.
+// a site beyond the last, with other receivers under the same names. So a site that has a link egress tags
+// its names, and only a site with just the same egresses takes them for its own. A link's name also
+// says where it leads: if that is to the next hub, each egress there needs the message.
 
-// egressNames has this site's egresses, by the names that edges know them under.
-type egressNames struct {
-	tag   string
-	known []string
-}
+// egressNames has the name that edges know each of this site's egresses under.
+type egressNames map[string]string
 
 func (s *Server) egressNames() egressNames {
-	loops := s.loops()
-	n := egressNames{known: slices.Sorted(maps.Keys(loops))}
-	if len(onwardOf(loops, n.known)) > 0 {
-		n.tag = fmt.Sprintf("@%08x", crc32.ChecksumIEEE([]byte(strings.Join(n.known, "/"))))
-	}
-	for i := range n.known {
-		n.known[i] += n.tag
+	loops, n := s.loops(), egressNames{}
+	all := slices.Sorted(maps.Keys(loops))
+	passesOn := len(onwardOf(loops, all)) > 0
+	for name, loop := range loops {
+		n[name] = name
+		if onward := loop.Onward(); onward != nil {
+			n[name] += tag(slices.Concat(all, slices.Sorted(slices.Values(onward.Addresses()))))
+		} else if passesOn {
+			n[name] += tag(all)
+		}
 	}
 	return n
+}
+
+func tag(names []string) string {
+	return fmt.Sprintf("@%08x", crc32.ChecksumIEEE([]byte(strings.Join(names, "/"))))
 }
 
 // own returns an edge's list by this site's names. If it has one of another site's, any egress
 // may be the one that is meant, so it returns none, which is all.
 func (n egressNames) own(listed []string) (names []string) {
-	for _, name := range listed {
-		if !slices.Contains(n.known, name) {
-			return nil
+	for name, known := range n {
+		if slices.Contains(listed, known) {
+			names = append(names, name)
 		}
-		names = append(names, strings.TrimSuffix(name, n.tag))
 	}
+	if len(names) < len(listed) {
+		return nil
+	}
+	slices.Sort(names)
 	return names
 }
 
 func tagged[V any](n egressNames, byEgress map[string]V) map[string]V {
 	all := make(map[string]V, len(byEgress))
 	for name, value := range byEgress {
-		all[name+n.tag] = value
+		all[cmp.Or(n[name], name)] = value
 	}
 	return all
 }

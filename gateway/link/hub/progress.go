@@ -3,15 +3,14 @@ package hub
 import (
 	"context"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
+	"sluice/buffer"
 	"sluice/egress"
 	shared "sluice/gateway/link"
 	"sluice/internal/link"
 	"sluice/internal/message"
-	"sluice/routing"
 )
 
 // An edge that keeps its copies frees them when the hub says that they are delivered. The
@@ -30,6 +29,7 @@ type progress struct {
 	mu        sync.Mutex     // guards the rest
 	used      []string       // the consumers that the lane's messages have ever gone to
 	far, near teller         // of what is delivered, and of what is handed on: see link.Progress
+	latest    message.Cursor // of all that has been stored
 	ended     bool           // nothing more may be called delivered
 	since     time.Time      // when the last step that is finished began, or else the first
 	told      link.Progress  // as last sent
@@ -50,8 +50,6 @@ type step struct {
 	whole     message.Cursor // as of the last batch that was not cut, or nil
 	consumers []string
 }
-
-func isStage(consumer string) bool { return strings.HasPrefix(consumer, routing.StagePrefix) }
 
 // use adds to the consumers that the lane uses, and returns them all.
 func (p *progress) use(consumers []string) (used []string, grew bool) {
@@ -82,6 +80,7 @@ func (p *progress) stored(cursor message.Cursor, cut bool, consumers []string) {
 	handsOn := p.session.conn.Delivered && p.session.conn.Keeps && len(onwardOf(p.session.server.loops(), p.egresses())) > 0
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.latest = cursor
 	if !p.far.busy {
 		p.since = time.Now()
 	}
@@ -120,13 +119,9 @@ func (p *progress) add(t *teller, cursor message.Cursor, cut bool, consumers []s
 
 func (p *progress) tellDelivered(ctx context.Context, next step) error {
 	began := time.Now()
-	if err := p.await(ctx, next.consumers, true); err != nil {
-		return err
-	}
-	p.mu.Lock()
-	told := p.told
-	p.mu.Unlock()
-	aside, err := p.extendAside(told, next.cursor)
+	aside, err := p.awaitEnds(ctx, next, false, func(latest buffer.Receipt, name string) error {
+		return p.session.awaitOnward(ctx, latest, p.lane, name)
+	})
 	if err != nil {
 		return err
 	}
@@ -143,7 +138,10 @@ func (p *progress) tellDelivered(ctx context.Context, next step) error {
 }
 
 func (p *progress) tellHanded(ctx context.Context, next step) error {
-	if err := p.await(ctx, next.consumers, false); err != nil {
+	err := p.await(ctx, next.consumers, false, func(latest buffer.Receipt, name string) error {
+		return p.session.server.buffer.Passed(ctx, latest, name)
+	})
+	if err != nil {
 		return err
 	}
 	p.mu.Lock()
@@ -168,57 +166,6 @@ func (p *progress) tell() {
 	p.session.conn.TellProgress(p.lane, p.told)
 	close(p.changed)
 	p.changed = make(chan struct{})
-}
-
-// await returns once the consumers have had all that the lane now holds. Unless it is to look
-// far, a link has had what the next hub has stored.
-func (p *progress) await(ctx context.Context, consumers []string, far bool) error {
-	b, c := p.session.server.buffer, p.session.conn
-	latest := b.Latest().Lane(p.lane)
-	if !c.Keeps { // It cannot keep what is parked, so that must hold up the rest.
-		return b.Delivered(ctx, latest)
-	}
-	var stages, direct, links []string
-	loops := p.session.server.loops()
-	for _, name := range consumers {
-		switch {
-		case isStage(name):
-			stages = append(stages, name)
-		case linkOf(loops, name) != nil:
-			links = append(links, name)
-		default:
-			direct = append(direct, name)
-		}
-	}
-	if len(stages) > 0 {
-		wait := b.Passed
-		if c.Delivered {
-			wait = b.Delivered // which also waits for windows and delays
-		}
-		if err := wait(ctx, latest, stages...); err != nil {
-			return err
-		}
-		latest = b.Latest().Lane(p.lane) // which has the stages' output
-	}
-	if err := b.Cleared(ctx, latest, direct...); err != nil {
-		return err
-	}
-	if !far {
-		return b.Passed(ctx, latest, links...)
-	}
-	for _, name := range links {
-		if err := p.session.awaitOnward(ctx, latest, name); err != nil {
-			return err
-		}
-	}
-	if len(onwardOf(loops, consumers)) == 0 {
-		return nil
-	}
-	// A link's cursor moves as its kept copies are submitted, and they are listed only once synced.
-	if err := b.Latest().Wait(ctx); err != nil {
-		return err
-	}
-	return p.session.followLoose(ctx)
 }
 
 // extendAside returns the last Aside, moved up to the cursor in each run that has had a

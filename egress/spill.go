@@ -1,0 +1,111 @@
+package egress
+
+import (
+	"context"
+	"time"
+
+	"sluice/buffer"
+	"sluice/internal/message"
+)
+
+// Two full sites of a ring each keep their messages until the other has room for them. One must
+// then spill: it lets go of what its hub has stored, though the core lacks it. It could not give those
+// messages to another hub, and later ones would overtake them there. So it is bound to this hub until a Flush
+// has followed them to their ends:
+//
+//	egress/"NAME"/bound/LANE   the hub's address
+
+func boundKey(egress string, lane message.Lane) string { return stored(egress, "bound/"+lane.String()) }
+
+// BoundTo returns the addresses that a link egress is bound to, one for each lane that is.
+func BoundTo(b *buffer.Buffer, egress string) (addresses []string, err error) {
+	err = b.Scan(stored(egress, "bound/"), func(_ string, address []byte) error {
+		addresses = append(addresses, string(address))
+		return nil
+	})
+	return addresses, err
+}
+
+// Spill has each lane spill, unless it is busy or has no session.
+func (l *Loop) Spill() {
+	for _, ln := range l.lanes {
+		notify(ln.spill)
+	}
+}
+
+// Unbound returns once what a lane has spilt has been delivered.
+func (l *Loop) Unbound(ctx context.Context, lane message.Lane) error {
+	_, err := l.lanes[lane].reach.await(ctx, func(r reach) bool { return !r.bound })
+	return err
+}
+
+// spill lets go of the flights that are far enough for a sync route.
+func (r *relayed) spill() error {
+	progress, _ := r.relay.Progress()
+	n := len(r.waiting)
+	if !r.sender.terms.SyncOnReceipt {
+		n = r.handed(progress.Handed)
+	}
+	if n == 0 {
+		return nil
+	}
+	if err := r.delivery.lane.bind(r.relay); err != nil {
+		return err
+	}
+	for ; n > 0; n, r.waiting = n-1, r.waiting[1:] {
+		if err := r.sender.letGo(r.waiting[0]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (ln *lane) bind(relay Relay) error {
+	ln.binding <- struct{}{}
+	defer func() { <-ln.binding }()
+	if !ln.reach.get().bound {
+		ln.loop.log.Warn("a ring of sites is full, so this one frees what its hub has stored, and stays with that hub until it is delivered",
+			"lane", ln.id, "hub", relay.Hub())
+	}
+	ln.reach.update(func(r *reach) { r.bound, r.spills = true, r.spills+1 })
+	return relay.Stay(func(address string) error {
+		var batch buffer.Batch
+		batch.Put(looseKey, nil) // The hub may yet be taken out of the config, or lose its disk.
+		batch.Put(boundKey(ln.loop.opts.Name, ln.id), []byte(address))
+		return write(ln.buffer, &batch)
+	})
+}
+
+// unbind does nothing if the lane has spilt again.
+func (ln *lane) unbind(spills int) error {
+	ln.binding <- struct{}{}
+	defer func() { <-ln.binding }()
+	if now := ln.reach.get(); !now.bound || now.spills != spills {
+		return nil
+	}
+	var batch buffer.Batch
+	batch.Delete(boundKey(ln.loop.opts.Name, ln.id))
+	if err := write(ln.buffer, &batch); err != nil {
+		return err
+	}
+	ln.reach.update(func(r *reach) { r.bound = false })
+	return nil
+}
+
+// followSpills unbinds the lane whenever it can, until ctx ends.
+func (ln *lane) followSpills(ctx context.Context) {
+	for {
+		at, err := ln.reach.await(ctx, func(r reach) bool { return r.bound && r.delivery != nil })
+		if err != nil {
+			return
+		}
+		if at.flush(ctx, Flush{Lane: ln.id}) == nil && ln.unbind(at.spills) == nil {
+			continue
+		}
+		select {
+		case <-time.After(time.Second):
+		case <-ctx.Done():
+			return
+		}
+	}
+}
