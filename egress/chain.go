@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"sluice/internal/message"
-	"sluice/routing"
 )
 
 // How a message reaches a Ledger once and in order, whichever sites of a chain it has passed:
@@ -19,13 +18,7 @@ import (
 // message's place at the first, as its First, and the Ledger keeps its cursor by that.
 //
 // A cursor that passes a place stands for the places before it, so those must have come the same
-// way. This file gives each way a cursor of its own. floor.go is for what has left its way.
-
-// beside is the site's other egresses, as one table has them.
-type beside struct {
-	table *routing.Table
-	names []string
-}
+// way. This file names the ways, and standin.go says which share a cursor. floor.go is for what has left its way.
 
 // inOrder reports whether a message has its place among those of the site that it came from.
 func inOrder(m *message.Message) bool {
@@ -69,7 +62,7 @@ func (e *entry) named() *message.Message {
 // firstOf returns the First with which an entry is passed on, or none if this site's own place is to serve.
 //
 // Two link egresses may take different messages to one Ledger, so each adds its name. One that keeps
-// the name of the last adds nothing, and so a hub has one cursor for an edge however many sites are between them.
+// the name of the last adds nothing, and so a way has one name however many sites it passes.
 func (d *delivery) firstOf(e *entry) message.First {
 	if !d.onward || !inOrder(e.source) {
 		return message.First{}
@@ -79,12 +72,14 @@ func (d *delivery) firstOf(e *entry) message.First {
 	if e.source.Step > 0 { // A rule here has made it, and a later site may have a route of the same name.
 		first.Sender += fmt.Sprint("/^", len(e.source.Via))
 	}
+	rivals := *d.loop.rivals.Load()
+	first.Forked = first.Forked || len(rivals) > 0
 	if !d.keepsName(e) {
-		first.Sender, first.Beside = cursorName(&first, name)+"/:"+name, nil
+		first.Sender, first.Beside = senderAt(&first, name)+"/"+linkMark+name, nil
 	} else if len(first.Beside) == 0 {
-		first.Beside = d.otherEgresses()
+		first.Beside = rivals
 	} else {
-		first.Beside = slices.Concat(first.Beside, d.otherEgresses())
+		first.Beside = slices.Concat(first.Beside, rivals)
 	}
 	return first
 }
@@ -96,17 +91,9 @@ func (d *delivery) keepsName(e *entry) bool {
 	return egress == d.loop.opts.Name
 }
 
-// otherEgresses returns those that any version of a route sends to.
-func (d *delivery) otherEgresses() []string {
-	if b := &d.beside; b.table != d.table {
-		b.table, b.names = d.table, slices.DeleteFunc(d.table.Egresses(), func(name string) bool { return name == d.loop.opts.Name })
-	}
-	return d.beside.names
-}
-
-// cursorName is a First's name at an egress. An earlier site that has an egress
+// senderAt is a First's name at an egress. An earlier site that has an egress
 // of the same name may send its share of the messages to the same Ledger.
-func cursorName(first *message.First, egress string) string {
+func senderAt(first *message.First, egress string) string {
 	namesakes := 0
 	for _, name := range first.Beside {
 		if name == egress {

@@ -50,7 +50,6 @@ type delivery struct {
 	sites *siteBatch // the latest
 
 	onward bool // its receiver is another site
-	beside beside
 	floors floors
 
 	gaps    *gaps // that this sender has made

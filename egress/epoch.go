@@ -52,12 +52,13 @@ func (l *Loop) work(ctx context.Context) {
 // Reroute has the loop render by another table, and must come before any message that
 // was matched by it. With afresh, which a change to one of this egress's routes needs,
 // all that waits is rendered again before anything more is sent.
-func (l *Loop) Reroute(routes *routing.Table, afresh bool) {
+func (l *Loop) Reroute(routes *routing.Table, rivals []string, afresh bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if afresh {
 		l.epoch.end() // first, so that a session which sees the table sees this too
 	}
+	l.rivals.Store(&rivals)
 	l.routes.Store(routes)
 }
 

@@ -14,7 +14,7 @@ import (
 // and one that is too low would lose a message, so a site raises it wherever it is not sure:
 //
 //   - It has made an earlier message a dead letter, which another way may bring.
-//   - It is loose: it has let go of a message before the last site had delivered it, in a ring or under
+//   - It is loose: it has let go of a message before the last site had delivered it, in a full ring or under
 //     confirm: hub. That may still be on its way by another hub, so each session stands only for its own.
 //   - It has passed messages on under their name as it was. An egress that has been added since was not Beside those,
 //     so it may share their cursor.

@@ -39,6 +39,7 @@ type Options struct {
 	Destination Destination
 	Buffer      *buffer.Buffer
 	Routes      *routing.Table
+	Rivals      []string // the site's other egresses by which a message may reach the same Ledger
 	Stories     *story.Book
 	Log         *slog.Logger  // silent if nil
 	Offload     Offload       // none if zero
@@ -53,6 +54,7 @@ type Options struct {
 type Loop struct {
 	opts   Options
 	routes atomic.Pointer[routing.Table] // the latest
+	rivals atomic.Pointer[[]string]      // that go with it
 	log    *slog.Logger
 	lanes  [message.Lanes]*lane
 
@@ -82,6 +84,7 @@ func New(opts Options) *Loop {
 	l.orders, l.epoch = make(chan struct{}, 1), epoch{func() {}, make(chan struct{})}
 	close(l.epoch.ended)
 	l.routes.Store(opts.Routes)
+	l.rivals.Store(&opts.Rivals)
 	_, l.paused, _ = opts.Buffer.Get(pausedKey(l.opts.Name)) // only whether it is there matters
 	for id := range message.Lanes {
 		l.lanes[id] = newLane(l, id)

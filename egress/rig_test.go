@@ -171,7 +171,13 @@ func (r relay) Aside(_ context.Context, _ message.Mark, to uint64) (map[uint64][
 	return nil, to, nil
 }
 
-func (r relay) Context() context.Context { return context.Background() }
+func (r relay) Context() context.Context      { return context.Background() }
+func (r relay) Hub() string                   { return "hub" }
+func (r relay) Stay(func(string) error) error { return errors.ErrUnsupported }
+
+func (r relay) Flush(context.Context, egress.Flush) (message.Cursor, error) {
+	return nil, egress.ErrNoFlush
+}
 
 // A rig is a buffer on a simulated disk, a loop named core, and its receiver.
 type rig struct {

@@ -97,7 +97,6 @@ func put[K comparable, V any](m *map[K]V, key K, value V) {
 func newSiteCursor(ledger Ledger, prefix, sender string) *siteCursor {
 	s := &siteCursor{ledger: ledger, prefix: prefix, sender: sender}
 	s.atKey = s.key("at")
-	s.sender = s.atKey[len(s.atKey)-len(sender):] // the message's own would keep its batch in memory
 	return s
 }
 

@@ -26,14 +26,16 @@ import (
 type siteBatch struct {
 	delivery *delivery
 	ledger   Ledger
-	own      *ownLedger             // that ledger, unless the session is one
-	prefix   string                 // of its keys
-	cursors  map[string]*siteCursor // by sender
-	spare    map[string]*siteCursor // those of the last batch
-	changes  []siteChange           // in the batch's order
+	own      *ownLedger // that ledger, unless the session is one
+	standIns standIns
+	cursors  map[cursorName]*siteCursor
+	spare    map[cursorName]*siteCursor // those of the last batch
+	changes  []siteChange               // in the batch's order
 
 	// A site's messages come in stretches, and most by one route.
 	last     *siteCursor
+	lastWay  standIn
+	parted   bool // see standing
 	route    string
 	routeSum uint32
 }
@@ -55,14 +57,15 @@ func (d *delivery) newSiteBatch() *siteBatch {
 	}
 	b := d.sites
 	if b == nil {
-		prefix := LedgerPrefix + d.loop.opts.Name + "/" + d.lane.id.String() + "/"
-		b = &siteBatch{delivery: d, prefix: prefix, cursors: map[string]*siteCursor{}, spare: map[string]*siteCursor{}}
+		b = &siteBatch{delivery: d, cursors: map[cursorName]*siteCursor{}, spare: map[cursorName]*siteCursor{}}
 		if b.ledger, _ = d.session.(Ledger); b.ledger == nil {
 			b.own = &ownLedger{buffer: d.buffer, prefix: stored(d.loop.opts.Name, "")}
 			b.ledger = b.own
 		}
+		b.standIns = standIns{ledger: b.ledger, egress: d.loop.opts.Name, lane: d.lane.id.String()}
 		d.sites = b
 	}
+	b.standIns.beginBatch()
 	b.cursors, b.spare = b.spare, b.cursors
 	clear(b.cursors)
 	clear(b.changes)
@@ -94,24 +97,36 @@ func (b *siteBatch) copyName(e *entry) uint32 {
 	return b.routeSum + uint32(e.target.Part)
 }
 
-// cursorOf returns a sender's cursor, loaded for a mark.
-func (b *siteBatch) cursorOf(ctx context.Context, sender string, m message.Mark, floor uint64) (*siteCursor, error) {
-	cursor := b.last
-	if cursor == nil || cursor.sender != sender {
-		cursor = b.cursors[sender]
+// standIn returns a message's way. No other egress can use this one's ownLedger.
+func (b *siteBatch) standIn(first *message.First) standIn {
+	d := b.delivery
+	if b.own != nil {
+		return standIn{first.Sender, first.Forked}
 	}
+	return standIn{senderAt(first, d.loop.opts.Name), first.Forked || d.floors.passed || len(*d.loop.rivals.Load()) > 0}
+}
+
+func (b *siteBatch) cursorOf(ctx context.Context, way standIn) (*siteCursor, error) {
+	if b.last != nil && way == b.lastWay {
+		return b.last, nil
+	}
+	found, err := b.standIns.find(ctx, way)
+	if err != nil {
+		return nil, err
+	}
+	cursor := b.cursors[found.cursorName]
 	if cursor == nil {
-		cursor = b.spare[sender]
+		cursor = b.spare[found.cursorName]
 		if cursor == nil {
-			cursor = newSiteCursor(b.ledger, b.prefix, sender)
+			cursor = newSiteCursor(b.ledger, LedgerPrefix+found.egress+"/"+b.standIns.lane+"/", found.sender)
 		}
 		if err := cursor.begin(ctx); err != nil {
 			return nil, err
 		}
-		b.cursors[cursor.sender] = cursor
+		b.cursors[found.cursorName] = cursor
 	}
-	b.last = cursor
-	return cursor, cursor.load(ctx, m, floor)
+	b.last, b.lastWay, b.parted = cursor, way, found.parted
+	return cursor, nil
 }
 
 // consult finds out whether an entry has reached this egress's receiver by another way.
@@ -129,7 +144,14 @@ func (d *delivery) consult(ctx context.Context, b *siteBatch, e *entry, inLane b
 	if inLane {
 		e.floor = d.floorOf(e)
 	}
-	e.site, err = b.cursorOf(ctx, cursorName(&first, d.loop.opts.Name), e.place, e.floor)
+	e.site, err = b.cursorOf(ctx, b.standIn(&first))
+	if err == nil {
+		err = e.site.load(ctx, e.place, e.floor)
+	}
+	if err == nil && b.parted && e.site.reach(e.place.Run)+e.site.planned.Place(e.place.Run) == 0 {
+		e.floor = e.place.Place - 1
+		err = e.site.load(ctx, e.place, e.floor)
+	}
 	if err != nil {
 		return err
 	}
@@ -219,7 +241,7 @@ func (b *siteBatch) noteLetter(e *entry, items int) {
 // join gives the batch's changes to its flight.
 func (b *siteBatch) join(f *flight) {
 	switch {
-	case b == nil || len(b.changes) == 0:
+	case b == nil || len(b.changes)+len(b.standIns.swaps) == 0:
 	case b.own != nil:
 		b.own.swap(f, b.swapper()(math.MaxInt))
 	default:
@@ -240,7 +262,7 @@ func (b *siteBatch) swapper() func(n int) []Swap {
 			}
 			c.cursor.record(c.mark, c.floor, c.name, int(c.lacking), c.setAside)
 		}
-		swaps := make([]Swap, 0, len(touched))
+		swaps := slices.Grow(b.standIns.takeSwaps(), len(touched))
 		for _, cursor := range touched {
 			cursor.touched, swaps = false, cursor.swaps(swaps)
 		}

@@ -46,7 +46,7 @@ func (r *rig) edit(topics string, crash bool) {
 	}
 	r.table = routing.Compile(r.routes, nil, []string{"core"}, config.NewFaults())
 	r.adopt()
-	r.loop.Reroute(r.table, true)
+	r.loop.Reroute(r.table, nil, true)
 }
 
 // failAfter has the receiver take so many batches, and then none.

@@ -104,7 +104,7 @@ func (g *Gateway) attach(p *part, cfg *conf.Config) {
 		g.setAbsent(p.section.Name, false)
 		p.loop = egress.New(egress.Options{
 			Name: p.section.Name, Destination: p.opened.Destination, Buffer: g.buffer, Routes: cfg.Table(), Offload: p.offload, Log: g.log,
-			Stories: g.stories, Codecs: g.codecs(), Spell: p.section.Settings.TopicName,
+			Rivals: cfg.Rivals(p.section.Name), Stories: g.stories, Codecs: g.codecs(), Spell: p.section.Settings.TopicName,
 		})
 	}
 }

@@ -30,7 +30,7 @@ func (g *Gateway) reroute(last, next *wiring, running []*part) {
 	before, after := last.config.Table(), next.config.Table()
 	for _, p := range running {
 		if p.loop != nil {
-			p.loop.Reroute(after, after.Revision(p.section.Name) > before.Revision(p.section.Name))
+			p.loop.Reroute(after, next.config.Rivals(p.section.Name), after.Revision(p.section.Name) > before.Revision(p.section.Name))
 		}
 	}
 	g.wired.Store(next)

@@ -10,6 +10,7 @@ import (
 // Type is the egress type kafka.
 var Type = adapter.Define(adapter.Spec[Config]{
 	Name:      "kafka",
+	Ledger:    true,
 	Network:   func(c *Config) adapter.Network { return adapter.Network{TLS: c.TLS} },
 	Diagnose:  (*Config).Diagnose,
 	TopicName: wire.TopicName,

@@ -26,6 +26,8 @@ type Spec[C any] struct {
 	TwoWay bool
 	// ToSites says that it delivers to other sites, so a route to it must name one.
 	ToSites bool
+	// Ledger says that its sessions can be an egress.Ledger.
+	Ledger bool
 
 	// Open does all that can fail. It binds its ports, but serves nothing and waits for no peer.
 	Open func(c *C, env Env) (Parts, error)
@@ -81,9 +83,9 @@ type Archive interface {
 
 // A Type is a Spec without its type parameter, so that one list can hold them all.
 type Type struct {
-	Name                     string
-	Devices, TwoWay, ToSites bool
-	Archives                 bool // its settings have an Archive
+	Name                             string
+	Devices, TwoWay, ToSites, Ledger bool
+	Archives                         bool // its settings have an Archive
 
 	// New returns empty settings. It is nil for a type that this build leaves out.
 	New func() Settings
@@ -113,7 +115,7 @@ type checked[C any] interface {
 // Define makes a Type of its description.
 func Define[C any, P checked[C]](spec Spec[C]) *Type {
 	return &Type{
-		Name: spec.Name, Devices: spec.Devices, TwoWay: spec.TwoWay, ToSites: spec.ToSites, Archives: spec.Archive != nil,
+		Name: spec.Name, Devices: spec.Devices, TwoWay: spec.TwoWay, ToSites: spec.ToSites, Ledger: spec.Ledger, Archives: spec.Archive != nil,
 		New: func() Settings { return settings[C, P]{&spec, new(C)} },
 	}
 }

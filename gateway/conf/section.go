@@ -81,6 +81,22 @@ func (c *Config) Paired() bool {
 	return false
 }
 
+// Rivals returns the other egresses by which a site's messages may reach the same ledger as by this one.
+// One that is gone, but that a version of a route still sends to, may have been of any type.
+func (c *Config) Rivals(egress string) []string {
+	own := c.Egress[egress].Type
+	return slices.DeleteFunc(c.Table().Egresses(), func(name string) bool {
+		other := c.Egress[name].Type
+		switch {
+		case own == nil || name == egress || name == subscribers.Name || c.HasHub(name):
+			return true
+		case other == nil || other.Name == anyLink.Name:
+			return false
+		}
+		return !other.Ledger || own.Name != other.Name && own.Name != anyLink.Name
+	})
+}
+
 func (c *Config) checkSections(f config.Faults) {
 	listeners := map[string]string{c.Admin.Listen: "admin"}
 	for _, s := range c.Sections() {

@@ -40,7 +40,7 @@ func TestABatchComesOutAsItWentIn(t *testing.T) {
 		}
 		if rapid.Bool().Draw(t, "more") {
 			m.Key, m.Via, m.Headers = []byte{}, []string{"north"}, []message.Header{{Name: "h", Value: text.Draw(t, "header")}}
-			m.Hop.First = message.First{Sender: "plant/up", Mark: message.Mark{Run: 3, Place: rapid.Uint64().Draw(t, "first")}, Floor: 2, Beside: []string{"log"}}
+			m.Hop.First = message.First{Sender: "plant/up", Mark: message.Mark{Run: 3, Place: rapid.Uint64().Draw(t, "first")}, Floor: 2, Forked: true, Beside: []string{"log"}}
 		}
 		return Item{rapid.Uint64().Draw(t, "place"), m}
 	})

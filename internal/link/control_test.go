@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -46,6 +48,34 @@ func TestEitherEndAsksWhileOtherRequestsStayOpen(t *testing.T) {
 				t.Errorf("an unknown request gave %v", err)
 			}
 		}
+	})
+}
+
+func TestFlushesThatWaitTakeNoOtherRequestsTurn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var open atomic.Int32
+		release := make(chan struct{})
+		r := connect(t, 0, answering, func(_ *Dialer, l *Listener) {
+			l.Handlers[RequestFlush] = func(context.Context, *Conn, []byte) ([]byte, error) {
+				open.Add(1)
+				<-release
+				return nil, nil
+			}
+		})
+		var asking sync.WaitGroup
+		for range 2 * maxOpenFlushes {
+			asking.Go(func() {
+				if _, err := r.edge.Request(t.Context(), RequestFlush, nil); err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		time.Sleep(time.Second)
+		if _, err := r.edge.Request(t.Context(), "echo", nil); err != nil || open.Load() != maxOpenFlushes {
+			t.Errorf("got %v beside %d flushes", err, open.Load())
+		}
+		close(release)
+		asking.Wait()
 	})
 }
 

@@ -44,7 +44,8 @@ const (
 	flagUnused     = 1 << 24 // uvarint, which is passed over
 	flagFirst      = 1 << 25 // sender, run (8 bytes), place, floor
 	flagBeside     = 1 << 26 // a count, then names
-	flagsKnown     = 1<<27 - 1
+	flagForked     = 1 << 27
+	flagsKnown     = 1<<28 - 1
 )
 
 var errMalformed = errors.New("malformed stored message")
@@ -65,7 +66,8 @@ func (m *Message) flags() uint64 {
 		when(m.Hop.OutOfOrder, flagOutOfOrder) | when(m.Hop.Sender != "" || len(m.Hop.Only) > 0, flagHop) | when(m.Version != 0, flagVersion) |
 		when(m.Retry != 0, flagRetry) | when(m.Clock != SiteClock || m.Queued != 0, flagClock) | when(m.Age != 0, flagAge) |
 		when(m.Rank != 0, flagRank) | when(m.Will, flagWill) | when(m.BirthLost, flagBirthLost) |
-		when(m.Hop.First.Sender != "" || m.Hop.First.Floor != 0, flagFirst) | when(len(m.Hop.First.Beside) > 0, flagBeside)
+		when(m.Hop.First.Sender != "" || m.Hop.First.Floor != 0, flagFirst) | when(len(m.Hop.First.Beside) > 0, flagBeside) |
+		when(m.Hop.First.Forked, flagForked)
 }
 
 // Append appends the message's stored form to b.
@@ -202,7 +204,7 @@ func (m *Message) Decode(data []byte) error {
 	if flags&flagBeside != 0 {
 		m.Hop.First.Beside = readNames(&f)
 	}
-	m.Payload = f.Rest
+	m.Hop.First.Forked, m.Payload = flags&flagForked != 0, f.Rest
 	if f.Short || flags&^flagsKnown != 0 || m.QoS > 2 || m.Clock == Clocks || m.Queued < 0 || m.Age < 0 {
 		return errMalformed
 	}

@@ -66,7 +66,9 @@ type First struct {
 	Mark   Mark
 	// Floor is a place before Mark, or zero. The message's way answers only for the places above it.
 	Floor uint64
-	// Beside has the names of the other egresses at the sites between.
+	// Forked says that a site between has other egresses that may lead to the same core. Beside has
+	// their names, as far as Sender does not set the message's way apart from them.
+	Forked bool
 	Beside []string
 }
 

@@ -219,7 +219,7 @@ func (w *world) hubOf(s *site) *site {
 	}
 	hubs := w.dialled(s)
 	if p := s.serving.Load(); p != nil {
-		link, _ := p.gateway.Load().Status().Egress["central"].Details.(edge.Status)
+		link, _ := p.gateway.Load().Status().Egress[s.link].Details.(edge.Status)
 		if i := slices.IndexFunc(hubs, func(hub *site) bool { return hub.name == link.Hub }); i >= 0 {
 			return hubs[i]
 		}

@@ -118,8 +118,12 @@ func (p *process) standIns() map[string]*adapter.Type {
 			},
 		})
 	}
+	ledger := define(false, func(env adapter.Env) adapter.Parts {
+		return adapter.Parts{Destination: &coreEgress{core: core, hub: p, name: env.Name}}
+	})
+	ledger.Ledger = true
 	return map[string]*adapter.Type{
-		"core": define(false, func(adapter.Env) adapter.Parts { return adapter.Parts{Destination: &coreEgress{core: core, hub: p}} }),
+		"core": ledger, "kafka": ledger,
 		"hook": define(false, func(adapter.Env) adapter.Parts {
 			return adapter.Parts{Destination: hook{&coreEgress{core: core, hub: p}, s.world.hook}}
 		}),

@@ -26,6 +26,7 @@ var (
 type coreEgress struct {
 	core  *core
 	hub   *process
+	name  string
 	views [message.Lanes]txlog.View
 }
 
@@ -55,7 +56,7 @@ func (e *coreEgress) request(do func() error) (err error) {
 
 func (e *coreEgress) Open(_ context.Context, lane message.Lane) (egress.Session, error) {
 	c := e.core
-	s := &coreSession{coreEgress: e, id: e.hub.buffer.Load().ID() + "/" + lane.String(), view: &e.views[lane]}
+	s := &coreSession{coreEgress: e, id: e.hub.buffer.Load().ID() + "/" + e.name + "/" + lane.String(), view: &e.views[lane]}
 	return s, e.request(func() error {
 		s.producer = c.log.Start(s.id)
 		s.terms = egress.Terms{KeepsCursor: true, Cursor: c.cursors[s.id], Messages: pick(c.rng, 0, 3)}

@@ -90,10 +90,10 @@ ingress:
   sites: {type: link, listen: %q, tls: %s}
   orders: {type: kafka, brokers: ["core:1"], topics: [orders]}
 egress:
-  core: {type: log}
+  %s: {type: log}
   hook: {type: log}
 routes: [%s, {name: commands, from: [orders], match: "%s{target}", to: [{egress: sites, site: "{target}", expire: %v}]}]
-`, s.address(), s.tls(), s.passingOn("up", "core", pick(rng, "v0/", "v1/")), commandTopics, expiry)
+`, s.address(), s.tls(), s.core, s.passingOn("up", s.core, pick(rng, "v0/", "v1/")), commandTopics, expiry)
 }
 
 // drawRegion gives the regions routes that differ, in their names and topics.
@@ -102,7 +102,7 @@ func (s *site) drawRegion(rng *rand.Rand) string {
 	if s.world.hubQueue { // The next site's routes go by the topic.
 		prefix = ""
 	}
-	routes, round := s.passingOn(s.name, "central", prefix), ""
+	routes, round := s.passingOn(s.name, s.link, prefix), ""
 	if s.ring != nil {
 		routes += `, {name: round, match: "#", to: [{egress: round}]}`
 		round = fmt.Sprintf("round: {type: link, address: %q, tls: %s}", s.ring.address(), s.tls())
@@ -110,11 +110,11 @@ func (s *site) drawRegion(rng *rand.Rand) string {
 	return fmt.Sprintf(`
 ingress: {sites: {type: link, listen: %q, tls: %s}}
 egress:
-  central: %s
+  %s: %s
   hook: {type: log}
   %s
 routes: [%s]
-`, s.address(), s.tls(), s.drawLink(rng), round, routes)
+`, s.address(), s.tls(), s.link, s.drawLink(rng), round, routes)
 }
 
 func (s *site) drawLink(rng *rand.Rand) string {

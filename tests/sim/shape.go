@@ -32,6 +32,14 @@ func (w *world) connect() {
 	}
 }
 
+// nameApart has sites that stand in for each other give their egresses different names.
+func (w *world) nameApart() {
+	for _, s := range slices.Concat(w.regions, w.hubs) {
+		s.link, s.core = pick(w.rng, "central", "uplink"), pick(w.rng, "core", "kafka")
+		w.notef("%s has the egresses %s and %s", s.name, s.link, s.core)
+	}
+}
+
 // dialled returns the sites that a site has as its hubs, or for a hub its fellows.
 func (w *world) dialled(s *site) []*site {
 	if s.dials == nil {

@@ -22,20 +22,21 @@ const (
 
 // A site is a machine whose supervisor starts Sluice again whenever it ends.
 type site struct {
-	world    *world
-	name     string
-	hub      bool
-	dials    []*site    // the hubs of an edge or a region
-	ring     *site      // the next region, where those are a ring
-	rng      *rand.Rand // the supervisor's
-	syncTime time.Duration
-	confirms []string     // what an edge's config may say; empty for the default
-	thawsAt  atomic.Int64 // by the history's clock
-	skew     atomic.Int64 // of its wall clock
-	serving  atomic.Pointer[process]
-	ledger   ledger        // of an edge
-	snapshot *simdisk.Disk // the director's
-	takenAt  time.Duration
+	world      *world
+	name       string
+	hub        bool
+	dials      []*site    // the hubs of an edge or a region
+	ring       *site      // the next region, where those are a ring
+	link, core string     // the names of its egresses to a hub and to the core
+	rng        *rand.Rand // the supervisor's
+	syncTime   time.Duration
+	confirms   []string     // what an edge's config may say; empty for the default
+	thawsAt    atomic.Int64 // by the history's clock
+	skew       atomic.Int64 // of its wall clock
+	serving    atomic.Pointer[process]
+	ledger     ledger        // of an edge
+	snapshot   *simdisk.Disk // the director's
+	takenAt    time.Duration
 
 	mu       sync.Mutex // guards the rest; taken under the disk's lock
 	disk     *simdisk.Disk
@@ -46,7 +47,7 @@ type site struct {
 }
 
 func newSite(w *world, name string, hub bool) *site {
-	s := &site{world: w, name: name, hub: hub, rng: w.fork(), disk: simdisk.New(w.rng.Uint64())}
+	s := &site{world: w, name: name, hub: hub, link: "central", core: "core", rng: w.fork(), disk: simdisk.New(w.rng.Uint64())}
 	s.syncTime = pick(w.rng, time.Millisecond, 10*time.Millisecond, 60*time.Millisecond)
 	s.settings = settings{fixed: s.drawFixed(w.rng)}
 	return s
@@ -127,7 +128,7 @@ func (s *site) retryDeadLetters() {
 	if meter := g.Egress(meterEgress); meter != nil {
 		_, _ = meter.Retry(s.world.ctx, 0)
 	}
-	for _, name := range []string{"core", "sites", "central", subscribers.Name} {
+	for _, name := range []string{s.core, "sites", s.link, subscribers.Name} {
 		loop := g.Egress(name)
 		if loop == nil {
 			continue

@@ -123,6 +123,9 @@ func simulate(seed uint64, certificates map[string]*tls.Config, swapped [2]int) 
 		w.edges = append(w.edges, newSite(w, fmt.Sprint("edge", i), false))
 	}
 	w.connect()
+	if !w.cleanStops && w.shape != inRing && w.oneIn(3) {
+		w.nameApart()
+	}
 	w.notef("%d edges, %d regions (%s), %d hubs, heavy: %v, a stage at %s for: %q, a split: %v", len(w.edges), len(w.regions), w.shape, len(w.hubs), w.heavy, w.ruling[0].name, w.staged, w.hubSplit)
 	for _, edge := range w.edges {
 		edge.confirms = pick(w.rng, []string{""}, []string{""}, []string{"", "core"}, []string{"core"}, []string{"hub"}, []string{"", "hub"})
