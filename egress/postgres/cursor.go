@@ -109,13 +109,27 @@ func (s *session) resume(ctx context.Context) (err error) {
 	return s.db.transact(ctx, nil, []egress.Swap{{Key: s.key, Old: old, New: s.stored}})
 }
 
-// Load reads a value of the ledger.
+// Load reads a value of the ledger, unless the session has had it. If another hub has changed it since, its swap fails.
 func (s *session) Load(ctx context.Context, key string) (value []byte, err error) {
 	err = s.ask(ctx, func(ctx context.Context) (err error) {
-		value, err = s.db.load(ctx, key)
+		var known bool
+		if value, known = s.values[key]; known {
+			return nil
+		}
+		if value, err = s.db.load(ctx, key); err == nil {
+			s.remember(key, value)
+		}
 		return err
 	})
 	return value, err
+}
+
+func (s *session) remember(key string, value []byte) {
+	const mostValues = 1 << 15
+	if s.values == nil || len(s.values) >= mostValues {
+		s.values = map[string][]byte{}
+	}
+	s.values[key] = value
 }
 
 // Forgets is false: a table has no retention.

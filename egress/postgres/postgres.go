@@ -59,7 +59,7 @@ func (d *Destination) Open(ctx context.Context, lane message.Lane) (egress.Sessi
 	return s, nil
 }
 
-// A session is one connection. Whoever has the turn owns db, attempts and stored.
+// A session is one connection. Whoever has the turn owns db, attempts, stored and values.
 type session struct {
 	turn     chan struct{}
 	db       *database
@@ -69,6 +69,7 @@ type session struct {
 	key    string // of the lane's row among the cursors
 	stored []byte // that row's value
 	cursor message.Cursor
+	values map[string][]byte // of the ledger
 }
 
 // use runs do once the connection is free.

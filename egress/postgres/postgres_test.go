@@ -91,7 +91,7 @@ func TestRowsAreStoredOnlyIfEverySwapHolds(t *testing.T) {
 	}
 	expect(t, send(t, b, "swapped", 2, "2", egress.Swap{Key: "sites/1", Old: x}), nil, "swapped", "1 2")
 	for _, key := range []string{"sites/1", "sites/3"} {
-		if value, err := a.(egress.Ledger).Load(t.Context(), key); value != nil || err != nil {
+		if value, err := open(t, postgres.Config{}, "c").(egress.Ledger).Load(t.Context(), key); value != nil || err != nil {
 			t.Errorf("%s is %q, %v", key, value, err)
 		}
 	}
@@ -102,6 +102,22 @@ func TestRowsAreStoredOnlyIfEverySwapHolds(t *testing.T) {
 	if err := send(t, a, "swapped", 2, "2"); !errors.As(err, new(*egress.Refusal)) {
 		t.Errorf("a true duplicate gave %v", err)
 	}
+}
+
+func TestASessionReadsAValueOnce(t *testing.T) {
+	a, b := open(t, postgres.Config{}, "a"), open(t, postgres.Config{}, "b")
+	load := func(want string) {
+		t.Helper()
+		if value, err := a.(egress.Ledger).Load(t.Context(), "sites/once"); string(value) != want || err != nil {
+			t.Errorf("got %q, %v, not %q", value, err, want)
+		}
+	}
+	x, y := []byte("x"), []byte("y")
+	load("")
+	expect(t, send(t, a, "once", 1, "1", egress.Swap{Key: "sites/once", New: x}), nil, "once", "1")
+	load("x")
+	expect(t, send(t, b, "once", 2, "2", egress.Swap{Key: "sites/once", Old: x, New: y}), nil, "once", "1 2")
+	load("x")
 }
 
 func TestATombstoneDeletesItsKeysRow(t *testing.T) {

@@ -68,6 +68,9 @@ func (s *session) deliver(ctx context.Context, batch *egress.Batch) error {
 		return err
 	}
 	s.stored = next
+	for _, swap := range swaps[1:] {
+		s.remember(swap.Key, swap.New)
+	}
 	return nil
 }
 

@@ -5,6 +5,7 @@ import "sluice/gateway/adapter"
 // Type is the egress type postgres.
 var Type = adapter.Define(adapter.Spec[Config]{
 	Name:      "postgres",
+	Ledger:    true,
 	Network:   func(c *Config) adapter.Network { return adapter.Network{TLS: c.TLS} },
 	Diagnose:  (*Config).Diagnose,
 	TopicName: tableName,
