@@ -26,14 +26,14 @@ import (
 type Flush struct {
 	Lane   message.Lane `json:"lane"`
 	Passed []string     `json:"passed"` // those sites, to which the messages cannot go again
-	// Parked has it wait for parked messages too, which a site on the way can no longer keep.
+	// Parked has it wait for parked messages too.
 	Parked bool `json:"parked,omitempty"`
 }
 
 // ErrNoFlush is the error of a Relay that cannot flush. It waits for no link's cursor either.
 var ErrNoFlush = errors.New("the hub cannot flush")
 
-var errFlushCut = errors.New("the lane's session has ended, or has let go of messages early")
+var errFlushCut = errors.New("the lane's session has ended")
 
 // A reach is how far a lane's messages have got in its Relay's session.
 type reach struct {
@@ -41,8 +41,10 @@ type reach struct {
 	ctx      context.Context // ends with that session
 	end      uint64          // the receiver has stored the records before this one
 
-	bound  bool // see spill.go
+	// See spill.go.
 	spills int
+	unsure bool // what it has spilt may still be on its way
+	bound  bool // that, or it may be parked
 }
 
 // A sharedReach is read by whoever flushes the lane.
@@ -103,7 +105,7 @@ func (l *Loop) Flush(ctx context.Context, latest buffer.Receipt, q Flush) error 
 		}
 	}
 	cleared := ln.cursor.Position().Seq() > last
-	if cleared && !ln.reach.get().bound && !q.Parked {
+	if cleared && !ln.reach.get().unsure && !q.Parked {
 		return nil
 	}
 	at, err := ln.reach.await(ctx, func(r reach) bool { return r.delivery == nil || r.end > last || r.follows(q) })
@@ -113,7 +115,7 @@ func (l *Loop) Flush(ctx context.Context, latest buffer.Receipt, q Flush) error 
 	case at.delivery != nil:
 		return at.flush(ctx, q)
 	case cleared && !at.bound && ln.buffer.Latest().Wait(ctx) == nil && ln.kept().count() == 0:
-		return nil
+		return nil // It has no session, and nothing is parked beyond it.
 	}
 	return errFlushCut
 }
@@ -131,7 +133,6 @@ func (r reach) flush(ctx context.Context, q Flush) error {
 	defer cancel()
 	defer context.AfterFunc(r.ctx, cancel)()
 	d, relay := r.delivery, r.delivery.session.(Relay)
-	q.Parked = q.Parked || r.bound
 	aside, err := relay.Flush(ctx, q)
 	if errors.Is(err, ErrNoFlush) {
 		return d.buffer.Cleared(ctx, d.buffer.Latest().Lane(q.Lane), d.loop.opts.Name)
@@ -139,27 +140,32 @@ func (r reach) flush(ctx context.Context, q Flush) error {
 	for i := 0; err == nil && i < len(aside); i++ {
 		err = d.note(ctx, relay, aside[i].Mark())
 	}
-	if err == nil && d.lane.reach.get().spills != r.spills {
-		return errFlushCut
-	}
 	return err
 }
 
-// note lists those of a run's messages that the Relay has set aside, up to a mark, and that the cursor has yet to pass.
+// note lists those of a run's messages that the Relay has set aside, up to a mark, and that the lane has not kept.
 func (d *delivery) note(ctx context.Context, relay Relay, to message.Mark) error {
 	again, noted := d.rereader(), d.lane.noted()
 	defer again.reader.Close()
 	defer notify(noted.stale) // Some may have been released meanwhile.
 	from := message.Mark{Run: to.Run, Place: again.reader.Position().Seq() << message.PartBits}
+	if d.lane.reach.get().unsure {
+		from.Place = 1
+	}
+	spilt := spiltHops{lane: d.lane}
 	return again.eachAside(ctx, relay, from, to.Place, func(places map[uint64][]string) error {
 		var batch buffer.Batch
 		for _, place := range sortedPlaces(places) {
 			e, err := again.reread("", message.Mark{Run: to.Run, Place: place})
+			if err == nil && e == nil {
+				e = &entry{Item: Item{Mark: message.Mark{Run: to.Run, Place: place}}, source: new(message.Message)}
+				e.source.Hop, err = spilt.find(place >> message.PartBits)
+			}
 			if err != nil {
 				return err
 			}
-			if e != nil && inOrder(e.source) {
-				noted.list(&batch, e, &message.Message{})
+			if inOrder(e.source) {
+				noted.list(&batch, e, new(message.Message))
 			}
 		}
 		return write(d.buffer, &batch)

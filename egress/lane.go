@@ -57,6 +57,7 @@ func newLane(l *Loop, id message.Lane) *lane {
 		runs: map[uint64]bool{}, missing: map[string]string{},
 	}
 	_, ln.reach.now.bound, _ = ln.buffer.Get(boundKey(l.opts.Name, id)) // A buffer that fails says so itself.
+	ln.reach.now.unsure = ln.reach.now.bound
 	if len(ln.parkedTopics()) > 0 {
 		ln.hold(1)
 	}

@@ -126,6 +126,16 @@ func (l anyLedger) Load(_ context.Context, key string) ([]byte, error) {
 	return l.other, nil
 }
 
+func FuzzFirstWay(f *testing.F) {
+	f.Add(firstWay{cursorName{"core", "plant/up/0"}, true, false}.append())
+	f.Fuzz(func(t *testing.T, value []byte) {
+		way, err := parseFirstWay("key", value)
+		if again, againErr := parseFirstWay("key", way.append()); err == nil && (againErr != nil || again != way) {
+			t.Errorf("%+v came back as %+v, %v", way, again, againErr)
+		}
+	})
+}
+
 func FuzzSiteCursor(f *testing.F) {
 	at := message.Cursor{{Run: 1, Place: 100}}.Append([]byte{siteCursorVersion, 2})
 	f.Add(at, appendRising([]uint64{3, 9, 20, 30}), uint64(5), uint64(4))

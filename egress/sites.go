@@ -129,8 +129,20 @@ func (b *siteBatch) cursorOf(ctx context.Context, way standIn) (*siteCursor, err
 	return cursor, nil
 }
 
+// load gives an entry its way's cursor, loaded for its place.
+func (b *siteBatch) load(ctx context.Context, e *entry, way standIn) (err error) {
+	if e.site, err = b.cursorOf(ctx, way); err != nil {
+		return err
+	}
+	if err := e.site.load(ctx, e.place, e.floor); err != nil || !b.parted || e.site.reach(e.place.Run)+e.site.planned.Place(e.place.Run) > 0 {
+		return err
+	}
+	e.floor = e.place.Place - 1 // The cursor is new to the run, and must not stand for what went by the other.
+	return e.site.load(ctx, e.place, e.floor)
+}
+
 // consult finds out whether an entry has reached this egress's receiver by another way.
-func (d *delivery) consult(ctx context.Context, b *siteBatch, e *entry, inLane bool) (err error) {
+func (d *delivery) consult(ctx context.Context, b *siteBatch, e *entry, inLane bool) error {
 	hop := &e.source.Hop
 	if excludes(hop, d.loop.opts.Name) {
 		e.elsewhere = true
@@ -144,15 +156,7 @@ func (d *delivery) consult(ctx context.Context, b *siteBatch, e *entry, inLane b
 	if inLane {
 		e.floor = d.floorOf(e)
 	}
-	e.site, err = b.cursorOf(ctx, b.standIn(&first))
-	if err == nil {
-		err = e.site.load(ctx, e.place, e.floor)
-	}
-	if err == nil && b.parted && e.site.reach(e.place.Run)+e.site.planned.Place(e.place.Run) == 0 {
-		e.floor = e.place.Place - 1
-		err = e.site.load(ctx, e.place, e.floor)
-	}
-	if err != nil {
+	if err := b.load(ctx, e, b.standIn(&first)); err != nil {
 		return err
 	}
 	e.copyName = b.copyName(e)

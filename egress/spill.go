@@ -11,7 +11,7 @@ import (
 // Two full sites of a ring each keep their messages until the other has room for them. One must
 // then spill: it lets go of what its hub has stored, though the core lacks it. It could not give those
 // messages to another hub, and later ones would overtake them there. So it is bound to this hub until a Flush
-// has followed them to their ends:
+// has followed them to their ends, and none is parked:
 //
 //	egress/"NAME"/bound/LANE   the hub's address
 
@@ -33,9 +33,9 @@ func (l *Loop) Spill() {
 	}
 }
 
-// Unbound returns once what a lane has spilt has been delivered.
-func (l *Loop) Unbound(ctx context.Context, lane message.Lane) error {
-	_, err := l.lanes[lane].reach.await(ctx, func(r reach) bool { return !r.bound })
+// AwaitSpilt returns once what a lane has spilt has been delivered, or listed as set aside.
+func (l *Loop) AwaitSpilt(ctx context.Context, lane message.Lane) error {
+	_, err := l.lanes[lane].reach.await(ctx, func(r reach) bool { return !r.unsure })
 	return err
 }
 
@@ -49,7 +49,7 @@ func (r *relayed) spill() error {
 	if n == 0 {
 		return nil
 	}
-	if err := r.delivery.lane.bind(r.relay); err != nil {
+	if err := r.delivery.lane.bind(r.relay, r.waiting[n-1].end); err != nil {
 		return err
 	}
 	for ; n > 0; n, r.waiting = n-1, r.waiting[1:] {
@@ -60,46 +60,64 @@ func (r *relayed) spill() error {
 	return nil
 }
 
-func (ln *lane) bind(relay Relay) error {
+// bind must return before the cursor moves to end.
+func (ln *lane) bind(relay Relay, end buffer.Position) error {
 	ln.binding <- struct{}{}
 	defer func() { <-ln.binding }()
-	if !ln.reach.get().bound {
-		ln.loop.log.Warn("a ring of sites is full, so this one frees what its hub has stored, and stays with that hub until it is delivered",
-			"lane", ln.id, "hub", relay.Hub())
+	if err := ln.writeSpilt(end); err != nil {
+		return err
 	}
-	ln.reach.update(func(r *reach) { r.bound, r.spills = true, r.spills+1 })
-	return relay.Stay(func(address string) error {
+	err := relay.Stay(func(address string) error {
 		var batch buffer.Batch
 		batch.Put(looseKey, nil) // The hub may yet be taken out of the config, or lose its disk.
 		batch.Put(boundKey(ln.loop.opts.Name, ln.id), []byte(address))
 		return write(ln.buffer, &batch)
 	})
+	if err != nil {
+		return err
+	}
+	if !ln.reach.get().bound {
+		ln.loop.log.Warn("a ring of sites is full, so this one frees what its hub has stored, and stays with that hub until it is delivered",
+			"lane", ln.id, "hub", relay.Hub())
+	}
+	ln.reach.update(func(r *reach) { r.spills, r.unsure, r.bound = r.spills+1, true, true })
+	return nil
 }
 
-// unbind does nothing if the lane has spilt again.
-func (ln *lane) unbind(spills int) error {
+// settle follows a Flush, unless the lane has spilt again since that began.
+func (ln *lane) settle(spills int, unbind bool) error {
 	ln.binding <- struct{}{}
 	defer func() { <-ln.binding }()
 	if now := ln.reach.get(); !now.bound || now.spills != spills {
 		return nil
 	}
 	var batch buffer.Batch
-	batch.Delete(boundKey(ln.loop.opts.Name, ln.id))
+	batch.DeletePrefix(ln.spiltPrefix())
+	if unbind {
+		batch.Delete(boundKey(ln.loop.opts.Name, ln.id))
+	}
 	if err := write(ln.buffer, &batch); err != nil {
 		return err
 	}
-	ln.reach.update(func(r *reach) { r.bound = false })
+	ln.reach.update(func(r *reach) { r.unsure, r.bound = false, !unbind })
 	return nil
 }
 
-// followSpills unbinds the lane whenever it can, until ctx ends.
+// followSpills flushes the lane after each spill until ctx ends: once for its edges, and once more to unbind it.
 func (ln *lane) followSpills(ctx context.Context) {
 	for {
 		at, err := ln.reach.await(ctx, func(r reach) bool { return r.bound && r.delivery != nil })
 		if err != nil {
 			return
 		}
-		if at.flush(ctx, Flush{Lane: ln.id}) == nil && ln.unbind(at.spills) == nil {
+		current, cancel := context.WithCancel(ctx)
+		go func() {
+			defer cancel()
+			_, _ = ln.reach.await(current, func(r reach) bool { return r.spills != at.spills })
+		}()
+		err = at.flush(current, Flush{Lane: ln.id, Parked: !at.unsure})
+		cancel()
+		if err == nil && ln.settle(at.spills, !at.unsure) == nil {
 			continue
 		}
 		select {

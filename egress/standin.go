@@ -37,11 +37,12 @@ func (w firstWay) append() []byte {
 }
 
 func parseFirstWay(key string, value []byte) (w firstWay, err error) {
-	return w, parseValue(key, value, func(f *message.Fields) error {
+	err = parseValue(key, value, func(f *message.Fields) error {
 		flags := f.Uvarint()
 		w = firstWay{cursorName{f.Text(), f.Text()}, flags&1 != 0, flags&2 != 0}
 		return nil
 	})
+	return w, err
 }
 
 // A standIn is one way to this egress.

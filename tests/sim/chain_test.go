@@ -69,7 +69,7 @@ func (c chain) reconfigure(s *site, text string) {
 // publish sends one message on each topic, and gives them time to get as far as they can.
 func (c chain) publish(topics ...string) {
 	for _, topic := range topics {
-		m := &sent{name: name{"pump", len(c.sent) + 1}, edge: c.edge.name, topic: topic}
+		m := &sent{name: name{"pump", c.published() + 1}, edge: c.edge.name, topic: topic}
 		c.send(m, true)
 		publisher := c.edge.serving.Load().devices.Load().Publisher("pump")
 		if err := publisher.Add(&message.Message{Topic: topic, Payload: m.payload(), QoS: 1}); err != nil {
@@ -86,6 +86,15 @@ func (c chain) publish(topics ...string) {
 		})
 	}
 	time.Sleep(time.Second)
+}
+
+func (c chain) published() (n int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for c.byName[name{"pump", n + 1}] != nil {
+		n++
+	}
+	return n
 }
 
 const frozenFor = 40 * time.Second
@@ -110,7 +119,9 @@ func (c chain) wantAt(s *sink, numbers ...int) {
 	defer c.mu.Unlock()
 	var got []int
 	for _, a := range s.arrivals {
-		got = append(got, a.number)
+		if a.source == "pump" {
+			got = append(got, a.number)
+		}
 	}
 	if !slices.Equal(got, numbers) {
 		c.t.Errorf("%s has %v, want %v", s.name, got, numbers)

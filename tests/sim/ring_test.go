@@ -64,22 +64,26 @@ func (c chain) keepRingBusy() {
 	}
 	time.Sleep(time.Second)
 	for _, s := range c.regions {
-		publishTo(c.t, s, 1, 1)
+		publishTo(c.t, s, s.name+"-first", 1, 1)
 	}
 	for _, s := range c.regions {
 		c.setLines(s, lineUp)
 	}
 	c.wantNothingWaiting()
 	c.wantNoFault()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.sent, c.core.sink.arrivals = nil, nil
 }
 
 func (c chain) wantNoFault() {
 	c.t.Helper()
 	if found := c.check(); len(found) > 0 {
 		c.t.Errorf("%.300q", found[:min(len(found), 5)])
+	}
+}
+
+func (c chain) wantKeptApart(n int) {
+	c.t.Helper()
+	if now := c.edge.serving.Load().gateway.Load().Status().Egress["central"]; now.Kept != n || now.Backlog != 0 {
+		c.t.Errorf("the edge keeps %d apart, and %d in its lane", now.Kept, now.Backlog)
 	}
 }
 
@@ -121,9 +125,7 @@ func TestWhatIsParkedBeyondARingIsKeptAndHoldsNoRoom(t *testing.T) {
 		ahead.publish("a")
 		c.publish(lateTopics+"a", "a")
 		time.Sleep(time.Minute)
-		if now := c.edge.serving.Load().gateway.Load().Status().Egress["central"]; now.Kept != 1 || now.Backlog != 0 {
-			t.Errorf("the edge keeps %d apart, and %d in its lane", now.Kept, now.Backlog)
-		}
+		c.wantKeptApart(1)
 		c.between(c.regions[3], c.regions[0], lineUp)
 		c.core.set(func() { c.core.fault = coreUp })
 		c.want(1, 3, 2)
@@ -137,7 +139,7 @@ func (c chain) fillRing(messages, size int) {
 		c.setLines(s, lineCut)
 	}
 	for _, s := range c.regions {
-		c.sending.Go(func() { publishTo(c.t, s, messages, size) })
+		c.sending.Go(func() { publishTo(c.t, s, s.name, messages, size) })
 	}
 	time.Sleep(2 * time.Minute)
 	for _, s := range c.regions {
@@ -188,6 +190,34 @@ func TestASiteThatHasSpiltStaysWithItsHub(t *testing.T) {
 	}
 }
 
+func TestWhatARingHasSpiltAndIsThenParkedIsKeptAtItsEdge(t *testing.T) {
+	inRingOf(t, 4, func(c chain) {
+		c = c.besideRing()
+		c.core.set(func() { c.core.fault = coreMissing })
+		c.setLines(c.regions[1], lineCut)
+		c.setLines(c.regions[3], lineCut)
+		c.publish(lateTopics + "a")
+		c.fillRing(300, 8000)
+		c.between(c.edge, c.regions[0], lineUp)
+		for i, s := range c.regions {
+			c.between(s, c.regions[(i+1)%4], lineUp)
+		}
+		time.Sleep(15 * time.Minute)
+		if !c.isBound(c.regions[0]) {
+			t.Error("the first site may change hub, and lacks the parked message")
+		}
+		c.wantKeptApart(1)
+		for _, s := range c.regions {
+			if backlog := s.serving.Load().gateway.Load().Status().Egress["central"].Backlog; backlog > 0 {
+				t.Errorf("%s has yet to free %d", s.name, backlog)
+			}
+		}
+		c.core.set(func() { c.core.fault = coreUp })
+		c.drain()
+		c.wantNoFault()
+	})
+}
+
 func TestARingThatWaitsForTheCoreDoesNotSpill(t *testing.T) {
 	inRingOf(t, 3, func(c chain) {
 		c.core.set(func() { c.core.fault = coreDown })
@@ -219,11 +249,11 @@ func TestARingThatIsFullDoesNotWaitForItself(t *testing.T) {
 	}
 }
 
-func publishTo(t *testing.T, s *site, messages, size int) {
+func publishTo(t *testing.T, s *site, source string, messages, size int) {
 	publisher := s.serving.Load().devices.Load().Publisher("pump")
 	var batch []*sent
 	for i := range messages {
-		m := &sent{name: name{s.name, i + 1}, edge: s.name, topic: dataTopics + s.name, size: size}
+		m := &sent{name: name{source, i + 1}, edge: s.name, topic: dataTopics + s.name, size: size}
 		s.world.send(m, true)
 		if err := publisher.Add(&message.Message{Topic: m.topic, Payload: m.payload(), QoS: 1}); err != nil {
 			t.Error(err)

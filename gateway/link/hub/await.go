@@ -17,14 +17,13 @@ func isStage(consumer string) bool { return strings.HasPrefix(consumer, routing.
 type linkWait func(latest buffer.Receipt, name string) error
 
 // await returns once the consumers have had all that the lane now holds. With parked, that goes for what they park too.
-func (p *progress) await(ctx context.Context, consumers []string, parked bool, onward linkWait) error {
+func (p *progress) await(ctx context.Context, loops map[string]*egress.Loop, consumers []string, parked bool, onward linkWait) error {
 	b, c := p.session.server.buffer, p.session.conn
 	latest := b.Latest().Lane(p.lane)
 	if !c.Keeps { // It cannot keep what is parked, so that must hold up the rest.
 		return b.Delivered(ctx, latest)
 	}
 	var stages, direct, links []string
-	loops := p.session.server.loops()
 	for _, name := range consumers {
 		switch {
 		case isStage(name):
@@ -57,10 +56,11 @@ func (p *progress) await(ctx context.Context, consumers []string, parked bool, o
 
 // awaitEnds is await for a step's messages, to wherever they end. It returns a cursor that covers those that are set aside.
 func (p *progress) awaitEnds(ctx context.Context, next step, parked bool, onward linkWait) (message.Cursor, error) {
-	if err := p.await(ctx, next.consumers, parked, onward); err != nil {
+	e, loops := p.session, p.session.server.loops()
+	if err := p.await(ctx, loops, next.consumers, parked, onward); err != nil {
 		return nil, err
 	}
-	if e := p.session; e.conn.Keeps && len(onwardOf(e.server.loops(), next.consumers)) > 0 {
+	if e.conn.Keeps && len(onwardOf(loops, next.consumers)) > 0 {
 		// A link's cursor moves as its kept copies are submitted, and they are listed only once synced.
 		if err := e.server.buffer.Latest().Wait(ctx); err != nil {
 			return nil, err

@@ -31,14 +31,15 @@ func (e *session) awaitOnward(ctx context.Context, latest buffer.Receipt, lane m
 		if _, inRing := e.rings.Load(name); inRing && shared.Sleep(ctx, flushPause) {
 			return e.server.flush(ctx, latest, name, egress.Flush{Lane: lane, Passed: []string{e.conn.Site}})
 		}
-		onward := linkOf(e.server.loops(), name) // which a reload may have replaced
+		loops := e.server.loops() // which a reload may have replaced
+		onward := linkOf(loops, name)
 		if onward != nil && onward.OnlyHub() == e.conn.Site {
 			return nil // It sends none of that site's messages.
 		}
 		patient, cancel := context.WithTimeout(ctx, pause)
 		err := e.server.buffer.Cleared(patient, latest, name)
-		if loop := e.server.loops()[name]; err == nil && loop != nil {
-			err = loop.Unbound(patient, lane)
+		if err == nil && onward != nil {
+			err = loops[name].AwaitSpilt(patient, lane)
 		}
 		cancel()
 		switch {

@@ -138,7 +138,7 @@ func (p *progress) tellDelivered(ctx context.Context, next step) error {
 }
 
 func (p *progress) tellHanded(ctx context.Context, next step) error {
-	err := p.await(ctx, next.consumers, false, func(latest buffer.Receipt, name string) error {
+	err := p.await(ctx, p.session.server.loops(), next.consumers, false, func(latest buffer.Receipt, name string) error {
 		return p.session.server.buffer.Passed(ctx, latest, name)
 	})
 	if err != nil {
