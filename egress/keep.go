@@ -130,4 +130,3 @@ func (d *delivery) reread(queue string, mark message.Mark) (*entry, error) {
 	}
 	return &d.pending[i], nil
 }
-

@@ -201,4 +201,3 @@ func (d *delivery) cutKept(kept keptCopies, marks []message.Mark) (items []Item,
 	}
 	return items, remove, marks, nil
 }
-

@@ -7,6 +7,9 @@ type Onward interface {
 	// Addresses returns those at which that site may be.
 	Addresses() []string
 
+	// Up reports whether it has a link.
+	Up() bool
+
 	// OnlyHub names that site, if it can be no other and has ever answered.
 	OnlyHub() string
 

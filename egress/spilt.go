@@ -4,7 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 
-	"github.com/klauspost/compress/s2"
+	"github.com/klauspost/compress/snappy"
 
 	"sluice/buffer"
 	"sluice/internal/message"
@@ -46,7 +46,7 @@ func (ln *lane) writeSpilt(end buffer.Position) error {
 			}
 		}
 		if page != nil {
-			batch.Put(ln.spiltKey(seq), s2.Encode(nil, page))
+			batch.Put(ln.spiltKey(seq), snappy.Encode(nil, page))
 		}
 		if batch.Size() < keptBytes {
 			continue
@@ -87,10 +87,10 @@ func (s *spiltHops) find(seq uint64) (hop message.Hop, err error) {
 
 func parseSpilt(value []byte) (hops map[uint64]message.Hop, last uint64, err error) {
 	const mostHopBytes = 256
-	if size, err := s2.DecodedLen(value); err != nil || size > spiltPage*mostHopBytes {
+	if size, err := snappy.DecodedLen(value); err != nil || size > spiltPage*mostHopBytes {
 		return nil, 0, errSpiltPage
 	}
-	page, err := s2.Decode(nil, value)
+	page, err := snappy.Decode(nil, value)
 	hops, f, place := map[uint64]message.Hop{}, message.Fields{Rest: page}, uint64(0)
 	for len(f.Rest) > 0 && !f.Short {
 		sender, run := f.Text(), f.Uint64()

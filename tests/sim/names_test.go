@@ -45,6 +45,18 @@ func TestTwoEgressesToOneCorePassOverNoneOfEachOthersMessages(t *testing.T) {
 	})
 }
 
+func TestTwoLinksToOneCorePassOverNoneOfEachOthersMessages(t *testing.T) {
+	inChain(t, [2]string{passAll, passAll}, func(c chain) {
+		region := c.regions[0]
+		text := relaying(region, "hub0:1", "", `{name: a, match: a, to: [{egress: central}]}, {name: b, match: b, to: [{egress: other}]}`)
+		c.reconfigure(region, strings.Replace(text, "egress: {central:", `egress: {other: {type: link, address: "hub1:1", tls: `+region.tls()+"}, central:", 1))
+		c.publish("a")
+		c.freezeFirstHub()
+		c.publish("a", "b")
+		c.want(1, 3, 2)
+	})
+}
+
 func TestWhatWasParkedByAnothersCursorArrivesAfterAFork(t *testing.T) {
 	inChain(t, [2]string{passAll, passAll}, func(c chain) {
 		c.hubWith(c.hubs[1], [2]string{"kafka", "#"})

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -114,6 +115,14 @@ func TestARingKeepsTheOrderOfASiteThatChangesHub(t *testing.T) {
 			c.wantNothingWaiting()
 		})
 	}
+}
+
+func TestWhatARingSiteHandsBackReachesEveryEgressOfTheNext(t *testing.T) {
+	inRingOf(t, 3, func(c chain) {
+		c.between(c.regions[1], c.regions[2], lineCut)
+		c.publish("a")
+		c.want(1)
+	})
 }
 
 func TestWhatIsParkedBeyondARingIsKeptAndHoldsNoRoom(t *testing.T) {
@@ -243,6 +252,44 @@ func TestARingThatIsFullDoesNotWaitForItself(t *testing.T) {
 			for _, s := range c.regions {
 				c.setLines(s, lineUp)
 			}
+			c.drain()
+			c.wantNoFault()
+		})
+	}
+}
+
+func TestAFullRingWhoseLinksHaveBrokenStillEmpties(t *testing.T) {
+	inRingOf(t, 3, func(c chain) {
+		c.core.set(func() { c.core.fault = coreDown })
+		c.fillRing(150, 8000)
+		for _, fault := range []lineFault{lineUp, lineCut, lineUp} {
+			for i, s := range c.regions {
+				c.between(s, c.regions[(i+1)%3], fault)
+			}
+			time.Sleep(map[lineFault]time.Duration{lineUp: 5 * time.Minute}[fault])
+		}
+		c.core.set(func() { c.core.fault = coreUp })
+		c.drain()
+		c.wantNoFault()
+	})
+}
+
+func TestAFullRingKeepsThePromiseThroughFaults(t *testing.T) {
+	for seed := range uint64(2) {
+		inRingOf(t, 3+int(seed%2), func(c chain) {
+			c.rng = rand.New(rand.NewPCG(seed, 1))
+			c.fillRing(150, 8000)
+			for _, s := range c.regions {
+				c.setLines(s, lineUp)
+			}
+			for range 40 {
+				time.Sleep(upTo(c.rng, 4*time.Second))
+				pick(c.rng, (*world).cutPower, (*world).kill, (*world).breakLine, (*world).breakLine, (*world).freezeHub)(c.world, pick(c.rng, c.regions...))
+			}
+			for _, s := range c.regions {
+				s.set(func() { s.traps = nil })
+			}
+			c.mending.Wait()
 			c.drain()
 			c.wantNoFault()
 		})

@@ -15,6 +15,9 @@ var _ egress.Onward = (*Uplink)(nil)
 // Addresses returns those of the config.
 func (u *Uplink) Addresses() []string { return u.cfg.Address }
 
+// Up reports whether the line takes batches.
+func (u *Uplink) Up() bool { return u.live() != nil }
+
 // OnlyHub names the hub of an uplink that has one, once that has answered.
 func (u *Uplink) OnlyHub() string {
 	if l := u.line.Load(); l != nil && len(u.cfg.Address) == 1 {

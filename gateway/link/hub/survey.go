@@ -67,9 +67,11 @@ func (e *session) answerBeyond(ctx context.Context, q egress.Search) (egress.Sur
 }
 
 // stalled reports whether messages wait for an egress that the edge uses, and that is failing or paused.
+// A link that is up is not failing, though its last failure stands for as long as its hub has no room.
 func (e *session) stalled() bool {
-	h := e.health()
-	return slices.ContainsFunc(slices.Concat(h.Stalled, h.Paused), func(name string) bool {
+	h, loops := e.health(), e.server.loops()
+	failing := slices.DeleteFunc(h.Stalled, func(name string) bool { return linkOf(loops, name) != nil && linkOf(loops, name).Up() })
+	return slices.ContainsFunc(slices.Concat(failing, h.Paused), func(name string) bool {
 		for lane := range message.Lanes {
 			if slices.Contains(h.Used, name) && e.server.buffer.Cursor(name, lane).Backlog() > 0 {
 				return true
