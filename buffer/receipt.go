@@ -123,6 +123,9 @@ func (r Receipt) Lane(lane message.Lane) Receipt {
 	return r
 }
 
+// End returns the sequence number after the last record of a lane that a ready receipt from Latest covers.
+func (r Receipt) End(lane message.Lane) uint64 { return r.commit.ends[lane] }
+
 // Delivered waits until the named consumers, or all if none is named, have had
 // whatever the batch appended for them. With none named, what is Handed counts as
 // had: that wait is another site's, and two sites must not each wait for the other's.

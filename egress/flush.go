@@ -33,7 +33,7 @@ type Flush struct {
 // ErrNoFlush is the error of a Relay that cannot flush. It waits for no link's cursor either.
 var ErrNoFlush = errors.New("the hub cannot flush")
 
-var errFlushCut = errors.New("the lane's session has ended")
+var errFlushCut = errors.New("the lane's session has ended, or has yet to begin")
 
 // A reach is how far a lane's messages have got in its Relay's session.
 type reach struct {
@@ -89,7 +89,7 @@ func (s *sharedReach) await(ctx context.Context, test func(reach) bool) (reach, 
 }
 
 // Flush returns once the messages that it follows, of those that a receipt covers, have been delivered or
-// listed as set aside. After an error it may be tried again.
+// listed as set aside. After an error it is to be tried again: a session that keeps nothing gives one until it has sent them.
 func (l *Loop) Flush(ctx context.Context, latest buffer.Receipt, q Flush) error {
 	ln := l.lanes[q.Lane]
 	if slices.Contains(q.Passed, l.Onward().OnlyHub()) {
@@ -98,17 +98,12 @@ func (l *Loop) Flush(ctx context.Context, latest buffer.Receipt, q Flush) error 
 	if err := latest.Wait(ctx); err != nil {
 		return err
 	}
-	last := ln.cursor.Last()
-	if ln.reach.get().delivery == nil { // It may be one that keeps nothing.
-		if err := ln.buffer.Passed(ctx, ln.buffer.Latest().Lane(q.Lane), l.opts.Name); err != nil {
-			return err
-		}
-	}
-	cleared := ln.cursor.Position().Seq() > last
+	end := min(latest.End(q.Lane), ln.cursor.Last()+1)
+	cleared := ln.cursor.Position().Seq() >= end
 	if cleared && !ln.reach.get().unsure && !q.Parked {
 		return nil
 	}
-	at, err := ln.reach.await(ctx, func(r reach) bool { return r.delivery == nil || r.end > last || r.follows(q) })
+	at, err := ln.reach.await(ctx, func(r reach) bool { return r.delivery == nil || r.end >= end || r.follows(q) })
 	switch {
 	case err != nil:
 		return err

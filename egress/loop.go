@@ -102,7 +102,8 @@ type Status struct {
 	Cause     string    `json:"cause,omitempty"` // why delivery has stopped
 	Since     time.Time `json:"since,omitzero"`  // when it did
 	Warning   Warning   `json:"warning,omitzero"`
-	Held      string    `json:"held,omitempty"` // why its own settings keep messages back
+	Held      string    `json:"held,omitempty"`  // why its own settings keep messages back
+	Bound     bool      `json:"bound,omitempty"` // a full ring keeps it with its hub
 
 	Backlog uint64                  `json:"backlog"` // messages, the parked included
 	Lanes   map[message.Lane]uint64 `json:"lanes"`   // the same, by lane
@@ -148,6 +149,7 @@ func (l *Loop) Status() Status {
 		s.Lanes[lane.id] = backlog
 		s.Backlog += backlog
 		s.Kept += lane.kept().count()
+		s.Bound = s.Bound || lane.reach.get().bound
 	}
 	s.Warning, s.Held = warningOf(l.opts.Destination), heldBy(l.opts.Destination)
 	s.Dead, _ = l.opts.Buffer.QueueSize(l.deadQueue())

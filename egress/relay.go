@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"sluice/buffer"
 	"sluice/internal/message"
 )
 
@@ -192,16 +193,20 @@ func (r *relayed) letGo(ctx context.Context) (<-chan struct{}, error) {
 		}
 		r.waiting = r.waiting[1:]
 	}
-	if n := r.handed(progress.Handed); n > 0 && len(progress.Handed) > 0 {
-		r.sender.cursor.Handed(r.waiting[n-1].end, true)
-	}
+	r.noteHanded(progress.Handed)
 	return more, nil
 }
 
-// handed counts the first flights that a cursor covers.
-func (r *relayed) handed(cursor message.Cursor) (n int) {
-	for n < len(r.waiting) && (r.waiting[n].mark == message.Mark{} || cursor.Covers(r.waiting[n].mark)) {
-		n++
+func (r *relayed) noteHanded(handed message.Cursor) {
+	if len(handed) == 0 {
+		return
 	}
-	return n
+	var end buffer.Position
+	for _, f := range r.waiting {
+		if f.mark != (message.Mark{}) && !handed.Covers(f.mark) {
+			break
+		}
+		end = f.end
+	}
+	r.sender.cursor.Handed(end, true)
 }

@@ -39,20 +39,15 @@ func (l *Loop) AwaitSpilt(ctx context.Context, lane message.Lane) error {
 	return err
 }
 
-// spill lets go of the flights that are far enough for a sync route.
+// spill lets go of the flights that have landed.
 func (r *relayed) spill() error {
-	progress, _ := r.relay.Progress()
-	n := len(r.waiting)
-	if !r.sender.terms.SyncOnReceipt {
-		n = r.handed(progress.Handed)
-	}
-	if n == 0 {
+	if len(r.waiting) == 0 {
 		return nil
 	}
-	if err := r.delivery.lane.bind(r.relay, r.waiting[n-1].end); err != nil {
+	if err := r.delivery.lane.bind(r.relay, r.waiting[len(r.waiting)-1].end); err != nil {
 		return err
 	}
-	for ; n > 0; n, r.waiting = n-1, r.waiting[1:] {
+	for ; len(r.waiting) > 0; r.waiting = r.waiting[1:] {
 		if err := r.sender.letGo(r.waiting[0]); err != nil {
 			return err
 		}

@@ -125,7 +125,11 @@ func (all *findings) ofEgress(name string, e Egress) {
 		Level: Notice, Part: "egress", Name: name, What: fmt.Sprintf("egress %s keeps messages back: %s", name, e.Held),
 		Advice: "they wait on disk, and go by themselves when the link's `lanes` allow it",
 	})
-	all.add(e.Cause == "" && !e.Paused && e.Held == "" && e.Behind && !e.Resuming && e.DrainSeconds == 0, Finding{
+	all.add(e.Bound, Finding{
+		Level: Warning, Part: "egress", Name: name, What: fmt.Sprintf("egress %s is emptying a full ring of sites, and stays with its hub meanwhile", name),
+		Advice: "that takes some minutes, and the hub may have the only copy of this site's messages, so keep its disk",
+	})
+	all.add(e.Cause == "" && !e.Paused && !e.Bound && e.Held == "" && e.Behind && !e.Resuming && e.DrainSeconds == 0, Finding{
 		Level: Warning, Part: "egress", Name: name, What: fmt.Sprintf("egress %s is not keeping up", name),
 		Advice: "if this lasts, check the destination's load and the bandwidth to it",
 	})

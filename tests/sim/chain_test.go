@@ -139,7 +139,7 @@ func (c chain) wantNothingWaiting() {
 }
 
 func (c chain) backlog() uint64 {
-	return c.edge.serving.Load().gateway.Load().Status().Egress["central"].Backlog
+	return c.edge.status().Backlog
 }
 
 func TestRegionsThatFilterAndCopyRepeatNothing(t *testing.T) {

@@ -83,7 +83,7 @@ func (c chain) wantNoFault() {
 
 func (c chain) wantKeptApart(n int) {
 	c.t.Helper()
-	if now := c.edge.serving.Load().gateway.Load().Status().Egress["central"]; now.Kept != n || now.Backlog != 0 {
+	if now := c.edge.status(); now.Kept != n || now.Backlog != 0 {
 		c.t.Errorf("the edge keeps %d apart, and %d in its lane", now.Kept, now.Backlog)
 	}
 }
@@ -158,9 +158,11 @@ func (c chain) fillRing(messages, size int) {
 	}
 }
 
-func (c chain) isBound(s *site) bool {
-	bound, _ := egress.BoundTo(s.serving.Load().buffer.Load(), "central")
-	return len(bound) > 0
+func (c chain) isBound(s *site) bool { return s.status().Bound }
+
+// status returns that of a site's link.
+func (s *site) status() egress.Status {
+	return s.serving.Load().gateway.Load().Status().Egress[s.link].Status
 }
 
 func TestASiteThatHasSpiltStaysWithItsHub(t *testing.T) {
@@ -177,15 +179,20 @@ func TestASiteThatHasSpiltStaysWithItsHub(t *testing.T) {
 			c.setLines(second, lineCut)
 			c.between(second, c.regions[2], lineCut)
 			c.between(first, c.regions[3], lineUp)
-			first.process().cutPower()
+			if !removed {
+				first.process().cutPower()
+			}
 			time.Sleep(2 * time.Minute)
-			if cause := first.serving.Load().gateway.Load().Status().Egress["central"].Cause; !strings.Contains(cause, "stays with that hub") {
-				t.Errorf("the cause is %q", cause)
+			if status := first.status(); !status.Bound || !strings.Contains(status.Cause, "stays with that hub") {
+				t.Errorf("its status is %+v", status)
 			}
 			if removed { // which gives up their order, and nothing else
 				c.reconfigure(first, strings.Replace(first.settings.reloadable, `"region1:1", `, "", 1))
 				c.freesEarly[first.name] = true
 				time.Sleep(10 * time.Minute)
+				if status := first.status(); status.Backlog > 0 || status.Bound {
+					t.Errorf("with its other hub it has come to %+v", status)
+				}
 			}
 			for _, s := range c.regions {
 				c.setLines(s, lineUp)
@@ -217,7 +224,7 @@ func TestWhatARingHasSpiltAndIsThenParkedIsKeptAtItsEdge(t *testing.T) {
 		}
 		c.wantKeptApart(1)
 		for _, s := range c.regions {
-			if backlog := s.serving.Load().gateway.Load().Status().Egress["central"].Backlog; backlog > 0 {
+			if backlog := s.status().Backlog; backlog > 0 {
 				t.Errorf("%s has yet to free %d", s.name, backlog)
 			}
 		}
@@ -256,6 +263,20 @@ func TestARingThatIsFullDoesNotWaitForItself(t *testing.T) {
 			c.wantNoFault()
 		})
 	}
+}
+
+func TestAFullRingEmptiesUnderConfirmCoreToo(t *testing.T) {
+	inRingOf(t, 3, func(c chain) {
+		for _, s := range c.regions {
+			c.reconfigure(s, strings.Replace(s.settings.reloadable, "type: link, address", "type: link, confirm: core, address", 1))
+		}
+		c.fillRing(150, 8000)
+		for i, s := range c.regions {
+			c.between(s, c.regions[(i+1)%3], lineUp)
+		}
+		c.drain()
+		c.wantNoFault()
+	})
 }
 
 func TestAFullRingWhoseLinksHaveBrokenStillEmpties(t *testing.T) {

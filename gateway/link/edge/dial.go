@@ -27,8 +27,8 @@ func (u *Uplink) dial(ctx context.Context, addresses []string, fit func(context.
 	}
 	conn, err := u.dialEach(ctx, []string{bound}, fit)
 	if err != nil {
-		return nil, fmt.Errorf("%w; this site stays with that hub, which took its messages while their ring was full, "+
-			"so if it is gone for good, take it out of `address`", err)
+		return nil, fmt.Errorf("%w; this site stays with that hub, which has the only copy of messages from when their ring was full; "+
+			"if it is gone for good, give them up by taking it out of `address`", err)
 	}
 	return conn, nil
 }

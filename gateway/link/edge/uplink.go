@@ -285,7 +285,6 @@ type Status struct {
 	BytesIn   int64          `json:"bytes_in"`
 	BytesOut  int64          `json:"bytes_out"`
 
-	Bound bool                 `json:"bound,omitempty"` // a full ring keeps it with this hub
 	Lanes map[string]LaneUsage `json:"lanes,omitempty"` // those with an allowance
 }
 
@@ -302,6 +301,5 @@ func (u *Uplink) Status() Status {
 		return Status{Lanes: lanes}
 	}
 	c, stats := l.conn, l.conn.Stats()
-	bound, _ := u.boundTo() // A buffer that fails says so itself.
-	return Status{c.Hub, c.Address, c.Transport, c.Version, stats.BytesIn, stats.BytesOut, bound != "", lanes}
+	return Status{c.Hub, c.Address, c.Transport, c.Version, stats.BytesIn, stats.BytesOut, lanes}
 }
