@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 
@@ -66,21 +67,12 @@ type spiltHops struct {
 }
 
 // find returns a record's Hop, which has no Sender if it was not spilt.
-func (s *spiltHops) find(seq uint64) (hop message.Hop, err error) {
-	if seq <= s.last {
-		return s.hops[seq], nil
-	}
-	var key string
-	err = s.lane.buffer.ScanKeys(s.lane.spiltPrefix(), s.lane.spiltKey(seq), func(found string) error {
-		key = found
-		return buffer.StopScan
-	})
-	if err != nil || key == "" {
-		return hop, err
-	}
-	value, found, err := s.lane.buffer.Get(key)
-	if err == nil && found {
-		s.hops, s.last, err = parseSpilt(value)
+func (s *spiltHops) find(seq uint64) (_ message.Hop, err error) {
+	if seq > s.last {
+		err = s.lane.buffer.ScanFrom(s.lane.spiltPrefix(), s.lane.spiltKey(seq), func(_ string, value []byte) (err error) {
+			s.hops, s.last, err = parseSpilt(value)
+			return cmp.Or(err, buffer.StopScan)
+		})
 	}
 	return s.hops[seq], err
 }

@@ -318,8 +318,8 @@ func TestRegionsThatAreAPairDoNotWaitForEachOther(t *testing.T) {
 		c.reconfigure(c.regions[0], relaying(c.regions[0], "region1:1", "", passAll))
 		c.reconfigure(c.regions[1], relaying(c.regions[1], "region0:1", "", passAll))
 		between := func(fault lineFault) {
-			c.network.set(route{"region0", "region1:1"}, fault)
-			c.network.set(route{"region1", "region0:1"}, fault)
+			c.between(c.regions[0], c.regions[1], fault)
+			c.between(c.regions[1], c.regions[0], fault)
 		}
 		between(lineCut)
 		c.publish("a", "b")

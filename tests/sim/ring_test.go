@@ -60,16 +60,12 @@ func (c chain) besideRing() chain {
 
 // keepRingBusy gives each site messages on their way round, so that every link's cursor waits for the next.
 func (c chain) keepRingBusy() {
-	for _, s := range c.regions {
-		c.setLines(s, lineCut)
-	}
+	c.setAllLines(lineCut)
 	time.Sleep(time.Second)
 	for _, s := range c.regions {
 		publishTo(c.t, s, s.name+"-first", 1, 1)
 	}
-	for _, s := range c.regions {
-		c.setLines(s, lineUp)
-	}
+	c.setAllLines(lineUp)
 	c.wantNothingWaiting()
 	c.wantNoFault()
 }
@@ -92,6 +88,20 @@ func (c chain) between(from, to *site, fault lineFault) {
 	c.network.set(route{from.name, to.address()}, fault)
 }
 
+// setRing sets the line from each site to the next.
+func (c chain) setRing(fault lineFault) {
+	for _, s := range c.regions {
+		c.between(s, s.dials[0], fault)
+	}
+}
+
+// setAllLines sets every line to a site of the ring.
+func (c chain) setAllLines(fault lineFault) {
+	for _, s := range c.regions {
+		c.setLines(s, fault)
+	}
+}
+
 func TestARingKeepsTheOrderOfASiteThatChangesHub(t *testing.T) {
 	for _, inRing := range []bool{false, true} {
 		inRingOf(t, 4, func(c chain) {
@@ -108,9 +118,7 @@ func TestARingKeepsTheOrderOfASiteThatChangesHub(t *testing.T) {
 			c.between(c.edge, c.edge.dials[0], lineCut)
 			c.publish("a")
 			c.want(1, 2, 3)
-			for _, s := range c.regions {
-				c.setLines(s, lineUp)
-			}
+			c.setAllLines(lineUp)
 			c.want(1, 2, 3)
 			c.wantNothingWaiting()
 		})
@@ -144,9 +152,7 @@ func TestWhatIsParkedBeyondARingIsKeptAndHoldsNoRoom(t *testing.T) {
 
 // fillRing has each site publish more than its buffer holds, while its lines are down.
 func (c chain) fillRing(messages, size int) {
-	for _, s := range c.regions {
-		c.setLines(s, lineCut)
-	}
+	c.setAllLines(lineCut)
 	for _, s := range c.regions {
 		c.sending.Go(func() { publishTo(c.t, s, s.name, messages, size) })
 	}
@@ -170,9 +176,7 @@ func TestASiteThatHasSpiltStaysWithItsHub(t *testing.T) {
 		inRingOf(t, 4, func(c chain) {
 			first, second := c.regions[0], c.regions[1]
 			c.fillRing(300, 8000)
-			for i, s := range c.regions {
-				c.between(s, c.regions[(i+1)%4], lineUp)
-			}
+			c.setRing(lineUp)
 			for !c.isBound(first) {
 				time.Sleep(100 * time.Millisecond)
 			}
@@ -194,9 +198,7 @@ func TestASiteThatHasSpiltStaysWithItsHub(t *testing.T) {
 					t.Errorf("with its other hub it has come to %+v", status)
 				}
 			}
-			for _, s := range c.regions {
-				c.setLines(s, lineUp)
-			}
+			c.setAllLines(lineUp)
 			c.drain()
 			c.wantNoFault()
 			if c.isBound(first) {
@@ -215,9 +217,7 @@ func TestWhatARingHasSpiltAndIsThenParkedIsKeptAtItsEdge(t *testing.T) {
 		c.publish(lateTopics + "a")
 		c.fillRing(300, 8000)
 		c.between(c.edge, c.regions[0], lineUp)
-		for i, s := range c.regions {
-			c.between(s, c.regions[(i+1)%4], lineUp)
-		}
+		c.setRing(lineUp)
 		time.Sleep(15 * time.Minute)
 		if !c.isBound(c.regions[0]) {
 			t.Error("the first site may change hub, and lacks the parked message")
@@ -238,9 +238,7 @@ func TestARingThatWaitsForTheCoreDoesNotSpill(t *testing.T) {
 	inRingOf(t, 3, func(c chain) {
 		c.core.set(func() { c.core.fault = coreDown })
 		c.fillRing(300, 8000)
-		for _, s := range c.regions {
-			c.setLines(s, lineUp)
-		}
+		c.setAllLines(lineUp)
 		time.Sleep(5 * time.Minute)
 		if slices.ContainsFunc(c.regions, c.isBound) {
 			t.Error("a site has freed what the core lacks")
@@ -256,9 +254,7 @@ func TestARingThatIsFullDoesNotWaitForItself(t *testing.T) {
 	for _, ring := range []struct{ sites, messages, size int }{{2, 300, 8000}, {3, 300, 8000}, {4, 300, 8000}, {2, 9000, 0}, {4, 7000, 0}} {
 		inRingOf(t, ring.sites, func(c chain) {
 			c.fillRing(ring.messages, ring.size)
-			for _, s := range c.regions {
-				c.setLines(s, lineUp)
-			}
+			c.setAllLines(lineUp)
 			c.drain()
 			c.wantNoFault()
 		})
@@ -271,9 +267,7 @@ func TestAFullRingEmptiesUnderConfirmCoreToo(t *testing.T) {
 			c.reconfigure(s, strings.Replace(s.settings.reloadable, "type: link, address", "type: link, confirm: core, address", 1))
 		}
 		c.fillRing(150, 8000)
-		for i, s := range c.regions {
-			c.between(s, c.regions[(i+1)%3], lineUp)
-		}
+		c.setRing(lineUp)
 		c.drain()
 		c.wantNoFault()
 	})
@@ -284,9 +278,7 @@ func TestAFullRingWhoseLinksHaveBrokenStillEmpties(t *testing.T) {
 		c.core.set(func() { c.core.fault = coreDown })
 		c.fillRing(150, 8000)
 		for _, fault := range []lineFault{lineUp, lineCut, lineUp} {
-			for i, s := range c.regions {
-				c.between(s, c.regions[(i+1)%3], fault)
-			}
+			c.setRing(fault)
 			time.Sleep(map[lineFault]time.Duration{lineUp: 5 * time.Minute}[fault])
 		}
 		c.core.set(func() { c.core.fault = coreUp })
@@ -300,9 +292,7 @@ func TestAFullRingKeepsThePromiseThroughFaults(t *testing.T) {
 		inRingOf(t, 3+int(seed%2), func(c chain) {
 			c.rng = rand.New(rand.NewPCG(seed, 1))
 			c.fillRing(150, 8000)
-			for _, s := range c.regions {
-				c.setLines(s, lineUp)
-			}
+			c.setAllLines(lineUp)
 			for range 40 {
 				time.Sleep(upTo(c.rng, 4*time.Second))
 				pick(c.rng, (*world).cutPower, (*world).kill, (*world).breakLine, (*world).breakLine, (*world).freezeHub)(c.world, pick(c.rng, c.regions...))

@@ -92,8 +92,11 @@ func onwardOf(loops map[string]*egress.Loop, consumers []string) (names []string
 
 // followLoose makes the edge loose if this site is, since what this site's links let go of is then not sure.
 func (e *session) followLoose(ctx context.Context) error {
+	if e.loose.Load() {
+		return nil
+	}
 	loose, err := egress.Loose(e.server.buffer)
-	if err != nil || !loose || e.loose.Load() {
+	if err != nil || !loose {
 		return err
 	}
 	_, err = link.Call[struct{}](ctx, e.conn, shared.RequestLoosen, struct{}{})

@@ -70,13 +70,17 @@ func (e *session) answerBeyond(ctx context.Context, q egress.Search) (egress.Sur
 // A link that is up is not failing, though its last failure stands for as long as its hub has no room.
 func (e *session) stalled() bool {
 	h, loops := e.health(), e.server.loops()
-	failing := slices.DeleteFunc(h.Stalled, func(name string) bool { return linkOf(loops, name) != nil && linkOf(loops, name).Up() })
-	return slices.ContainsFunc(slices.Concat(failing, h.Paused), func(name string) bool {
+	for _, name := range h.Used {
+		onward := linkOf(loops, name)
+		failing := slices.Contains(h.Stalled, name) && (onward == nil || !onward.Up())
+		if !failing && !slices.Contains(h.Paused, name) {
+			continue
+		}
 		for lane := range message.Lanes {
-			if slices.Contains(h.Used, name) && e.server.buffer.Cursor(name, lane).Backlog() > 0 {
+			if e.server.buffer.Cursor(name, lane).Backlog() > 0 {
 				return true
 			}
 		}
-		return false
-	})
+	}
+	return false
 }
