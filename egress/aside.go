@@ -41,13 +41,9 @@ func appendOrdered(key []byte, first, second uint64) []byte {
 
 // Count returns how many letters and kept copies there are. A message can have several.
 func (x AsideIndex) Count() int {
+	letters, _ := x.Buffer.StateSize(x.prefix())
 	kept, _ := x.Buffer.StateSize(x.keptPrefix())
-	return x.letters() + kept
-}
-
-func (x AsideIndex) letters() int {
-	n, _ := x.Buffer.StateSize(x.prefix())
-	return n
+	return letters + kept
 }
 
 // List returns the first places that have either, from a mark up to a place of its run.

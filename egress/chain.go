@@ -25,40 +25,6 @@ func inOrder(m *message.Message) bool {
 	return m.Hop.Sender != "" && !m.Hop.OutOfOrder
 }
 
-// nameCopies tells apart the copies that a route makes of another site's message, since the hub gets each
-// as a message. The route is one of a record's, which count in the order of their names, or else a letter's.
-func (d *delivery) nameCopies(entries []entry, ref string, among []string) {
-	if !d.onward || len(entries) == 0 || !inOrder(entries[0].source) {
-		return
-	}
-	rank, depth := 0, len(entries[0].source.Via)
-	for _, other := range among {
-		if other != ref && d.table.RouteName(other) < d.table.RouteName(ref) {
-			rank++
-		}
-	}
-	for i := range entries {
-		e := &entries[i]
-		if rank > 0 {
-			e.copy = fmt.Sprintf("/%d+%d", depth, rank)
-		}
-		if e.target.Part > 0 {
-			e.copy += fmt.Sprintf("/%d.%d", depth, e.target.Part)
-		}
-	}
-}
-
-// named returns an entry's message as a letter is to have it: with the name of its copy.
-func (e *entry) named() *message.Message {
-	if e.copy == "" {
-		return e.source
-	}
-	m := *e.source
-	m.Hop.First = m.Hop.Origin()
-	m.Hop.First.Sender += e.copy
-	return &m
-}
-
 // firstOf returns the First with which an entry is passed on, or none if this site's own place is to serve.
 //
 // Two link egresses may take different messages to one Ledger, so each adds its name. One that keeps
@@ -67,11 +33,7 @@ func (d *delivery) firstOf(e *entry) message.First {
 	if !d.onward || !inOrder(e.source) {
 		return message.First{}
 	}
-	first, name := e.source.Hop.Origin(), d.loop.opts.Name
-	first.Sender += e.copy
-	if e.source.Step > 0 { // A rule here has made it, and a later site may have a route of the same name.
-		first.Sender += fmt.Sprint("/^", len(e.source.Via))
-	}
+	first, name := e.origin(), d.loop.opts.Name
 	rivals := *d.loop.rivals.Load()
 	first.Forked = first.Forked || len(rivals) > 0
 	if !d.keepsName(e) {
@@ -115,15 +77,21 @@ func (d *delivery) chainItems(items []Item, entries []entry) error {
 		e := &entries[i]
 		if len(items) == 0 || items[0].Mark != e.Mark {
 			if d.lane.diverted[e.Mark] {
-				d.floorAt(e)
+				if err := d.floorAt(e); err != nil {
+					return err
+				}
 			}
 			continue
 		}
 		if err := d.notePassing(e); err != nil {
 			return err
 		}
+		floor, err := d.floorOf(e)
+		if err != nil {
+			return err
+		}
 		items[0].First = d.firstOf(e)
-		items[0].First.Floor, items = d.floorOf(e), items[1:]
+		items[0].First.Floor, items = floor, items[1:]
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -37,17 +38,19 @@ type delivery struct {
 	voids    voids
 	released map[string]uint64 // the last record that an operator has given up, by Ref
 
-	reader    *buffer.Reader
-	messages  []message.Message // a slab to decode into
-	recycler  recycler
-	targets   []routing.Target
-	pending   []entry
-	bytes     int             // of the records in pending, and of those released since the last cut
-	midRecord bool            // the last batch ended inside the record that pending begins with
-	available map[string]bool // topics that this session has found
-	checked   bool            // parked messages have been looked at, lately
+	reader     *buffer.Reader
+	messages   []message.Message // a slab to decode into
+	recycler   recycler
+	targets    []routing.Target
+	pending    []entry
+	bytes      int             // of the records in pending, and of those released since the last cut
+	midRecord  bool            // the last batch ended inside the record that pending begins with
+	unfinished message.Hop     // of the message whose last piece the last batch lacked, if any
+	available  map[string]bool // topics that this session has found
+	checked    bool            // parked messages have been looked at, lately
 
-	sites *siteBatch // the latest
+	sites    *siteBatch // the latest
+	routeSum routeSum
 
 	onward bool // its receiver is another site
 	floors floors
@@ -197,13 +200,19 @@ func (d *delivery) sendPending(ctx, stop context.Context) error {
 	return d.sendFirst(ctx, stop, len(d.pending))
 }
 
-// finishRecord sends the rest of a record when the epoch has ended. The cursor cannot stop
-// inside a record, so a receiver that keeps none would get its first items again.
-func (d *delivery) finishRecord(ctx context.Context) error {
-	for d.midRecord && !d.terms.KeepsCursor {
-		n := 1
-		for n < len(d.pending) && d.pending[n].before == d.pending[0].before {
+// finishMessage sends the rest of a record when the epoch has ended. The cursor cannot stop inside a record, so a receiver
+// that keeps none would get its first items again. So would any from the next hub, of a message that is handed back in part.
+func (d *delivery) finishMessage(ctx context.Context) error {
+	for d.midRecord && !d.terms.KeepsCursor || d.unfinished.Sender != "" && d.loop.CanHandBack() {
+		if _, err := d.gather(ctx); err != nil {
+			return err
+		}
+		n := 0
+		for n < len(d.pending) && (d.midRecord && d.pending[n].before == d.pending[0].before || d.finishes(&d.pending[n])) {
 			n++
+		}
+		if n == 0 {
+			return nil
 		}
 		if err := d.sender.takeSlot(ctx); err != nil {
 			return err
@@ -213,6 +222,10 @@ func (d *delivery) finishRecord(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+func (d *delivery) finishes(e *entry) bool {
+	return e.piece.Follows && e.source.Hop.Sender == d.unfinished.Sender && e.source.Hop.Mark == d.unfinished.Mark
 }
 
 // sendFirst sends as many of the first pending entries as make one batch, up to most.
@@ -235,7 +248,7 @@ func (d *delivery) sendFirst(ctx, stop context.Context, most int) error {
 
 	var items []Item
 	sites := d.newSiteBatch()
-	n, err := d.consultLane(stop, sites, n)
+	n, err := d.consultLane(stop, sites, d.wholeMessages(n))
 	cut := d.pending[:n]
 	if err == nil {
 		items, err = d.sortOut(stop, cut, sites)
@@ -259,7 +272,10 @@ func (d *delivery) sendFirst(ctx, stop context.Context, most int) error {
 	if d.sender.pipelined() {
 		f.partial = d.sender.lanePartial(cut, items)
 	}
-	d.midRecord = f.end == cut[n-1].before
+	d.midRecord, d.unfinished = f.end == cut[n-1].before, message.Hop{}
+	if last := &cut[n-1]; last.piece.More {
+		d.unfinished = message.Hop{Sender: strings.Clone(last.source.Hop.Sender), Mark: last.source.Hop.Mark}
+	}
 	d.pending, d.bytes = slices.Delete(d.pending, 0, n), 0
 	for i := range d.pending {
 		d.bytes += d.pending[i].size

@@ -28,14 +28,13 @@ type entry struct {
 	fault    error // why it can never be sent
 
 	// These are for a message from an edge that may have sent it to other hubs too.
-	elsewhere bool         // another hub has delivered it, or is to
-	twin      bool         // another letter in the batch is for the same copy
-	site      *siteCursor  // nil unless a Ledger keeps one for it
-	place     message.Mark // in that
-	floor     uint64
-	copy      string // what its First is to gain, to tell it from other copies
-	copyName  uint32
-	lacking   int // this and the later copies of its message that the receiver lacks
+	elsewhere bool // another hub has delivered it, or is to
+	twin      bool // another letter in the batch is for the same copy
+	piece     message.Piece
+	unsure    bool        // it cannot answer for the pieces before it
+	site      *siteCursor // nil unless a Ledger keeps one for it
+	step      step        // in that
+	inHole    bool
 }
 
 // gather reads and renders until a batch is pending. It reports whether the lane

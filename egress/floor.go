@@ -2,6 +2,7 @@ package egress
 
 import (
 	"context"
+	"fmt"
 	"strings"
 
 	"sluice/buffer"
@@ -13,7 +14,8 @@ import (
 // below as skipped, and takes it whenever it comes (skipped.go). A floor that is too high costs a few bytes,
 // and one that is too low would lose a message, so a site raises it wherever it is not sure:
 //
-//   - It has made an earlier message a dead letter, which another way may bring.
+//   - It has made an earlier message of the run a dead letter, which another way may bring. A key notes that:
+//     egress/"NAME"/diverted/LANE/RUN/SENDER
 //   - It is loose: it has let go of a message before the last site had delivered it, in a full ring or under
 //     confirm: hub. That may still be on its way by another hub, so each session stands only for its own.
 //   - It has passed messages on under their name as it was. An egress that has been added since was not Beside those,
@@ -55,12 +57,14 @@ type floors struct {
 type wayKey struct {
 	name, via string // empty for this site's own
 	run       uint64
+	retried   bool // these come among the others, out of their turn
 }
 
 type way struct {
-	floor   uint64 // that this site has set, or zero
-	carried uint64 // the Floor that the last message came with
-	place   uint64 // of that message
+	floor    uint64 // that this site has set, or zero
+	carried  uint64 // the Floor that the last message came with
+	place    uint64 // of that message
+	diverted bool   // the buffer has its key
 }
 
 // loadFloors is called before a session sends or lets go of anything.
@@ -94,74 +98,87 @@ func (d *delivery) notePassing(e *entry) error {
 }
 
 // floorOf returns the floor of the lane's next entry that is to be sent.
-func (d *delivery) floorOf(e *entry) uint64 {
-	first := originOf(e)
+func (d *delivery) floorOf(e *entry) (uint64, error) {
+	first := e.origin()
 	if d.onward && first.Sender == "" && !d.floors.loose || !d.onward && !d.floors.unnamed {
-		return first.Floor
+		return first.Floor, nil
 	}
-	w, place := d.wayOf(e, &first), first.Mark.Place
+	w, err := d.wayOf(e, &first)
+	if err != nil {
+		return 0, err
+	}
 	// After either, the way may go on from what an earlier session has had.
-	if w.floor > 0 && (first.Floor != w.carried || place < w.place) {
-		w.floor = place - 1
+	if w.floor > 0 && (first.Floor != w.carried || first.Mark.Place < w.place) {
+		w.floor = first.HighestFloor()
 	}
-	w.carried, w.place = first.Floor, place
-	return min(max(w.floor, first.Floor), place-1)
+	w.carried, w.place = first.Floor, first.Mark.Place
+	return min(max(w.floor, first.Floor), first.HighestFloor()), nil
 }
 
 // floorAt raises a way's floor to an entry that has been diverted.
-func (d *delivery) floorAt(e *entry) {
-	if first := originOf(e); first.Sender != "" {
-		*d.wayOf(e, &first) = way{floor: first.Mark.Place, carried: first.Floor, place: first.Mark.Place}
+func (d *delivery) floorAt(e *entry) error {
+	first := e.origin()
+	if first.Sender == "" {
+		return nil
 	}
+	w, err := d.wayOf(e, &first)
+	if err != nil {
+		return err
+	}
+	var batch buffer.Batch
+	if !w.diverted {
+		batch.Put(d.divertedKey(&first), nil)
+	}
+	*w = way{floor: first.Mark.Place, carried: first.Floor, place: first.Mark.Place, diverted: true}
+	return write(d.buffer, &batch)
+}
+
+func (d *delivery) divertedKey(first *message.First) string {
+	return stored(d.loop.opts.Name, fmt.Sprintf("diverted/%s/%016x/%s", d.lane.id, first.Mark.Run, first.Sender))
 }
 
 // floorAlone is for an item that is sent out of its turn: a letter, or a kept copy.
 func (d *delivery) floorAlone(it *Item) {
-	if it.First.Sender != "" {
-		it.First.Floor = it.First.Mark.Place - 1
+	if first := &it.First; first.Sender != "" {
+		first.Floor, first.Piece = max(first.Floor, first.Mark.Place-1), first.Piece.OutOfTurn()
 	} else if d.floors.loose {
-		it.First.Floor = it.Mark.Place - 1
+		first.Floor = it.Mark.Place - 1
 	}
 }
 
-// originOf returns an entry's First, which has no Sender if this site's own place serves.
-func originOf(e *entry) message.First {
-	if inOrder(e.source) {
-		return e.source.Hop.Origin()
-	}
-	return message.First{Mark: e.Mark}
-}
-
-func (d *delivery) wayOf(e *entry, first *message.First) *way {
+func (d *delivery) wayOf(e *entry, first *message.First) (*way, error) {
 	f, key := &d.floors, wayKey{run: first.Mark.Run}
 	if first.Sender != "" {
-		key.name, key.via = first.Sender, strings.Join(e.source.Via, ",")
+		key.name, key.via, key.retried = first.Sender, strings.Join(e.source.Via, ","), e.source.Retry != 0
 	}
 	if f.last == nil || key != f.lastKey {
 		f.lastKey, f.last = key, f.ways[key]
 	}
 	if f.last != nil {
-		return f.last
+		return f.last, nil
 	}
-	f.last = &way{carried: first.Floor, place: first.Mark.Place}
-	if d.unsureBefore(e) {
-		f.last.floor = first.Mark.Place - 1
+	w := &way{carried: first.Floor, place: first.Mark.Place}
+	if d.onward && first.Sender != "" {
+		var err error
+		if _, w.diverted, err = d.buffer.Get(d.divertedKey(first)); err != nil {
+			return nil, stall{err}
+		}
+	}
+	if w.diverted || d.unsureBefore(e) {
+		w.floor = first.HighestFloor()
 	}
 	const mostWays = 1 << 16
 	if len(f.ways) >= mostWays {
 		clear(f.ways)
 	}
-	f.lastKey = wayKey{strings.Clone(key.name), strings.Clone(key.via), key.run}
-	put(&f.ways, f.lastKey, f.last)
-	return f.last
+	key.name, key.via = strings.Clone(key.name), strings.Clone(key.via)
+	f.lastKey, f.last = key, w
+	put(&f.ways, key, w)
+	return w, nil
 }
 
 // unsureBefore reports whether the session cannot stand for what came before its first entry of a way.
 func (d *delivery) unsureBefore(e *entry) bool {
 	_, shared := d.session.(Ledger)
-	if d.floors.unnamed && (shared || d.onward && !d.keepsName(e)) {
-		return true
-	}
-	letters := AsideIndex{Buffer: d.buffer, Egress: d.loop.opts.Name, Sender: e.source.Hop.Sender, Lane: d.lane.id}
-	return d.onward && (d.floors.loose || letters.letters() > 0)
+	return d.floors.unnamed && (shared || d.onward && !d.keepsName(e)) || d.onward && d.floors.loose
 }

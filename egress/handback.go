@@ -41,9 +41,12 @@ func (ln *lane) loadVoids() (voids, error) {
 	})
 }
 
-func (v voids) cover(hop *message.Hop, seq uint64) bool {
-	return len(v) > 0 && !hop.OutOfOrder && seq <= v[senderRun{hop.Sender, hop.Mark.Run}]
+func (v voids) cover(m *message.Message, seq uint64) bool {
+	return len(v) > 0 && edgeHas(m) && seq <= v[senderRun{m.Hop.Sender, m.Hop.Mark.Run}]
 }
+
+// edgeHas reports whether a message's edge would send it again in its turn.
+func edgeHas(m *message.Message) bool { return !m.Hop.OutOfOrder && m.Retry == 0 }
 
 // excludes reports whether other egresses alone need a message.
 func excludes(hop *message.Hop, egress string) bool {
@@ -133,7 +136,7 @@ func (s *Suspension) FirstUnsent(ctx context.Context, id message.Lane, sender st
 		}
 		hop := &m.Hop
 		_, known := at.first[senderRun{hop.Sender, hop.Mark.Run}]
-		if !known && !hop.OutOfOrder && !at.voids.cover(hop, record.Seq) && !excludes(hop, s.loop.opts.Name) {
+		if !known && edgeHas(m) && !at.voids.cover(m, record.Seq) && !excludes(hop, s.loop.opts.Name) {
 			at.first[senderRun{strings.Clone(hop.Sender), hop.Mark.Run}] = hop.Mark.Place
 		}
 	}

@@ -164,7 +164,7 @@ func (ln *lane) deliver(stop context.Context) (progressed bool, err error) {
 		defer context.AfterFunc(ctx, stopReading)()
 		err := d.pump(ctx, reading)
 		if stop.Err() != nil && !errors.As(err, new(*sendError)) && !errors.As(err, new(stall)) {
-			return d.finishRecord(ctx)
+			return d.finishMessage(ctx)
 		}
 		return err
 	})

@@ -296,10 +296,6 @@ func (d *delivery) refile(ctx context.Context, batch *buffer.Batch, topic string
 	for i := range entries {
 		e := &entries[i]
 		e.Mark = queued.Mark
-		if i > 0 && l.Message.Hop.Sender != "" && e.copy == "" { // The hole in its site's cursor is for one copy.
-			further := *l.Message
-			further.Hop.OutOfOrder, e.source = true, &further
-		}
 		if err := d.judge(ctx, e, d.buffer.Now()); err != nil {
 			return nil, l, err
 		}

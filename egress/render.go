@@ -13,6 +13,7 @@ import (
 func (d *delivery) renderRecord(record buffer.Record, m *message.Message) {
 	upTo := d.pins.limit(record)
 	d.targets = d.targets[:0]
+	first := len(d.pending)
 	for _, ref := range record.Routes {
 		if len(d.released) > 0 && record.Seq <= d.released[ref] {
 			continue
@@ -20,17 +21,21 @@ func (d *delivery) renderRecord(record buffer.Record, m *message.Message) {
 		route := d.table.Version(ref)
 		if route == nil || !route.SendsTo(d.loop.opts.Name) {
 			d.pending = append(d.pending, d.unrouted(ref, m))
-			d.nameCopies(d.pending[len(d.pending)-1:], ref, record.Routes)
 			continue
 		}
-		first := len(d.pending)
 		d.pending = d.render(d.pending, route.AtEgress(m, d.loop.opts.Name, upTo), m)
-		d.nameCopies(d.pending[first:], ref, record.Routes)
 	}
+	d.namePieces(d.pending[first:], record.Routes)
 }
 
 // renderLetter returns the entries that a parked or retried message now makes: at least one.
 func (d *delivery) renderLetter(l Letter) []entry {
+	entries := d.renderCopy(l)
+	d.nameLetter(entries, l)
+	return entries
+}
+
+func (d *delivery) renderCopy(l Letter) []entry {
 	name, m := d.loop.opts.Name, l.Message
 	route := d.table.Version(l.Route)
 	if route == nil {
@@ -44,9 +49,6 @@ func (d *delivery) renderLetter(l Letter) []entry {
 	}
 	d.targets = d.targets[:0]
 	entries := d.render(nil, route, m)
-	if l.part == everyPart { // Any other letter has the name of its copy.
-		d.nameCopies(entries, l.Route, nil)
-	}
 	if parts != nil && len(entries) > 0 && entries[0].fault != nil {
 		// The letter stays one for its own copy, since the others may have been delivered.
 		entries[0].route, entries[0].target.Part = l.Route, l.part

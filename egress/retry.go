@@ -64,20 +64,36 @@ func (l *Loop) sendAgain(batch *buffer.Batch, letter Letter) {
 	m.Fault, m.Retry = "", letter.Number
 
 	var to []*buffer.Address
-	if !l.stillTakes(version, m, failedInStage) {
-		to = l.reroute(table, letter, failedInStage)
+	keepsPlace, shared := inOrder(m), failedInStage && !inOrder(m) // one letter for all the route's egresses
+	if keepsPlace {
+		m.Hop.Only = []string{l.opts.Name}
 	}
-	// What failed in a stage goes back there, and so to all its route's egresses.
-	if len(to) == 0 && failedInStage && version != nil {
+	if !l.stillTakes(version, m, failedInStage) {
+		if keepsPlace {
+			to = l.rerouteInPlace(table, letter)
+		}
+		if len(to) == 0 {
+			to = l.reroute(table, letter, shared)
+			keepsPlace = keepsPlace && len(to) == 0
+		}
+	}
+	switch {
+	case len(to) > 0 || !failedInStage || version == nil:
+	case keepsPlace:
+		to = []*buffer.Address{l.opts.Buffer.Address(routing.Stage(routing.Queue), letter.Route)}
+	default:
 		to = l.resume(table, version, letter)
 	}
-	if len(to) > 0 {
-		batch.Derived, m.Hop.OutOfOrder = true, m.Hop.Sender != ""
-		batch.Append(letter.Lane, to, m)
+	if len(to) == 0 {
+		letter.Reason = ""
+		letter.push(batch, l.opts.Name, l.lanes[letter.Lane].parkedQueue(unfiled))
 		return
 	}
-	letter.Reason = ""
-	letter.push(batch, l.opts.Name, l.lanes[letter.Lane].parkedQueue(unfiled))
+	if keepsPlace { // It is to fill its hole, as a kept copy would.
+		m.Hop.First.Floor = max(m.Hop.First.Floor, m.Hop.Origin().Mark.Place-1)
+	}
+	batch.Derived, m.Hop.OutOfOrder = true, m.Hop.Sender != "" && !keepsPlace
+	batch.Append(letter.Lane, to, m)
 }
 
 // resume addresses a message that failed in a stage. If its route no longer has one, all its egresses get it.
@@ -100,12 +116,33 @@ func (l *Loop) stillTakes(version *routing.Route, m *message.Message, inStage bo
 		return true
 	case version == nil:
 		return false
+	case inStage && inOrder(m):
+		version = version.InQueue(m)
 	case inStage:
 		version = version.InStage(m)
 	default:
 		version = version.AtEgress(m, l.opts.Name, routing.Latest)
 	}
 	return version.InForce() && version.Takes(m) && (inStage || version.SendsTo(l.opts.Name))
+}
+
+// rerouteInPlace addresses another site's message by today's routes to this egress, less those that have
+// taken it already. With no such route, or one that remembers, it cannot keep its place.
+func (l *Loop) rerouteInPlace(table *routing.Table, letter Letter) (to []*buffer.Address) {
+	routes := slices.DeleteFunc(table.Taking(letter.Message), func(r *routing.Route) bool {
+		return !r.SendsTo(l.opts.Name) || slices.Contains(letter.copies.lineages, r.Lineage)
+	})
+	if slices.ContainsFunc(routes, (*routing.Route).Remembers) {
+		return nil
+	}
+	consumer := l.opts.Name
+	if slices.ContainsFunc(routes, (*routing.Route).Forgetful) {
+		consumer = routing.Stage(routing.Queue)
+	}
+	for _, route := range routes {
+		to = append(to, l.opts.Buffer.Address(consumer, route.Ref()))
+	}
+	return to
 }
 
 // reroute addresses a letter's message by today's routes, less those that have taken it already.
@@ -147,7 +184,7 @@ func copiesOf(table *routing.Table, e *entry) (c copies) {
 		return c // it can go by no other route
 	}
 	own, _ := routing.ParseRef(e.route)
-	if e.version != nil && e.source.Fault == "" {
+	if e.version != nil && (e.source.Fault == "" || inOrder(e.source)) {
 		c.egresses = slices.Clone(e.version.Egresses)
 	}
 	for _, route := range table.Taking(e.source) {

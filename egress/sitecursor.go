@@ -12,29 +12,21 @@ import (
 )
 
 // A site's cursor in a Ledger says exactly which of one edge's messages the receiver has, by
-// the edge's own places: all that it covers, but for its holes. It takes up to five kinds
+// the edge's own places: all that it covers, but for its holes. It takes up to six kinds
 // of key, so that a batch rewrites only a few bytes for each site:
 //
 //	sites/EGRESS/LANE/at/SENDER               the count of holes, and the cursor of the latest run
 //	sites/EGRESS/LANE/runs-PAGE/SENDER        the cursor of 64 earlier runs; none is ever forgotten
-//	sites/EGRESS/LANE/holes-RUN-PAGE/SENDER   the holes among a thousand of a run's records
+//	sites/EGRESS/LANE/holes-RUN-PAGE/SENDER   the holes among a thousand of a run's records (holepage.go)
+//	sites/EGRESS/LANE/hole-RUN-PLACE/SENDER   one of those that is large
 //	sites/EGRESS/LANE/stretches-RUN/SENDER    where the pages of a run's skipped stretches begin, if it has several
 //	sites/EGRESS/LANE/stretches-RUN-AT/SENDER   one of those pages (skipped.go)
 //
 // Every change writes the first, so two hubs that change one site's cursor always conflict.
 
-const (
-	siteCursorVersion = 1
-	holePageBits      = message.PartBits + 10
-)
+const siteCursorVersion = 1
 
 var errSiteCursor = errors.New("it is not in a format that this version of Sluice reads; upgrade this hub")
-
-// A hole is a message that the cursor has passed, but of which the receiver lacks a copy.
-type hole struct {
-	copies int      // that the message makes for this egress
-	have   []uint32 // those of them that the receiver has
-}
 
 // A siteCursor is loaded as far as it is needed, for one batch.
 type siteCursor struct {
@@ -46,24 +38,20 @@ type siteCursor struct {
 	latest  message.Cursor // of one run, or empty
 	holes   uint64
 	earlier []message.Cursor           // by page; loaded with the first mark of another run
-	pages   map[string]map[uint64]hole // by key, and then by place
+	pages   map[message.Mark]*holePage // by pageOf
 	skipped map[uint64]*skipped        // by run
 
 	// Most batches need only the first key, so the maps are nil until they are written.
-	stored  map[string][]byte         // the same, of the other keys
-	changed map[string]func() []byte  // keys since the last swap, and how to make their values
-	planned message.Cursor            // covers the messages that are in the batch already
-	filling map[message.Mark][]uint32 // the copies that the batch's letters bring
-	touched bool                      // by the swaps being made
+	stored  map[string][]byte        // the same, of the other keys
+	changed map[string]func() []byte // keys since the last swap, and how to make their values
+	planned plan
+	filling map[message.Mark]*pieces // that the batch's letters bring
+	touched bool                     // by the swaps being made
 }
 
 func (s *siteCursor) key(kind string) string { return s.prefix + kind + "/" + s.sender }
 
 func (s *siteCursor) runsKey(page int) string { return s.key(fmt.Sprint("runs-", page)) }
-
-func (s *siteCursor) pageKey(m message.Mark) string {
-	return s.key(fmt.Sprintf("holes-%016x-%d", m.Run, m.Place>>holePageBits))
-}
 
 // read parses a key's value, unless it is absent or has been read.
 func (s *siteCursor) read(ctx context.Context, key string, parse func(f *message.Fields) error) error {
@@ -124,7 +112,8 @@ func (s *siteCursor) load(ctx context.Context, m message.Mark, floor uint64) err
 	if s.holes == 0 && floor == 0 {
 		return nil
 	}
-	if reach := s.reach(m.Run); floor > reach || m.Place <= reach && s.holes > 0 {
+	reach := s.reach(m.Run)
+	if min(floor, m.Place-1) > reach || m.Place <= reach && s.holes > 0 {
 		if err := s.loadSkipped(ctx, m); err != nil {
 			return err
 		}
@@ -132,11 +121,12 @@ func (s *siteCursor) load(ctx context.Context, m message.Mark, floor uint64) err
 	if s.holes == 0 {
 		return nil
 	}
-	key := s.pageKey(m)
-	return s.read(ctx, key, func(f *message.Fields) error {
-		put(&s.pages, key, parseHoles(f))
-		return nil
-	})
+	if m.Place > reach {
+		if err := s.loadHole(ctx, message.Mark{Run: m.Run, Place: reach}); err != nil {
+			return err
+		}
+	}
+	return s.loadHole(ctx, m)
 }
 
 // loadEarlier reads pages of runs up to the first that has room.
@@ -164,65 +154,56 @@ func (s *siteCursor) reach(run uint64) uint64 {
 	return place
 }
 
-// lookUp returns a mark's hole if it is one, and whether the cursor has passed it.
-func (s *siteCursor) lookUp(m message.Mark) (h hole, isHole, passed bool) {
-	if s.holes > 0 {
-		h, isHole = s.pages[s.pageKey(m)][m.Place]
-	}
-	if isHole || m.Place > s.reach(m.Run) {
-		return h, isHole, isHole
+// lookUp returns a mark's hole or nil, and whether the cursor has passed it.
+func (s *siteCursor) lookUp(m message.Mark) (h *storedHole, passed bool) {
+	if h = s.holeAt(m); h != nil || m.Place > s.reach(m.Run) {
+		return h, h != nil
 	}
 	_, _, skipped := s.findSkipped(m)
-	return h, false, !skipped
+	return nil, !skipped
 }
 
-// has reports whether the receiver has one copy of a message.
-func (s *siteCursor) has(m message.Mark, name uint32) bool {
-	h, isHole, passed := s.lookUp(m)
-	if !isHole && s.holes > 0 && s.pages[s.pageKey(m)] == nil && s.ledger.Forgets() {
-		return false // Its hole may have been forgotten, and a repeat is better than a loss.
+// has reports whether the receiver has a piece of a message, or has no need of it.
+func (s *siteCursor) has(m message.Mark, p piece) bool {
+	h, passed := s.lookUp(m)
+	if h != nil {
+		return h.have.has(p)
 	}
-	if isHole {
-		return slices.Contains(h.have, name)
-	}
-	return passed
+	// Its hole may have been forgotten, and a repeat is better than a loss.
+	return passed && (s.holes == 0 || s.pages[pageOf(m)].found || !s.ledger.Forgets())
 }
 
-// record notes that a message makes at least so many more copies than the receiver had,
-// and that it now has this one, unless that was set aside.
-func (s *siteCursor) record(m message.Mark, floor uint64, name uint32, lacking int, setAside bool) {
-	h, wasHole, passed := s.lookUp(m)
-	if passed && !wasHole {
+func (s *siteCursor) record(st *step) {
+	m, floor := st.mark, min(st.floor, st.mark.Place-1)
+	h, passed := s.lookUp(m)
+	switch reach := s.reach(m.Run); {
+	case passed && h == nil:
 		return
-	}
-	switch {
 	case passed:
-	case m.Place <= s.reach(m.Run):
+	case m.Place <= reach:
 		s.unskip(m, floor)
 	default:
+		if floor < reach {
+			s.endWay(message.Mark{Run: m.Run, Place: reach}, st.way)
+		}
 		s.skip(m, floor)
 		s.advance(m)
 	}
-	if !wasHole && lacking == 1 && !setAside {
+	if h == nil && st.whole && !st.setAside {
 		return
 	}
-	h.copies = max(h.copies, len(h.have)+lacking)
-	if !setAside {
-		h.have = append(slices.Clip(h.have), name)
+	if h == nil {
+		h = s.openHole(m)
 	}
-	key := s.pageKey(m)
-	if s.pages[key] == nil {
-		put(&s.pages, key, map[uint64]hole{})
-	}
-	s.change(key, func() []byte { return appendHoles(s.pages[key]) })
-	if len(h.have) >= h.copies {
-		delete(s.pages[key], m.Place)
-		s.holes--
-		return
-	}
-	s.pages[key][m.Place] = h
-	if !wasHole {
-		s.holes++
+	h.take(st)
+	s.settleHole(m, h)
+}
+
+// endWay is for a way that has gone on to a later message. A site along it may have kept this one's last piece from the receiver.
+func (s *siteCursor) endWay(m message.Mark, way uint32) {
+	if h := s.holeAt(m); h != nil && h.way(way) != nil && !h.way(way).ended {
+		h.way(way).ended = true
+		s.settleHole(m, h)
 	}
 }
 
@@ -243,59 +224,23 @@ func (s *siteCursor) advance(m message.Mark) {
 	s.latest = message.Cursor{{Run: m.Run, Place: m.Place}}
 }
 
-func (s *siteCursor) plan(m message.Mark) {
-	if n := len(s.planned); n > 0 && s.planned[n-1].Run == m.Run {
-		s.planned[n-1].Place = max(s.planned[n-1].Place, m.Place)
-		return
-	}
-	s.planned = s.planned.With(m)
-}
-
 func (s *siteCursor) change(key string, value func() []byte) { put(&s.changed, key, value) }
 
 // swaps appends what has changed since it was last called.
 func (s *siteCursor) swaps(all []Swap) []Swap {
 	at := s.latest.Append(binary.AppendUvarint(append(make([]byte, 0, 24), siteCursorVersion), s.holes))
 	all, s.at = append(all, Swap{Key: s.atKey, Old: s.at, New: at}), at
+	s.storeHoles()
 	if len(s.changed) == 0 {
 		return all
 	}
 	for _, key := range slices.Sorted(maps.Keys(s.changed)) {
 		value := s.changed[key]()
-		all = append(all, Swap{Key: key, Old: s.stored[key], New: value})
+		if !slices.Equal(s.stored[key], value) {
+			all = append(all, Swap{Key: key, Old: s.stored[key], New: value})
+		}
 		put(&s.stored, key, value)
 	}
 	clear(s.changed)
 	return all
-}
-
-// A page of holes is, for each, the step from the last place, its copies, and a count of
-// those that the receiver has, and their names. An empty page has no value.
-func appendHoles(page map[uint64]hole) []byte {
-	if len(page) == 0 {
-		return nil
-	}
-	b, last := []byte{siteCursorVersion}, uint64(0)
-	for _, place := range slices.Sorted(maps.Keys(page)) {
-		h := page[place]
-		b = binary.AppendUvarint(binary.AppendUvarint(b, place-last), uint64(h.copies))
-		b, last = binary.AppendUvarint(b, uint64(len(h.have))), place
-		for _, name := range h.have {
-			b = binary.AppendUvarint(b, uint64(name))
-		}
-	}
-	return b
-}
-
-func parseHoles(f *message.Fields) map[uint64]hole {
-	page := map[uint64]hole{}
-	for place := uint64(0); len(f.Rest) > 0 && !f.Short; {
-		place += f.Uvarint()
-		h := hole{copies: int(uint16(f.Uvarint()))}
-		for range f.Count() {
-			h.have = append(h.have, uint32(f.Uvarint()))
-		}
-		page[place] = h
-	}
-	return page
 }

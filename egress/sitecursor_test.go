@@ -53,14 +53,14 @@ func TestASiteCursorForgetsNoRun(t *testing.T) {
 				}
 				s := ledger.cursor(t, marks...)
 				for _, m := range marks {
-					s.record(m, 0, 0, 1, false)
+					s.record(&step{mark: m, whole: true})
 				}
 				ledger.commit(t, s)
 			}
 		}
 		for run := uint64(1); run <= runs; run++ {
 			had, next := message.Mark{Run: run, Place: 7}, message.Mark{Run: run, Place: 8}
-			if s := ledger.cursor(t, had); !s.has(had, 0) || s.has(next, 0) {
+			if s := ledger.cursor(t, had); !s.has(had, piece{}) || s.has(next, piece{}) {
 				t.Fatalf("with %d runs to a batch, run %d is at place %d", perBatch, run, s.reach(run))
 			}
 		}
@@ -88,20 +88,20 @@ func TestASiteCursorHasWhatWasRecordedAndNothingElse(t *testing.T) {
 				if err := s.load(t.Context(), m, floors[m]); err != nil {
 					t.Fatal(err)
 				}
-				if !s.has(m, 0) {
+				if !s.has(m, piece{}) {
 					fresh = append(fresh, m)
 				} else if !stoodFor[m.Place] {
 					t.Fatalf("seed %d: the cursor has %d, which has not come", seed, m.Place)
 				}
 			}
 			for _, m := range fresh {
-				s.record(m, floors[m], 0, 1, false)
+				s.record(&step{mark: m, floor: floors[m], whole: true})
 				recorded[m.Place], stoodFor[floors[m]+1] = true, true
 			}
 			ledger.commit(t, s)
 		}
 		for place := range recorded {
-			if m := (message.Mark{Run: 1, Place: place}); !ledger.cursor(t, m).has(m, 0) {
+			if m := (message.Mark{Run: 1, Place: place}); !ledger.cursor(t, m).has(m, piece{}) {
 				t.Fatalf("seed %d: the cursor lacks %d", seed, place)
 			}
 		}
@@ -139,13 +139,14 @@ func FuzzFirstWay(f *testing.F) {
 func FuzzSiteCursor(f *testing.F) {
 	at := message.Cursor{{Run: 1, Place: 100}}.Append([]byte{siteCursorVersion, 2})
 	f.Add(at, appendRising([]uint64{3, 9, 20, 30}), uint64(5), uint64(4))
-	f.Add(at, appendHoles(map[uint64]hole{7: {copies: 2, have: []uint32{1}}}), uint64(200), uint64(150))
+	partly := hole{have: pieces{{1, 2, 3}}, ways: []holeWay{{name: 4, owed: pieces{{1, 5, 5}}, ended: true}}}
+	f.Add(at, message.AppendField([]byte{siteCursorVersion, 7}, partly.append(nil)), uint64(7), uint64(6))
 	f.Fuzz(func(t *testing.T, at, other []byte, place, floor uint64) {
 		s, m := newSiteCursor(anyLedger{at, other}, LedgerPrefix, "plant"), message.Mark{Run: 1, Place: place}
-		if floor >= place || s.begin(t.Context()) != nil || s.load(t.Context(), m, floor) != nil || s.has(m, 0) {
+		if floor > place || place == 0 || s.begin(t.Context()) != nil || s.load(t.Context(), m, floor) != nil || s.has(m, piece{}) {
 			return
 		}
-		s.record(m, floor, 0, 1, false)
+		s.record(&step{mark: m, floor: floor, piece: piece{1, place}, more: true})
 		if len(s.swaps(nil)) == 0 {
 			t.Error("a message was recorded, and nothing changed")
 		}

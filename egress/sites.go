@@ -5,6 +5,7 @@ import (
 	"hash/crc32"
 	"math"
 	"slices"
+	"strings"
 
 	"sluice/internal/message"
 )
@@ -19,7 +20,8 @@ import (
 // a site, so one that wakes with an old backlog just finds that there is nothing left to send.
 //
 // A message that a hub sets aside becomes a hole in the site's cursor, in the batch that
-// passes it. Whichever hub first delivers it fills the hole. chain.go extends this to a chain.
+// passes it. Whichever hub first delivers it fills the hole. pieces.go extends this to routes that make
+// several messages of one, and chain.go to a chain.
 
 // siteBatch is what one batch does to the cursors of the sites that have messages in it.
 // It is nil where the receiver is another site.
@@ -32,22 +34,18 @@ type siteBatch struct {
 	spare    map[cursorName]*siteCursor // those of the last batch
 	changes  []siteChange               // in the batch's order
 
-	// A site's messages come in stretches, and most by one route.
-	last     *siteCursor
-	lastWay  standIn
-	parted   bool // see standing
-	route    string
-	routeSum uint32
+	// A site's messages come in stretches.
+	last    *siteCursor
+	lastWay standIn
+	parted  bool // see standing
+	via     []string
+	viaSum  uint32
 }
 
 type siteChange struct {
-	cursor   *siteCursor
-	mark     message.Mark
-	floor    uint64 // see message.First
-	name     uint32 // of the copy
-	lacking  int32  // copies of the message that the receiver lacks, this one included
-	setAside bool
-	items    int32 // of the batch, that must be stored with it or before
+	step
+	cursor *siteCursor
+	items  int // of the batch, that must be stored with it or before
 }
 
 // newSiteBatch takes over the memory of the last, so nothing may be in flight to a session that is a Ledger.
@@ -69,7 +67,7 @@ func (d *delivery) newSiteBatch() *siteBatch {
 	b.cursors, b.spare = b.spare, b.cursors
 	clear(b.cursors)
 	clear(b.changes)
-	b.changes, b.last, b.route = b.changes[:0], nil, ""
+	b.changes, b.last, b.via, b.viaSum = b.changes[:0], nil, nil, 0
 	return b
 }
 
@@ -89,12 +87,12 @@ func (b *siteBatch) stretchBatches() {
 	d.terms.Messages, d.terms.Bytes = times*d.sender.terms.Messages, times*d.sender.terms.Bytes
 }
 
-// copyName tells a message's copies apart, in the same way at every hub.
-func (b *siteBatch) copyName(e *entry) uint32 {
-	if e.route != b.route || b.route == "" {
-		b.route, b.routeSum = e.route, crc32.ChecksumIEEE([]byte(b.delivery.table.RouteName(e.route)))
+// sumOfVia names the sites that a message has come by, this one included.
+func (b *siteBatch) sumOfVia(via []string) uint32 {
+	if !slices.Equal(via, b.via) {
+		b.via, b.viaSum = via, crc32.ChecksumIEEE([]byte(strings.Join(via, ",")))
 	}
-	return b.routeSum + uint32(e.target.Part)
+	return b.viaSum
 }
 
 // standIn returns a message's way. No other egress can use this one's ownLedger.
@@ -129,67 +127,66 @@ func (b *siteBatch) cursorOf(ctx context.Context, way standIn) (*siteCursor, err
 	return cursor, nil
 }
 
-// load gives an entry its way's cursor, loaded for its place.
-func (b *siteBatch) load(ctx context.Context, e *entry, way standIn) (err error) {
-	if e.site, err = b.cursorOf(ctx, way); err != nil {
+// load gives an entry its way's cursor, loaded for its step.
+func (b *siteBatch) load(ctx context.Context, e *entry, first *message.First) (err error) {
+	if e.site, err = b.cursorOf(ctx, b.standIn(first)); err != nil {
 		return err
 	}
-	if err := e.site.load(ctx, e.place, e.floor); err != nil || !b.parted || e.site.reach(e.place.Run)+e.site.planned.Place(e.place.Run) > 0 {
+	run := first.Mark.Run
+	if err := e.site.load(ctx, first.Mark, e.step.floor); err != nil || !b.parted || e.site.reach(run)+e.site.planned.Place(run) > 0 {
 		return err
 	}
-	e.floor = e.place.Place - 1 // The cursor is new to the run, and must not stand for what went by the other.
-	return e.site.load(ctx, e.place, e.floor)
+	e.step.floor = first.HighestFloor() // The cursor is new to the run, and must not stand for what went by the other.
+	return e.site.load(ctx, first.Mark, e.step.floor)
 }
 
 // consult finds out whether an entry has reached this egress's receiver by another way.
 func (d *delivery) consult(ctx context.Context, b *siteBatch, e *entry, inLane bool) error {
-	hop := &e.source.Hop
-	if excludes(hop, d.loop.opts.Name) {
+	if excludes(&e.source.Hop, d.loop.opts.Name) {
 		e.elsewhere = true
 		return nil
 	}
 	if b == nil || !inOrder(e.source) {
 		return nil
 	}
-	first := hop.Origin()
-	e.place, e.floor = first.Mark, first.Floor
-	if inLane {
-		e.floor = d.floorOf(e)
+	first := e.origin()
+	e.step = step{
+		mark: first.Mark, floor: first.Floor, way: b.sumOfVia(e.source.Via),
+		piece: pieceOf(e.source.ID, e.piece), whole: e.piece.Whole(), more: e.piece.More,
 	}
-	if err := b.load(ctx, e, b.standIn(&first)); err != nil {
+	if inLane {
+		var err error
+		if e.step.floor, err = d.floorOf(e); err != nil {
+			return err
+		}
+	}
+	if err := b.load(ctx, e, &first); err != nil {
 		return err
 	}
-	e.copyName = b.copyName(e)
-	e.elsewhere = (inLane || b.own == nil) && e.site.has(e.place, e.copyName)
+	e.inHole = e.site.holeAt(first.Mark) != nil
+	trusted := b.own == nil || inLane && e.source.Retry == 0
+	several := e.inHole && e.target.Part == everyPart // It has the name of the first copy that it would make.
+	e.elsewhere = trusted && !several && e.site.has(first.Mark, e.step.piece)
 	return nil
 }
 
-// consultLetter does so for a parked or retried message. A hub has two letters for one copy if it had the message twice.
+// consultLetter does so for a parked or retried message. A hub has two letters for one piece if it had the message twice.
 func (d *delivery) consultLetter(ctx context.Context, b *siteBatch, e *entry) error {
 	if err := d.consult(ctx, b, e, false); err != nil || e.site == nil || e.elsewhere || b.own != nil {
 		return err
 	}
-	e.twin = slices.Contains(e.site.filling[e.place], e.copyName)
+	filling := e.site.filling[e.step.mark]
+	e.twin = filling != nil && filling.has(e.step.piece)
 	e.elsewhere = e.twin
 	return nil
 }
 
-// consultLane does so for the first n pending entries, and the rest of the last one's record. It
-// returns how many of the n can go in one batch.
+// consultLane does so for the first n pending entries. It returns how many of them can go in one batch.
 func (d *delivery) consultLane(ctx context.Context, b *siteBatch, n int) (fit int, err error) {
-	fit = n
-	for n < len(d.pending) && d.pending[n].before == d.pending[n-1].before {
-		n++
-	}
-	var record *entry // the last of this record's that moves a cursor
 	for i := range d.pending[:n] {
 		e := &d.pending[i]
-		if record != nil && record.before != e.before {
-			record.site.plan(record.place)
-			record = nil
-		}
 		e.site = nil
-		e.elsewhere = d.voids.cover(&e.source.Hop, e.Mark.Place>>message.PartBits)
+		e.elsewhere = d.voids.cover(e.source, e.Mark.Place>>message.PartBits)
 		// A session that is a Ledger has stored the sites' cursors with its own.
 		if e.elsewhere || e.received && !e.missed && (b == nil || b.own == nil) {
 			continue
@@ -197,49 +194,75 @@ func (d *delivery) consultLane(ctx context.Context, b *siteBatch, n int) (fit in
 		if err := d.consult(ctx, b, e, true); err != nil {
 			return 0, err
 		}
-		if !e.movesSite() {
-			continue
+		if e.movesSite() && !e.site.planned.add(&e.step) {
+			return i, nil
 		}
-		// If a message has come twice, the second must find what became of the first.
-		if e.site.planned.Covers(e.place) {
-			n = slices.IndexFunc(d.pending, func(other entry) bool { return other.before == e.before })
-			break
-		}
-		record = e
 	}
-	lacking := 0
-	for i := n - 1; i >= 0; i-- {
-		e := &d.pending[i]
-		if i < n-1 && e.before != d.pending[i+1].before {
-			lacking = 0
-		}
-		if e.movesSite() {
-			lacking++
-		}
-		e.lacking = lacking
-	}
-	return min(fit, n), nil
+	return n, nil
 }
 
-func (e *entry) movesSite() bool { return e.site != nil && !e.elsewhere }
+// A plan covers the messages of one site that are in a batch already.
+type plan struct {
+	message.Cursor
+	last   step
+	pieces pieces // of its message
+}
+
+// add refuses a message that has come twice, since the second must find what became of the first.
+func (p *plan) add(s *step) bool {
+	goesOn := p.last.more && p.last.mark == s.mark && p.last.way == s.way
+	switch n := len(p.Cursor); {
+	case goesOn && p.pieces.has(s.piece), !goesOn && p.Covers(s.mark):
+		return false
+	case goesOn:
+	case n > 0 && p.Cursor[n-1].Run == s.mark.Run:
+		p.Cursor[n-1].Place, p.pieces = s.mark.Place, p.pieces[:0]
+	default:
+		p.Cursor, p.pieces = p.With(s.mark), p.pieces[:0]
+	}
+	if p.last = *s; s.more {
+		p.pieces.add(s.piece)
+	}
+	return true
+}
+
+// movesSite is true also of a piece that the receiver has, since its way may be the first to reach the last.
+func (e *entry) movesSite() bool { return e.site != nil && (!e.elsewhere || e.inHole) }
 
 // note records what becomes of an entry, once the batch has so many items.
 func (b *siteBatch) note(e *entry, setAside bool, items int) {
 	if e.movesSite() {
-		b.changes = append(b.changes, siteChange{e.site, e.place, e.floor, e.copyName, int32(e.lacking), setAside, int32(items)})
+		e.step.setAside = setAside
+		b.changes = append(b.changes, siteChange{e.step, e.site, items})
 	}
 }
 
 // noteLetter records that a parked or retried message is sent, or left out. It may fill a
 // hole, but must not move the cursor: the messages before it are the lane's to account for.
 func (b *siteBatch) noteLetter(e *entry, items int) {
-	if !e.movesSite() {
+	if e.site == nil || !e.inHole {
 		return
 	}
-	if _, isHole, _ := e.site.lookUp(e.place); isHole {
-		put(&e.site.filling, e.place, append(e.site.filling[e.place], e.copyName))
-		b.changes = append(b.changes, siteChange{cursor: e.site, mark: e.place, name: e.copyName, lacking: 1, items: int32(items)})
+	if e.site.filling[e.step.mark] == nil {
+		put(&e.site.filling, e.step.mark, new(pieces))
 	}
+	e.site.filling[e.step.mark].add(e.step.piece)
+	b.note(e, false, items)
+}
+
+// wholeMessages returns how many of the first n pending entries a Ledger's batch is to have. It ends inside a
+// message only if it must, since a hub with other routes would send all that it makes of that one.
+func (d *delivery) wholeMessages(n int) int {
+	last := &d.pending[n-1]
+	if _, ok := d.session.(Ledger); !ok || !last.piece.More {
+		return n
+	}
+	for k := n - 1; k > 0; k-- {
+		if e := &d.pending[k-1]; !e.piece.More || e.origin().Mark != last.origin().Mark {
+			return k
+		}
+	}
+	return n
 }
 
 // join gives the batch's changes to its flight.
@@ -258,13 +281,13 @@ func (b *siteBatch) swapper() func(n int) []Swap {
 	left := b.changes
 	return func(n int) []Swap {
 		touched := make([]*siteCursor, 0, len(b.cursors))
-		for len(left) > 0 && int(left[0].items) <= n {
+		for len(left) > 0 && left[0].items <= n {
 			c := &left[0]
 			left = left[1:]
 			if !c.cursor.touched {
 				c.cursor.touched, touched = true, append(touched, c.cursor)
 			}
-			c.cursor.record(c.mark, c.floor, c.name, int(c.lacking), c.setAside)
+			c.cursor.record(&c.step)
 		}
 		swaps := slices.Grow(b.standIns.takeSwaps(), len(touched))
 		for _, cursor := range touched {

@@ -27,12 +27,7 @@ type firstWay struct {
 }
 
 func (w firstWay) append() []byte {
-	b := []byte{siteCursorVersion, 0}
-	for i, set := range []bool{w.shared, w.forked} {
-		if set {
-			b[1] |= 1 << i
-		}
-	}
+	b := []byte{siteCursorVersion, bits(w.shared, w.forked)}
 	return message.AppendField(message.AppendField(b, w.egress), w.sender)
 }
 

@@ -45,8 +45,14 @@ func (g *Gateway) counts() *status.Status {
 	index := len(w.config.Routes)
 	for _, h := range w.config.Table().Histories() {
 		route := routeStatus(h, w.stages[h.Lineage])
-		if h.InForce && h.Last().Queued() {
-			route.Backlog += w.stages[routing.Queue].Status().Backlog
+		if queue := w.stages[routing.Queue]; queue != nil {
+			shared, waits := queue.Status(), queue.WaitsFor() == h.Lineage
+			if waits || h.InForce && (h.Last().Queued() || h.Last().Forgetful()) {
+				route.Backlog += shared.Backlog
+			}
+			if waits {
+				route.Cause = shared.Cause
+			}
 		}
 		if route.Removed && route.Backlog+route.Held == 0 && route.Unusable == "" {
 			continue

@@ -30,7 +30,8 @@ type snapshot struct {
 // A path is where one route's messages are appended.
 type path struct {
 	direct consumers // the egresses; unused if the route has steps
-	staged consumers // its stage, or the queue
+	staged consumers // its own stage
+	queued consumers
 }
 
 type consumers struct {
@@ -91,9 +92,11 @@ func (g *Gate) pathOf(route *routing.Route) (p path) {
 	}
 	if len(route.Steps) == 0 {
 		p.direct = address(route.Egresses...)
-	}
-	if len(route.Steps) > 0 || route.HasQueue() {
+	} else {
 		p.staged = address(route.StageName())
+	}
+	if route.HasQueue() {
+		p.queued = address(queueAlone...)
 	}
 	return p
 }
@@ -201,16 +204,16 @@ func (c *claims) enter(g *Gate, way int) {
 
 // queues reports whether a message goes through the queue, by those of its routes that may send it there.
 func (c *claims) queues(g *Gate, s *snapshot, m *message.Message, routes []*routing.Route) bool {
-	may, shares := false, false
+	may, must, shares := false, false, false
 	for _, r := range routes {
 		if r.Queues(m) {
-			may, shares = true, shares || r.SharesOrder(m.Topic)
+			may, must, shares = true, must || r.RunsInQueue(m), shares || r.SharesOrder(m.Topic)
 		}
 	}
 	if !may {
 		return false
 	}
-	if c.entered[toQueue] == nil && g.bypassesQueue(s) && (!shares || g.routes.ways[toStages].bypass(g.opts.Buffer, s.sharing)) {
+	if !must && c.entered[toQueue] == nil && g.bypassesQueue(s) && (!shares || g.routes.ways[toStages].bypass(g.opts.Buffer, s.sharing)) {
 		return false
 	}
 	c.enter(g, toQueue)
@@ -242,11 +245,13 @@ func (p *Publisher) match(m *message.Message, relayed bool) message.Lane {
 	for _, route := range p.routes {
 		to := &s.paths[route.Index].direct
 		queued := queues && route.Queues(m)
-		if len(route.Steps) > 0 || queued {
+		if queued {
+			to = &s.paths[route.Index].queued
+		} else if len(route.Steps) > 0 {
 			to = &s.paths[route.Index].staged
-		}
-		if len(route.Steps) > 0 && route.SharesOrder(m.Topic) {
-			p.claims.enter(g, toStages)
+			if route.SharesOrder(m.Topic) {
+				p.claims.enter(g, toStages)
+			}
 		}
 		p.to, mostUrgent = append(p.to, to.addresses...), min(mostUrgent, route.Lane)
 		// A link's sender has `confirm` instead. If it waited here, two sites with sync

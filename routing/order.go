@@ -17,10 +17,11 @@ import (
 // up its messages go through the queue, which is one stage for all such versions. Routes that can
 // share a copy go through it together, or each would send its own.
 //
-// The core keeps one cursor for all that a site sends to an egress, so none of that may overtake
-// the rest. A message with a Hop therefore takes the queue by every route that shares an egress with a queued one.
+// The core keeps one cursor for all that a site sends to an egress, so none of that may overtake the rest. A message
+// with a Hop therefore passes the steps of a Forgetful route in the queue, and not in the route's own stage. It also
+// takes the queue by every route that shares an egress with one that does.
 
-// Queue is the lineage of the stage in which messages wait that have no step to pass. No route's is empty.
+// Queue is the lineage of that stage. No route's is empty.
 const Queue = ""
 
 // Follows returns the versions whose waiting messages go before this one's.
@@ -36,6 +37,9 @@ func (r *Route) HasQueue() bool { return r.queued || r.queuedForSites }
 func (r *Route) Queues(m *message.Message) bool {
 	return r.queued || r.queuedForSites && m.Hop.Sender != ""
 }
+
+// RunsInQueue reports whether this message must, since its steps are carried out there.
+func (r *Route) RunsInQueue(m *message.Message) bool { return r.Queues(m) && len(r.Steps) > 0 }
 
 // SharesOrder reports whether a message on a topic may come out at one topic with those of another
 // route in force, and either route has steps. The version must be in force too.
@@ -91,6 +95,11 @@ func (t *Table) order() {
 			if len(r.Steps) == 0 && !r.queued && (follows || outlets[r].sharesCopy(outlets[ahead])) {
 				r.queued, queued, waiting = true, append(queued, r), append(waiting, r)
 			}
+		}
+	}
+	for _, r := range all {
+		if r.Forgetful() {
+			r.queuedForSites, queued = true, append(queued, r)
 		}
 	}
 	for i := 0; i < len(queued); i++ {

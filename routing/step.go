@@ -58,6 +58,9 @@ func (r *Route) Remembers() bool {
 	return slices.ContainsFunc(r.Steps, func(s *Step) bool { return !s.stateless })
 }
 
+// Forgetful reports whether it has steps, none of which remembers. Every hub then makes the same of a message.
+func (r *Route) Forgetful() bool { return len(r.Steps) > 0 && !r.Remembers() }
+
 // A keyer finds the key that a rule remembers a message under.
 type keyer struct {
 	template *Template // nil for the default

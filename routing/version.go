@@ -199,6 +199,17 @@ func (r *Route) InStage(m *message.Message) *Route {
 	return r
 }
 
+// InQueue is InStage for another site's message in the queue, which has no memory. One that
+// only some egresses need stays with a version that sends to them.
+func (r *Route) InQueue(m *message.Message) *Route {
+	for _, s := range r.successors {
+		if !s.Remembers() && (len(m.Hop.Only) == 0 || slices.ContainsFunc(m.Hop.Only, s.SendsTo)) && s.takes(m) {
+			return s.Route
+		}
+	}
+	return r
+}
+
 // AtEgress returns the version, numbered upTo or lower, by which a message that waits for
 // an egress goes on from this one. The message cannot go back to the stage: newer ones
 // would overtake it, and the route's other egresses may have had it.

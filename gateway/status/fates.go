@@ -146,6 +146,10 @@ func noted(f story.Fate, route string, n uint64) Fate {
 	return told
 }
 
+func ruleWait(r *story.Route, cause string) Fate {
+	return Fate{Outcome: waiting, Level: Fault, What: fmt.Sprintf("waiting on disk for the rules of route %s: %s", r.Name, cause), advice: "see `sluice status`"}
+}
+
 // progress says how far messages have come on their way to an egress, if nothing has taken them off it.
 func (t *Teller) progress(m *story.Message, r *story.Route, name string) Fate {
 	e, exists := t.Status.Egress[name]
@@ -153,6 +157,9 @@ func (t *Teller) progress(m *story.Message, r *story.Route, name string) Fate {
 	progress := t.Buffer.Progress(m.Stored, name, m.Lane)
 	if r.Queued {
 		queue := t.Buffer.Progress(m.Stored, routing.Stage(routing.Queue), m.Lane)
+		if queue == buffer.Unread && route.Cause != "" {
+			return ruleWait(r, route.Cause)
+		}
 		if queue == buffer.Unread {
 			return Fate{Outcome: waiting, Level: Good, What: "waiting on disk behind earlier messages that have rules to pass"}
 		}
@@ -165,7 +172,7 @@ func (t *Teller) progress(m *story.Message, r *story.Route, name string) Fate {
 		progress = t.Buffer.Progress(m.Stored, r.Stage, m.Lane)
 		switch {
 		case progress == buffer.Unread && route.Cause != "":
-			return Fate{Outcome: waiting, Level: Fault, What: fmt.Sprintf("waiting on disk for the rules of route %s: %s", r.Name, route.Cause), advice: "see `sluice status`"}
+			return ruleWait(r, route.Cause)
 		case progress == buffer.Unread:
 			return Fate{Outcome: waiting, Level: Good, What: "waiting on disk for the rules of route " + r.Name}
 		case progress == buffer.Read && route.Held > 0 && r.Holder != "":

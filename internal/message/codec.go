@@ -45,7 +45,10 @@ const (
 	flagFirst      = 1 << 25 // sender, run (8 bytes), place, floor
 	flagBeside     = 1 << 26 // a count, then names
 	flagForked     = 1 << 27
-	flagsKnown     = 1<<28 - 1
+	flagCopy       = 1 << 28 // 8 bytes
+	flagFollows    = 1 << 29
+	flagMore       = 1 << 30
+	flagsKnown     = 1<<31 - 1
 )
 
 var errMalformed = errors.New("malformed stored message")
@@ -67,7 +70,8 @@ func (m *Message) flags() uint64 {
 		when(m.Retry != 0, flagRetry) | when(m.Clock != SiteClock || m.Queued != 0, flagClock) | when(m.Age != 0, flagAge) |
 		when(m.Rank != 0, flagRank) | when(m.Will, flagWill) | when(m.BirthLost, flagBirthLost) |
 		when(m.Hop.First.Sender != "" || m.Hop.First.Floor != 0, flagFirst) | when(len(m.Hop.First.Beside) > 0, flagBeside) |
-		when(m.Hop.First.Forked, flagForked)
+		when(m.Hop.First.Forked, flagForked) | when(m.Hop.First.Piece.Copy != 0, flagCopy) |
+		when(m.Hop.First.Piece.Follows, flagFollows) | when(m.Hop.First.Piece.More, flagMore)
 }
 
 // Append appends the message's stored form to b.
@@ -127,6 +131,9 @@ func (m *Message) Append(b []byte) []byte {
 	}
 	if flags&flagBeside != 0 {
 		b = appendNames(b, m.Hop.First.Beside)
+	}
+	if flags&flagCopy != 0 {
+		b = binary.LittleEndian.AppendUint64(b, m.Hop.First.Piece.Copy)
 	}
 	return append(b, m.Payload...)
 }
@@ -204,6 +211,10 @@ func (m *Message) Decode(data []byte) error {
 	if flags&flagBeside != 0 {
 		m.Hop.First.Beside = readNames(&f)
 	}
+	if flags&flagCopy != 0 {
+		m.Hop.First.Piece.Copy = f.Uint64()
+	}
+	m.Hop.First.Piece.Follows, m.Hop.First.Piece.More = flags&flagFollows != 0, flags&flagMore != 0
 	m.Hop.First.Forked, m.Payload = flags&flagForked != 0, f.Rest
 	if f.Short || flags&^flagsKnown != 0 || m.QoS > 2 || m.Clock == Clocks || m.Queued < 0 || m.Age < 0 {
 		return errMalformed

@@ -57,7 +57,10 @@ func TestAMessageSurvivesStorage(t *testing.T) {
 		m.BirthLost = rapid.Bool().Draw(t, "birth lost")
 		if rapid.Bool().Draw(t, "has hop") {
 			mark := Mark{rapid.Uint64().Draw(t, "run"), rapid.Uint64().Draw(t, "place")}
-			first := rapid.SampledFrom([]First{{}, {Floor: 2}, {"pump/up", Mark{mark.Place, mark.Run}, 3, true, []string{"log"}}}).Draw(t, "first")
+			first := rapid.SampledFrom([]First{
+				{}, {Floor: 2}, {Piece: Piece{More: true}},
+				{"pump/up", Mark{mark.Place, mark.Run}, Piece{Copy: 7, Follows: true}, 3, true, []string{"log"}},
+			}).Draw(t, "first")
 			m.Hop = Hop{"plant/up", mark, rapid.Bool().Draw(t, "late"), []string{"core"}, first}
 		}
 		if rapid.Bool().Draw(t, "has id") {

@@ -48,23 +48,24 @@ const (
 type Hop struct {
 	Sender string // names the edge and its egress; empty if the message has no Hop
 	Mark   Mark
-	// OutOfOrder says that a rule that remembers, or a retry, has put it in a lane again, where no cursor can account for it.
+	// OutOfOrder says that a rule that remembers, or a retry by other routes, has put it in a lane again, where no cursor can account for it.
 	OutOfOrder bool
 
 	// Only, if it is not empty, names the egresses that still need the message. The
 	// others have had it from another hub.
 	Only []string
 
-	// First has a Sender if the edge had the message from another site, or a rule has made it. Otherwise it has at most a Floor.
+	// First has a Sender if the edge had the message from another site. Otherwise it has at most a Floor and a Piece.
 	First First
 }
 
 // A First is a message's place at the first site of a chain. It is the same whichever
 // sites the message has passed since.
 type First struct {
-	Sender string // names that site and its egress, and which copy this is
+	Sender string // names that site and its egress, and the links since
 	Mark   Mark
-	// Floor is a place before Mark, or zero. The message's way answers only for the places above it.
+	Piece  Piece
+	// Floor is a place up to HighestFloor, or zero. The message's way answers only for the places above it.
 	Floor uint64
 	// Forked says that a site between has other egresses that may lead to the same core. Beside has
 	// their names, as far as Sender does not set the message's way apart from them.
@@ -72,12 +73,33 @@ type First struct {
 	Beside []string
 }
 
+// HighestFloor is the Floor of a message that answers for no other, not even for its own earlier pieces.
+func (f *First) HighestFloor() uint64 {
+	if f.Piece.Follows {
+		return f.Mark.Place
+	}
+	return f.Mark.Place - 1
+}
+
+// A Piece is one of the messages that later sites' routes have made of the one at a First's place.
+type Piece struct {
+	Copy    uint64 // tells it from the others that have its ID
+	Follows bool   // it is not the first on its way
+	More    bool   // it is not the last
+}
+
+// Whole reports whether it is the only one.
+func (p Piece) Whole() bool { return !p.Follows && !p.More }
+
+// OutOfTurn returns it as it is to be sent apart from the others.
+func (p Piece) OutOfTurn() Piece { return Piece{p.Copy, !p.Whole(), !p.Whole()} }
+
 // Origin returns the message's First, which is its place at the edge if it has no other.
 func (h *Hop) Origin() First {
 	if h.First.Sender != "" {
 		return h.First
 	}
-	return First{Sender: h.Sender, Mark: h.Mark, Floor: h.First.Floor}
+	return First{Sender: h.Sender, Mark: h.Mark, Piece: h.First.Piece, Floor: h.First.Floor}
 }
 
 // A Message is what a publisher sent, and where and when it came in.

@@ -38,6 +38,7 @@ type Host interface {
 // One goroutine owns it.
 type Engine struct {
 	history  *routing.History
+	version  func(*message.Message) *routing.Route // by which a message goes on
 	host     Host
 	journal  *journal
 	stories  *story.Book // nil in a rehearsal
@@ -65,6 +66,7 @@ func NewEngine(history *routing.History, host Host) *Engine {
 
 func newEngine(history *routing.History, host Host, j *journal, grace time.Duration) *Engine {
 	e := &Engine{history: history, host: host, journal: j, named: map[string]*memory{}, clocks: newClocks(grace)}
+	e.version = func(m *message.Message) *routing.Route { return history.Version(m.Version).InStage(m) }
 	for _, route := range slices.Backward(history.Versions) {
 		for _, step := range route.Steps {
 			if e.named[step.Memory] == nil {
@@ -180,7 +182,7 @@ func (e *Engine) wake(n *entry, why routing.Waking) {
 
 // pass takes a message through its remaining steps, as far as they let it go.
 func (e *Engine) pass(m *message.Message, lane message.Lane) {
-	route := e.history.Version(m.Version).InStage(m)
+	route := e.version(m)
 	if m.Step >= len(route.Steps) {
 		e.host.Emit(route, m, lane)
 		return

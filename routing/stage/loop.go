@@ -103,11 +103,11 @@ func (s *Stage) feed() (fed int, idle bool, err error) {
 			return fed, err == nil, err
 		}
 		in := &s.inputs[lane]
-		if s.history.Lineage == routing.Queue {
-			if err := s.forward(lane); err != nil {
+		if s.queue != nil {
+			if err := s.queue.forward(lane, fed == 0); err != nil {
 				return fed, false, err
 			}
-		} else if !s.feedHead(lane) {
+		} else if !s.engine.Feed(&in.head, lane) {
 			break
 		}
 		if codec.MustWait(s.engine.journal.err) {
@@ -119,13 +119,6 @@ func (s *Stage) feed() (fed int, idle bool, err error) {
 		}
 	}
 	return fed, false, nil
-}
-
-func (s *Stage) feedHead(lane message.Lane) (taken bool) {
-	head := &s.inputs[lane].head
-	s.output.placer.begin(head)
-	defer s.output.placer.begin(nil)
-	return s.engine.Feed(head, lane)
 }
 
 // earliest returns the lane whose next message came in first, or message.Lanes if none has one
@@ -146,7 +139,7 @@ func (s *Stage) earliest() (message.Lane, error) {
 			_, in.head.Version = routing.ParseRef(record.Routes[0])
 			in.record, in.hasHead = record, true
 		}
-		if s.mustWait(lane) {
+		if s.mustWait(lane) || s.queue.paused(lane) {
 			continue
 		}
 		if first == message.Lanes || in.head.Received < s.inputs[first].head.Received {

@@ -1,10 +1,8 @@
 package stage
 
 import (
-	"fmt"
 	"slices"
 
-	"sluice/buffer"
 	"sluice/internal/message"
 	"sluice/routing"
 )
@@ -18,14 +16,39 @@ func link(stages map[string]*Stage) {
 	for _, s := range stages {
 		s.peers = stages
 		for _, route := range s.history.Versions {
-			for _, earlier := range route.Follows() {
-				ahead := stages[earlier.StageLineage()]
-				if route.StageLineage() == s.history.Lineage && !slices.Contains(ahead.followers, s) {
-					ahead.followers, s.follows = append(ahead.followers, s), true
-				}
+			if !s.runs(route) {
+				continue
 			}
+			for _, earlier := range route.Follows() {
+				s.follow(stages[earlier.StageLineage()])
+			}
+			s.follow(s.otherStage(route))
 		}
 	}
+}
+
+func (s *Stage) follow(ahead *Stage) {
+	if ahead != nil && ahead != s && !slices.Contains(ahead.followers, s) {
+		ahead.followers, s.follows = append(ahead.followers, s), true
+	}
+}
+
+// runs reports whether a version's messages can wait at the stage.
+func (s *Stage) runs(route *routing.Route) bool {
+	return s.queue != nil || route.StageLineage() == s.history.Lineage
+}
+
+// otherStage returns where else the messages that came before one of another site's may be, or nil. A
+// Forgetful version has those with a Hop in the queue, and the rest at its own stage.
+func (s *Stage) otherStage(route *routing.Route) *Stage {
+	forgetful := (*routing.Route).Forgetful
+	switch {
+	case s.queue != nil && len(route.Steps) > 0:
+		return s.peers[route.Lineage]
+	case s.queue == nil && (slices.ContainsFunc(s.history.Versions, forgetful) || slices.ContainsFunc(route.Follows(), forgetful)):
+		return s.peers[routing.Queue]
+	}
+	return nil
 }
 
 // mustWait reports whether the message at the head of a lane could overtake one at another stage.
@@ -33,19 +56,25 @@ func (s *Stage) mustWait(lane message.Lane) bool {
 	if !s.follows {
 		return false
 	}
-	head, topic := s.inputs[lane].record, s.inputs[lane].head.Topic
+	head, m := s.inputs[lane].record, &s.inputs[lane].head
+	isBehind := func(other *Stage) bool {
+		return other != nil && other != s && other.inputs[lane].next.Load() < head.Seq
+	}
 	return slices.ContainsFunc(head.Routes, func(ref string) bool {
 		route := s.routes.Version(ref)
 		behind := func(earlier *routing.Route) bool {
-			if s.peers[earlier.StageLineage()].inputs[lane].next.Load() >= head.Seq {
+			if !isBehind(s.peers[earlier.StageLineage()]) {
 				return false
 			}
 			if earlier.InForce() {
-				return !route.InForce() || route.SharesOrder(topic)
+				return !route.InForce() || route.SharesOrder(m.Topic)
 			}
 			return !s.passed(earlier, lane)
 		}
-		return route != nil && route.StageLineage() == s.history.Lineage && slices.ContainsFunc(route.Follows(), behind)
+		if route == nil || !s.runs(route) {
+			return false
+		}
+		return len(m.Via) > 0 && isBehind(s.otherStage(route)) || slices.ContainsFunc(route.Follows(), behind)
 	})
 }
 
@@ -79,20 +108,4 @@ func (s *Stage) announce() {
 		default:
 		}
 	}
-}
-
-// forward is the queue's work. A message stays one record, so that its routes still share their copies,
-// and keeps its place among its site's messages.
-func (s *Stage) forward(lane message.Lane) error {
-	in := &s.inputs[lane]
-	var to []*buffer.Address
-	for _, ref := range in.record.Routes {
-		route := s.routes.Version(ref)
-		if route == nil {
-			return fmt.Errorf("the version %q of a route is not stored", ref)
-		}
-		to = append(to, s.output.addresses(route)...)
-	}
-	s.output.append(to, in.head, lane)
-	return nil
 }

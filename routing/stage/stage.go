@@ -6,7 +6,7 @@
 // crash neither loses a message nor counts it twice; that time is taken from the
 // messages, so a late replay gives what an unbroken run gives; and that its state is on
 // disk, with a bounded cache in memory. A message that a rule fails on is passed to the
-// route's first egress with a Fault, to become a dead letter there.
+// route's first egress with a Fault, to become a dead letter there. queue.go is for other sites' messages.
 //
 // A stage never waits for room. Its own input holds the room in the lanes, and only reading
 // on moves its time, which is what frees its state. So it asks that publishers are pushed
@@ -16,6 +16,7 @@ package stage
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -68,6 +69,7 @@ type Stage struct {
 	log      *slog.Logger
 
 	engine *Engine
+	queue  *sharedQueue // nil if it works for one route
 	inputs [message.Lanes]input
 	output output
 	asker  *asker
@@ -84,13 +86,14 @@ type Stage struct {
 
 	committed chan struct{} // wakes moveHolds
 
-	mu      sync.Mutex // is taken before the buffer's
-	status  Status
-	holding bool   // the cursors are held
-	pending places // before which nothing is left in the stage
-	empty   bool   // it holds no message
-	commits uint64
-	moving  func() bool // whether the last commit's output is yet to show in the egresses' backlogs
+	mu       sync.Mutex // is taken before the buffer's
+	status   Status
+	waitsFor string
+	holding  bool   // the cursors are held
+	pending  places // before which nothing is left in the stage
+	empty    bool   // it holds no message
+	commits  uint64
+	moving   func() bool // whether the last commit's output is yet to show in the egresses' backlogs
 }
 
 // An input is the stage's place in one lane.
@@ -110,7 +113,6 @@ type output struct {
 	to      map[*routing.Route][]*buffer.Address
 	batch   buffer.Batch
 	emitted bool
-	placer  placer
 	skew    time.Duration // as of this turn
 
 	codecs    codec.Env
@@ -125,7 +127,7 @@ func (o *output) Emit(route *routing.Route, m *message.Message, lane message.Lan
 		to = to[:1] // one dead letter, so that a retry feeds it in once
 	}
 	out := *m
-	o.placer.place(route, &out, lane)
+	out.Hop.OutOfOrder = out.Hop.Sender != ""
 	o.append(to, out, lane)
 }
 
@@ -192,6 +194,10 @@ func newStage(opts Options, history *routing.History) *Stage {
 		log:    cmp.Or(opts.Log, slog.New(slog.DiscardHandler)).With("route", history.Last().Name),
 		output: output{buffer: b, to: map[*routing.Route][]*buffer.Address{}, codecs: opts.Codecs, publish: opts.Publish},
 	}
+	if history.Lineage == routing.Queue {
+		s.queue = &sharedQueue{output: &s.output, stage: s}
+		s.log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
+	}
 	for _, route := range history.Versions {
 		s.output.addresses(route) // before any append, since a new address starts new segments
 		for _, egress := range route.Egresses {
@@ -209,9 +215,15 @@ func newStage(opts Options, history *routing.History) *Stage {
 // load gives the stage a new engine, with the state that is on disk.
 func (s *Stage) load() error {
 	e := newEngine(s.history, &s.output, newJournal(s.buffer), Grace)
+	if s.queue != nil {
+		e.host, e.version = s.queue, s.queue.version
+		if err := s.queue.load(); err != nil {
+			return err
+		}
+	}
 	s.engine, s.fence, e.stories = e, nil, s.stories
 	s.output.batch.Reset()
-	s.output.published, s.output.placer = nil, placer{journal: e.journal, lineage: s.history.Lineage, routes: s.routes}
+	s.output.published = nil
 	s.output.readSkew()
 	found, err := e.load(s.buffer)
 	if err != nil {
@@ -270,7 +282,8 @@ func (s *Stage) Run(ctx context.Context) {
 	for err := s.work(ctx); ctx.Err() == nil; {
 		// The engine may be ahead of the disk, so it starts again from there.
 		s.report(err)
-		if !sleep(ctx, retryInterval) || s.buffer.Latest().Wait(ctx) != nil {
+		pauses := s.queue == nil || !codec.MustWait(err) // The queue has paused one lane.
+		if pauses && !sleep(ctx, retryInterval) || s.buffer.Latest().Wait(ctx) != nil {
 			return
 		}
 		err = s.load()
@@ -297,7 +310,7 @@ func (s *Stage) work(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		s.report(readErr)
+		s.report(cmp.Or(readErr, s.queue.cause()))
 		s.asker.follow(ctx, s.engine)
 		if readErr != nil {
 			sleep(ctx, retryInterval)
@@ -318,5 +331,15 @@ func (s *Stage) report(err error) {
 	if cause != "" && s.status.Cause == "" {
 		s.log.Error("cannot apply the route's rules; its messages wait on disk", "cause", err)
 	}
-	s.status.Cause = cause
+	s.status.Cause, s.waitsFor = cause, ""
+	if wait, ok := errors.AsType[routeWait](err); ok {
+		s.waitsFor = wait.route.Lineage
+	}
+}
+
+// WaitsFor returns the lineage of the route whose codec is the queue's Cause, if any.
+func (s *Stage) WaitsFor() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.waitsFor
 }

@@ -22,7 +22,7 @@ import (
 //	stage/2/data/ROUTE/RULE/e ID      an entry
 //	stage/2/data/ROUTE/RULE/t QUEUE   a timer, with what queue adds
 //
-// The 2 is the version of the format. format1.go reads the one before, and places.go has one more key.
+// The 2 is the version of the format. format1.go reads the one before.
 const (
 	clockPrefix = "stage/2/clock/"
 	countPrefix = "stage/2/count/"
@@ -156,7 +156,6 @@ func forgetUnused(b *buffer.Buffer, table *routing.Table) error {
 		if !holding[lineage] {
 			unused.Delete(key)
 			unused.DeletePrefix(feedPrefix(lineage))
-			unused.DeletePrefix(floorPrefix(lineage))
 		}
 		return nil
 	})

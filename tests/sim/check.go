@@ -159,7 +159,7 @@ func (a *audit) checkRepeats() {
 				a.failf("%v was repeated, by %s", m.name, got.via)
 			}
 		}
-		if len(ids) > m.copies {
+		if len(ids) > m.copies && (!a.idsDiffer || !a.dependsOnHub(m) && !a.mayBeLost(m)) {
 			a.failf("%v was repeated under %d ids, and its publisher made %d", m.name, len(ids), m.copies)
 		}
 	}

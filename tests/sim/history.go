@@ -2,7 +2,6 @@ package sim
 
 import (
 	"bytes"
-	"encoding/json"
 	"fmt"
 	"strconv"
 	"strings"
@@ -68,6 +67,7 @@ type sink struct {
 	edge     string // of a subscriber; empty for the core
 	tenant   string // of a subscriber
 	arrivals []arrival
+	seconds  *sink // gets the second item of each message, if all are split in two
 
 	atLeastOnce bool // it keeps no cursor, and there are crashes
 }
@@ -103,6 +103,7 @@ type history struct {
 	staged     []string        // how the topics begin for which the hubs have a rule that remembers
 
 	regionNames []string // of a chain
+	idsDiffer   bool     // by the hub, since their routes split differently
 
 	// These are the faults that excuse something.
 	lostDisks    []lostDisk
@@ -166,15 +167,6 @@ func (h *history) ack(m *sent, disk int) {
 	h.record("acked "+m.String(), func() { m.acked, m.ackedAt, m.ackedBy = true, h.now(), disk })
 }
 
-// unwrap undoes what a rule that splits has made of a payload.
-func unwrap(payload []byte) []byte {
-	var text string
-	if bytes.HasPrefix(payload, []byte(`"`)) && json.Unmarshal(payload, &text) == nil {
-		return []byte(text)
-	}
-	return payload
-}
-
 func (h *history) lookUp(payload []byte) *sent {
 	n, _ := parseName(payload)
 	h.mu.Lock()
@@ -188,6 +180,8 @@ func (h *history) arrive(at *sink, payload []byte, a arrival) {
 		h.violatef("%s got %.60q, which was never sent", at.name, payload)
 		return
 	}
-	a.name = m.name
+	if a.name = m.name; isSecondItem(payload) {
+		at = at.seconds
+	}
 	h.record(at.name+" got "+m.String()+" by "+a.via+" "+a.id, func() { at.arrivals = append(at.arrivals, a) })
 }

@@ -56,7 +56,7 @@ func (s *site) tls() string {
 }
 
 // passingOn returns a hub's or a region's routes to an egress, which begin each topic with a prefix.
-func (s *site) passingOn(name, egress, prefix string) string {
+func (s *site) passingOn(rng *rand.Rand, name, egress, prefix string) string {
 	const remembers = "{sample: {every: 1}}" // a rule that passes everything must keep every promise
 	w, hook := s.world, ""
 	rules := slices.Contains(w.ruling, s)
@@ -70,9 +70,15 @@ func (s *site) passingOn(name, egress, prefix string) string {
 	switch {
 	case rules && w.hubStage:
 		return route("", `match: "#"`, remembers)
-	case rules && w.hubSplit:
+	case rules && w.split == inTwo:
 		name = "split"
-		return route("", `match: "#"`, `{replace: {items: '["none", payload]'}}, {split: {field: items}}, {drop: 'payload == "none"'}`)
+		return route("", `match: "#"`, splitInto(`["none", payload, [payload], "none"]`))
+	case rules && w.split == eachItsOwn:
+		split := splitInto(pick(rng, `["none", payload]`, `[payload]`, `["none", "none", payload]`))
+		name = pick(rng, name, s.name)
+		alarms := fmt.Sprintf("topic contains %q", alarmTopics)
+		return pick(rng, route("", `match: "#"`, ""), route("", `match: "#"`, split),
+			route("", `match: "#", when: '`+alarms+`'`, split)+", "+route("-rest", `match: "#", when: 'not (`+alarms+`)'`, ""))
 	case rules && w.hubQueue:
 		return strings.Join([]string{
 			route("-alarms", fmt.Sprintf(`match: "%s#"`, alarmTopics), remembers),
@@ -93,7 +99,7 @@ egress:
   %s: {type: log}
   hook: {type: log}
 routes: [%s, {name: commands, from: [orders], match: "%s{target}", to: [{egress: sites, site: "{target}", expire: %v}]}]
-`, s.address(), s.tls(), s.core, s.passingOn("up", s.core, pick(rng, "v0/", "v1/")), commandTopics, expiry)
+`, s.address(), s.tls(), s.core, s.passingOn(rng, "up", s.core, pick(rng, "v0/", "v1/")), commandTopics, expiry)
 }
 
 // drawRegion gives the regions routes that differ, in their names and topics.
@@ -102,7 +108,7 @@ func (s *site) drawRegion(rng *rand.Rand) string {
 	if s.world.hubQueue { // The next site's routes go by the topic.
 		prefix = ""
 	}
-	routes, round := s.passingOn(s.name, s.link, prefix), ""
+	routes, round := s.passingOn(rng, s.name, s.link, prefix), ""
 	if s.ring != nil {
 		routes += `, {name: round, match: "#", to: [{egress: round}]}`
 		round = fmt.Sprintf("round: {type: link, address: %q, tls: %s}", s.ring.address(), s.tls())

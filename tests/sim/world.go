@@ -48,14 +48,14 @@ type world struct {
 	edges, hubs  []*site
 	regions      []*site // in a chain: the sites between those
 	shape        shape
-	ruling       []*site // the hubs or the regions: those that have the stage and the hook
-	hubStage     bool    // what hubs send to the core goes through a stage
-	hubQueue     bool    // only the alarms do, and other messages wait their turn behind them
-	hubSplit     bool    // it goes through a rule that splits, which needs no allowance
-	hook         *sink   // nil if the hubs deliver only to the core
-	cleanStops   bool    // the only fault is that a hub is restarted
-	takeovers    bool    // the only faults are those that make hubs compete for a site
-	heavy        bool    // there is enough bulk to fill a buffer
+	ruling       []*site   // the hubs or the regions: those that have the stage and the hook
+	hubStage     bool      // what hubs send to the core goes through a stage
+	hubQueue     bool      // only the alarms do, and other messages wait their turn behind them
+	split        splitting // which needs no allowance
+	hook         *sink     // nil if the hubs deliver only to the core
+	cleanStops   bool      // the only fault is that a hub is restarted
+	takeovers    bool      // the only faults are those that make hubs compete for a site
+	heavy        bool      // there is enough bulk to fill a buffer
 
 	ctx     context.Context // ends the run
 	running sync.WaitGroup  // every goroutine
@@ -109,7 +109,9 @@ func simulate(seed uint64, certificates map[string]*tls.Config, swapped [2]int) 
 		w.hubs = append(w.hubs, newSite(w, fmt.Sprint("hub", i), true))
 	}
 	w.hubQueue = !w.hubStage && !w.cleanStops && w.oneIn(4)
-	w.hubSplit = !w.hubStage && !w.hubQueue && !w.cleanStops && w.oneIn(4)
+	if !w.hubStage && !w.hubQueue && w.oneIn(3) {
+		w.drawSplitting()
+	}
 	if w.hubStage {
 		w.staged = []string{""}
 	} else if w.hubQueue {
@@ -126,7 +128,7 @@ func simulate(seed uint64, certificates map[string]*tls.Config, swapped [2]int) 
 	if !w.cleanStops && w.shape != inRing && w.oneIn(3) {
 		w.nameApart()
 	}
-	w.notef("%d edges, %d regions (%s), %d hubs, heavy: %v, a stage at %s for: %q, a split: %v", len(w.edges), len(w.regions), w.shape, len(w.hubs), w.heavy, w.ruling[0].name, w.staged, w.hubSplit)
+	w.notef("%d edges, %d regions (%s), %d hubs, heavy: %v, a stage at %s for: %q, splits: %q", len(w.edges), len(w.regions), w.shape, len(w.hubs), w.heavy, w.ruling[0].name, w.staged, w.split)
 	for _, edge := range w.edges {
 		edge.confirms = pick(w.rng, []string{""}, []string{""}, []string{"", "core"}, []string{"core"}, []string{"hub"}, []string{"", "hub"})
 		if w.takeovers || w.cleanStops {

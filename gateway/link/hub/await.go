@@ -1,8 +1,10 @@
 package hub
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"strings"
 
 	"sluice/buffer"
@@ -12,6 +14,8 @@ import (
 )
 
 func isStage(consumer string) bool { return strings.HasPrefix(consumer, routing.StagePrefix) }
+
+func isQueue(consumer string) bool { return consumer == routing.Stage(routing.Queue) }
 
 // A linkWait returns once a link egress has had what a receipt covers.
 type linkWait func(latest buffer.Receipt, name string) error
@@ -35,11 +39,13 @@ func (p *progress) await(ctx context.Context, loops map[string]*egress.Loop, con
 		}
 	}
 	if len(stages) > 0 {
-		wait := b.Passed
-		if c.Delivered {
-			wait = b.Delivered // which also waits for windows and delays
+		err := b.Passed(ctx, latest, stages...)
+		if err == nil && c.Delivered { // It also waits for windows and delays, of which the queue has none.
+			for _, name := range slices.DeleteFunc(stages, isQueue) {
+				err = cmp.Or(err, b.Delivered(ctx, latest, name))
+			}
 		}
-		if err := wait(ctx, latest, stages...); err != nil {
+		if err != nil {
 			return err
 		}
 		latest = b.Latest().Lane(p.lane) // which has the stages' output

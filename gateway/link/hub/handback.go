@@ -85,15 +85,14 @@ func (e *session) handBack(ctx context.Context, id message.Lane) (shared.Handbac
 
 // pastQueue returns the egresses among a lane's consumers, if those have all its messages in order.
 func (e *session) pastQueue(ctx context.Context, id message.Lane, used []string) (egresses []string, ok bool) {
-	queue := routing.Stage(routing.Queue)
-	egresses = slices.DeleteFunc(slices.Clone(used), func(name string) bool { return name == queue })
+	egresses = slices.DeleteFunc(slices.Clone(used), isQueue)
 	if slices.ContainsFunc(egresses, isStage) {
 		return nil, false
 	}
 	ctx, cancel := context.WithTimeout(ctx, catchUp)
 	defer cancel()
 	b := e.server.buffer
-	return egresses, len(egresses) == len(used) || b.Passed(ctx, b.Latest().Lane(id), queue) == nil && b.Latest().Wait(ctx) == nil
+	return egresses, len(egresses) == len(used) || b.Passed(ctx, b.Latest().Lane(id), routing.Stage(routing.Queue)) == nil && b.Latest().Wait(ctx) == nil
 }
 
 // behind returns the egresses that have yet to pass all that a lane holds.

@@ -218,7 +218,7 @@ func (e *session) first(m *message.Message, mark message.Mark) message.First {
 	if site, _, _ := strings.Cut(first.Sender, "/"); site != m.Site && !e.speaksFor(site) {
 		first.Sender = e.conn.Site + "//" + first.Sender
 	}
-	first.Floor = min(first.Floor, first.Mark.Place-1)
+	first.Floor = min(first.Floor, first.HighestFloor())
 	return first
 }
 
