@@ -18,6 +18,11 @@ type epoch struct {
 // Run delivers until ctx ends. It then gives what is in flight a few seconds to
 // be confirmed, and returns.
 func (l *Loop) Run(ctx context.Context) {
+	var unlisting sync.WaitGroup
+	defer unlisting.Wait()
+	for _, lane := range l.lanes {
+		unlisting.Go(func() { lane.unlistRetried(ctx) })
+	}
 	for ctx.Err() == nil {
 		l.work(ctx)
 	}

@@ -18,12 +18,12 @@ const (
 // A lane is one destination's delivery of one of the buffer's lanes: what lasts
 // from session to session. Its goroutine owns it, except where noted.
 type lane struct {
-	loop    *Loop
-	buffer  *buffer.Buffer
-	id      message.Lane
-	cursor  *buffer.Cursor
-	parked  string        // begins the names of its parked queues
-	retried chan struct{} // dead letters have been put back
+	loop              *Loop
+	buffer            *buffer.Buffer
+	id                message.Lane
+	cursor            *buffer.Cursor
+	parked            string        // begins the names of its parked queues
+	retried, relisted chan struct{} // dead letters have been put back
 
 	// These are for a link, and are shared.
 	keptStale, notedStale chan struct{} // see keptCopies
@@ -51,7 +51,8 @@ type lane struct {
 
 func newLane(l *Loop, id message.Lane) *lane {
 	ln := &lane{
-		loop: l, buffer: l.opts.Buffer, id: id, cursor: l.opts.Buffer.Cursor(l.opts.Name, id), retried: make(chan struct{}, 1),
+		loop: l, buffer: l.opts.Buffer, id: id, cursor: l.opts.Buffer.Cursor(l.opts.Name, id),
+		retried: make(chan struct{}, 1), relisted: make(chan struct{}, 1),
 		parked:    stored(l.opts.Name, "parked/"+id.String()+"/"),
 		keptStale: make(chan struct{}, 1), notedStale: make(chan struct{}, 1), spill: make(chan struct{}), binding: make(chan struct{}, 1),
 		runs: map[uint64]bool{}, missing: map[string]string{},

@@ -45,6 +45,7 @@ func (l *Loop) Retry(ctx context.Context, patience time.Duration, numbers ...uin
 	_, err := l.takeLetters(ctx, numbers, sendAgain)
 	for _, ln := range l.lanes {
 		notify(ln.retried)
+		notify(ln.relisted)
 	}
 	status := l.Status()
 	if err == nil && !status.Paused && status.Cause == "" {
@@ -91,6 +92,9 @@ func (l *Loop) sendAgain(batch *buffer.Batch, letter Letter) {
 	}
 	if keepsPlace { // It is to fill its hole, as a kept copy would.
 		m.Hop.First.Floor = max(m.Hop.First.Floor, m.Hop.Origin().Mark.Place-1)
+	}
+	if m.Hop.Sender != "" {
+		l.lanes[letter.Lane].relist(batch, letter)
 	}
 	batch.Derived, m.Hop.OutOfOrder = true, m.Hop.Sender != "" && !keepsPlace
 	batch.Append(letter.Lane, to, m)

@@ -49,3 +49,26 @@ func TestBatchesGrowWithTheSitesInThem(t *testing.T) {
 		})
 	}
 }
+
+func TestABatchForALedgerEndsWithAWholeMessage(t *testing.T) {
+	inBubble(t, 0, func(r *rig) { r.destination, r.terms.Messages = ledgers{r.receiver}, 10 }, func(r *rig) {
+		var batch buffer.Batch
+		var payloads []string
+		for place, items := range []int{4, 4, 4, 12, 1} {
+			for i := range items {
+				payloads = append(payloads, fmt.Sprint(place, i))
+				m := &message.Message{Topic: "t", Payload: []byte(payloads[len(payloads)-1]), ID: message.ID{Run: 1, Seq: uint64(len(payloads))}}
+				m.Hop = message.Hop{Sender: "plant", Mark: message.Mark{Run: 1, Place: uint64(place + 1)}}
+				m.Hop.First.Piece = message.Piece{Follows: i > 0, More: i < items-1}
+				batch.Append(message.Normal, []*buffer.Address{r.buffer.Address("core", r.table.Match(m, nil)[0].Ref())}, m)
+			}
+		}
+		r.must(r.buffer.Write(ctx, &batch))
+		r.expect("t", payloads...)
+		r.set(func() {
+			if want := []int{8, 4, 10, 3}; !slices.Equal(r.batches, want) {
+				t.Errorf("the batches are %v, not %v", r.batches, want)
+			}
+		})
+	})
+}

@@ -1,6 +1,9 @@
 package gateway
 
 import (
+	"net/http"
+	"net/http/httptest"
+	"strings"
 	"testing"
 
 	"sluice/gateway/backlog"
@@ -43,4 +46,38 @@ routes: [{name: a/b, match: "#", rules: [`+rules+`], to: [{egress: archive}]}]`)
 	if s := start(t, without).Status().Routes["a/b"]; s.Held != 0 || s.Keys != 2 {
 		t.Errorf("the route is left with %+v", s)
 	}
+}
+
+func TestASitesMessagesThatWaitForARegistrySayWhyAndCanBeReleased(t *testing.T) {
+	registry := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusServiceUnavailable) }))
+	defer registry.Close()
+	dir := t.TempDir()
+	with := func(route string) *conf.Config {
+		return parse(t, dir, `egress: {archive: {type: log}}
+routes: [`+route+`{name: plain, match: b, to: [{egress: archive}]}]`)
+	}
+	g := start(t, with(`{name: avro, match: a, rules: [{decode: {format: avro, registry: "`+registry.URL+`"}}], to: [{egress: archive}]}, `))
+	publisher := g.gate.Input("test").Publisher("")
+	for i, topic := range []string{"a", "b", "a"} {
+		hop := message.Hop{Sender: "plant/up", Mark: message.Mark{Run: 1, Place: uint64(i + 1)}}
+		if err := publisher.Relay(&message.Message{Site: "plant", Topic: topic, Payload: []byte{0, 0, 0, 0, 1, 0}, Hop: hop}, message.Normal); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if _, err := publisher.Submit(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	harness.Eventually(t, "the route to give the cause", func() bool {
+		route := g.Status().Routes["avro"]
+		return route.Backlog == 3 && strings.Contains(route.Cause, "503")
+	})
+	if err := g.Stop(); err != nil {
+		t.Fatal(err)
+	}
+
+	if n, err := backlog.Release(t.Context(), with(""), "rules/avro", ""); n != 2 || err != nil {
+		t.Fatalf("released %d: %v", n, err)
+	}
+	g = start(t, with(""))
+	harness.Eventually(t, "the other route's message to arrive", func() bool { return g.Status().Egress["archive"].Delivered == 1 })
 }

@@ -113,11 +113,13 @@ func (s staged) Stranded(c *conf.Config) bool {
 }
 
 func (s staged) Blocker(now *status.Status) string {
-	name, route := now.RouteOf(s.lineage)
-	if route.Cause == "" {
-		return ""
+	for _, ref := range s.input.refs { // The queue has several routes'.
+		lineage, _ := routing.ParseRef(ref)
+		if name, route := now.RouteOf(lineage); route.Cause != "" {
+			return fmt.Sprintf("route %q cannot apply its rules, with %d waiting: %s", name, s.input.messages, route.Cause)
+		}
 	}
-	return fmt.Sprintf("route %q cannot apply its rules, with %d waiting: %s", name, s.input.messages, route.Cause)
+	return ""
 }
 
 func (s staged) Versions(yield func(string) bool) error { return s.input.Versions(yield) }

@@ -12,6 +12,7 @@ import (
 	"sluice/gateway/conf"
 	"sluice/gateway/status"
 	"sluice/routing"
+	"sluice/routing/stage"
 )
 
 // Release deletes what waits in a stopped gateway's buffer for an egress or a route's stage:
@@ -30,7 +31,13 @@ func Release(ctx context.Context, c *conf.Config, name, route string) (released 
 		if route != "" {
 			chosen = func(ref string) bool { return table.RouteName(ref) == route }
 		}
+		if released, err = releaseQueued(ctx, b, table, name); err != nil {
+			return err
+		}
 		all = slices.DeleteFunc(all, func(each Backlog) bool { return each.Waiting().Egress != name || !unwanted(each, c, table, chosen) })
+		if len(all) == 0 && released > 0 {
+			return nil
+		}
 		if len(all) == 0 && route == "" && c.HasEgress(name) {
 			return fmt.Errorf("egress %q is still in the config, so its backlog can be delivered; remove it first", name)
 		}
@@ -52,6 +59,18 @@ func Release(ctx context.Context, c *conf.Config, name, route string) (released 
 	return released, explainLock(c, err)
 }
 
+// releaseQueued gives up the other sites' messages that wait in the queue for the steps that a route no longer has.
+func releaseQueued(ctx context.Context, b *buffer.Buffer, table *routing.Table, name string) (uint64, error) {
+	lineage, inStage := strings.CutPrefix(name, routing.StagePrefix)
+	h := table.History(lineage)
+	if !inStage || h == nil || lineage == routing.Queue || hasSteps(h) {
+		return 0, nil
+	}
+	return stage.ReleaseQueued(ctx, b, h)
+}
+
+func hasSteps(h *routing.History) bool { return h != nil && h.InForce && len(h.Last().Steps) > 0 }
+
 // unwanted reports whether a backlog has messages of the chosen routes, or with no choice
 // whether it waits for something that the config file itself no longer has.
 func unwanted(b Backlog, file *conf.Config, table *routing.Table, chosen func(string) bool) (found bool) {
@@ -60,9 +79,11 @@ func unwanted(b Backlog, file *conf.Config, table *routing.Table, chosen func(st
 	switch {
 	case w.Backlog == 0:
 		return false
+	case inStage && lineage == routing.Queue:
+		return table.History(lineage) == nil // Otherwise it has the messages of routes that are in force.
 	case inStage:
 		h := table.History(lineage)
-		return h == nil || !h.InForce || len(h.Last().Steps) == 0 || w.Kind == status.Held && h.Last().StepOf(w.Rule) < 0
+		return !hasSteps(h) || w.Kind == status.Held && h.Last().StepOf(w.Rule) < 0
 	case chosen == nil:
 		return b.Stranded(file)
 	}

@@ -84,20 +84,22 @@ func (q *sharedQueue) version(m *message.Message) *routing.Route {
 // share their copies. If a codec must wait, the engine's journal fails, and the lane pauses if nothing came before.
 func (q *sharedQueue) forward(lane message.Lane, isFirst bool) error {
 	in, routes := &q.stage.inputs[lane], q.stage.routes
-	if i := slices.IndexFunc(in.record.Routes, func(ref string) bool { return routes.Version(ref) == nil }); i >= 0 {
+	released := func(ref string) bool { return in.record.Seq <= q.released[lane][ref] }
+	if i := slices.IndexFunc(in.record.Routes, func(ref string) bool { return !released(ref) && routes.Version(ref) == nil }); i >= 0 {
 		return fmt.Errorf("the version %q of a route is not stored", in.record.Routes[i])
 	}
 	q.lane, q.held, q.begun, q.plain = lane, q.held[:0], q.begun[:0], q.plain[:0]
 	for _, ref := range in.record.Routes {
+		if released(ref) {
+			continue
+		}
 		route := routes.Version(ref)
 		if len(route.Steps) > 0 {
 			route = route.InQueue(&in.head)
 		}
-		switch {
-		case in.record.Seq <= q.released[lane][ref]:
-		case len(route.Steps) == 0:
+		if len(route.Steps) == 0 {
 			q.plain = append(q.plain, q.addresses(route)...)
-		case !q.run(route, in.head, isFirst):
+		} else if !q.run(route, in.head, isFirst) {
 			return nil
 		}
 	}

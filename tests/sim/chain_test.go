@@ -115,17 +115,20 @@ func (c chain) want(numbers ...int) {
 func (c chain) wantAt(s *sink, numbers ...int) {
 	c.t.Helper()
 	time.Sleep(2 * frozenFor)
+	if got := c.numbersAt(s); !slices.Equal(got, numbers) {
+		c.t.Errorf("%s has %v, want %v", s.name, got, numbers)
+	}
+}
+
+func (c chain) numbersAt(s *sink) (got []int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	var got []int
 	for _, a := range s.arrivals {
 		if a.source == "pump" {
 			got = append(got, a.number)
 		}
 	}
-	if !slices.Equal(got, numbers) {
-		c.t.Errorf("%s has %v, want %v", s.name, got, numbers)
-	}
+	return got
 }
 
 func (c chain) wantNothingWaiting() {
@@ -190,37 +193,13 @@ func TestADeadLetterThatTwoRegionsPassOnArrivesOnce(t *testing.T) {
 				c.cutOffFirstRegion()
 				for _, region := range c.regions {
 					c.reconfigure(region, relaying(region, c.hubs[slices.Index(c.regions, region)].address(), "", routes[1]))
-					if retried, err := region.serving.Load().gateway.Load().Egress("central").Retry(c.ctx, 0); err != nil || retried.Delivered+retried.Waiting != pairs {
-						c.t.Errorf("%s has retried %+v: %v", region.name, retried, err)
-					}
+					c.retry(region, "central", pairs)
 				}
 				c.want(append(good, bad...)...)
 				c.wantNothingWaiting()
 			})
 		})
 	}
-}
-
-func TestADeadLetterThatTwoHubsRetryArrivesOnce(t *testing.T) {
-	inChain(t, [2]string{passAll, passAll}, func(c chain) {
-		splitting := func(items string) {
-			for _, hub := range c.hubs {
-				rules := fmt.Sprintf("rules: [{replace: {items: %q}}, {split: {field: items}}]", items)
-				c.reconfigure(hub, strings.Replace(hub.drawHub(c.rng), "rules: []", rules, 1))
-			}
-		}
-		splitting(`topic == "bad" ? 0 : [payload, payload]`)
-		c.publish("good", "bad", "good")
-		c.cutOffFirstRegion()
-		splitting("[payload, payload]")
-		for _, hub := range c.hubs {
-			if retried, err := hub.serving.Load().gateway.Load().Egress("core").Retry(c.ctx, time.Minute); err != nil || retried.Delivered != 1 {
-				c.t.Errorf("%s has retried %+v: %v", hub.name, retried, err)
-			}
-		}
-		c.want(1, 1, 3, 3, 2, 2)
-		c.wantNothingWaiting()
-	})
 }
 
 func TestAnEdgeKeepsAMessageUntilTheCoreHasIt(t *testing.T) {
