@@ -29,7 +29,7 @@ type entry struct {
 
 	// These are for a message from an edge that may have sent it to other hubs too.
 	elsewhere bool // another hub has delivered it, or is to
-	twin      bool // another letter in the batch is for the same copy
+	twin      bool // other letters in the batch make it needless
 	piece     message.Piece
 	unsure    bool        // it cannot answer for the pieces before it
 	site      *siteCursor // nil unless a Ledger keeps one for it

@@ -79,6 +79,14 @@ func (h *hole) closed() bool {
 	return slices.ContainsFunc(h.ways, func(w holeWay) bool { return w.ended && len(w.owed) == 0 && (w.own || !owing) })
 }
 
+func (h *hole) clone() *hole {
+	c := &hole{slices.Clone(h.have), slices.Clone(h.ways)}
+	for i := range c.ways {
+		c.ways[i].owed = slices.Clone(c.ways[i].owed)
+	}
+	return c
+}
+
 // A hole is stored as a count of ways, each with its name, flags and pieces, and then any pieces that the receiver has.
 func (h *hole) append(b []byte) []byte {
 	b = binary.AppendUvarint(b, uint64(len(h.ways)))

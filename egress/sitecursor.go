@@ -45,8 +45,8 @@ type siteCursor struct {
 	stored  map[string][]byte        // the same, of the other keys
 	changed map[string]func() []byte // keys since the last swap, and how to make their values
 	planned plan
-	filling map[message.Mark]*pieces // that the batch's letters bring
-	touched bool                     // by the swaps being made
+	filling map[message.Mark]*hole // as the batch's letters will leave them
+	touched bool                   // by the swaps being made
 }
 
 func (s *siteCursor) key(kind string) string { return s.prefix + kind + "/" + s.sender }

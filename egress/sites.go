@@ -170,13 +170,13 @@ func (d *delivery) consult(ctx context.Context, b *siteBatch, e *entry, inLane b
 	return nil
 }
 
-// consultLetter does so for a parked or retried message. A hub has two letters for one piece if it had the message twice.
+// consultLetter does so for a parked or retried message. A hub has two letters for one if it had the message twice.
 func (d *delivery) consultLetter(ctx context.Context, b *siteBatch, e *entry) error {
 	if err := d.consult(ctx, b, e, false); err != nil || e.site == nil || e.elsewhere || b.own != nil {
 		return err
 	}
 	filling := e.site.filling[e.step.mark]
-	e.twin = filling != nil && filling.has(e.step.piece)
+	e.twin = filling != nil && (filling.have.has(e.step.piece) || filling.closed())
 	e.elsewhere = e.twin
 	return nil
 }
@@ -244,9 +244,9 @@ func (b *siteBatch) noteLetter(e *entry, items int) {
 		return
 	}
 	if e.site.filling[e.step.mark] == nil {
-		put(&e.site.filling, e.step.mark, new(pieces))
+		put(&e.site.filling, e.step.mark, e.site.holeAt(e.step.mark).clone())
 	}
-	e.site.filling[e.step.mark].add(e.step.piece)
+	e.site.filling[e.step.mark].take(&e.step)
 	b.note(e, false, items)
 }
 

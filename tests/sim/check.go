@@ -159,10 +159,14 @@ func (a *audit) checkRepeats() {
 				a.failf("%v was repeated, by %s", m.name, got.via)
 			}
 		}
-		if len(ids) > m.copies && (!a.idsDiffer || !a.dependsOnHub(m) && !a.mayBeLost(m)) {
+		if len(ids) > m.copies && !a.mayComeInTwoForms(m) {
 			a.failf("%v was repeated under %d ids, and its publisher made %d", m.name, len(ids), m.copies)
 		}
 	}
+}
+
+func (a *audit) mayComeInTwoForms(m *sent) bool {
+	return a.idsDiffer && (a.dependsOnHub(m) || a.mayBeLost(m) || a.itemDropped && a.retried[m.name])
 }
 
 // checkOrder goes by first arrivals: a subscriber's for each publisher, and the

@@ -110,6 +110,7 @@ type history struct {
 	flipped      map[name][]string // the sites at which its record was damaged
 	reported     map[string]bool   // the sites that logged damage
 	retried      map[name]bool     // as dead letters
+	itemDropped  bool              // as a dead letter, so its message has arrived in part
 	unsubscribed []spell           // from a lost disk until the subscriber had subscribed again
 
 	tally map[string]int // how often each fault struck

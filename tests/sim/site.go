@@ -136,6 +136,11 @@ func (s *site) retryDeadLetters() {
 		letters, _ := loop.Dead(0, 1000) // an error means that the process has died
 		var numbers []uint64
 		for _, letter := range letters {
+			if string(unwrap(letter.Message.Payload)) == "none" && letter.Message.Retry != 0 { // A retry spares what a rule drops.
+				h.record(s.name+" drops an item", func() { h.itemDropped = true })
+				_, _ = loop.Drop(s.world.ctx, letter.Number)
+				continue
+			}
 			n, _ := parseName(letter.Message.Payload)
 			h.record(fmt.Sprintf("%s retries %v, dead of: %s", s.name, n, letter.Reason), func() { h.retried[n] = true })
 			numbers = append(numbers, letter.Number)

@@ -252,3 +252,16 @@ func TestAnEdgeKeepsWhatAHubHasRetriedUntilTheCoreHasIt(t *testing.T) {
 		c.want(1)
 	})
 }
+
+func TestOneHubSendsOneOfTheFormsThatTwoRegionsGiveItToPark(t *testing.T) {
+	inChain(t, [2]string{routeOf("all", "true", twice, "{egress: central}"), passAll}, func(c chain) {
+		c.route(c.hubs[0], routeOf("up", "true", "", "{egress: core}"))
+		c.reconfigure(c.regions[1], relaying(c.regions[1], c.hubs[0].address(), "", passAll))
+		c.core.set(func() { c.core.fault = coreMissing })
+		c.publish(lateTopics + "a")
+		c.cutOffFirstRegion()
+		c.core.set(func() { c.core.fault = coreUp })
+		c.want(1, 1)
+		c.wantNoHoles()
+	})
+}
