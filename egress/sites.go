@@ -201,31 +201,6 @@ func (d *delivery) consultLane(ctx context.Context, b *siteBatch, n int) (fit in
 	return n, nil
 }
 
-// A plan covers the messages of one site that are in a batch already.
-type plan struct {
-	message.Cursor
-	last   step
-	pieces pieces // of its message
-}
-
-// add refuses a message that has come twice, since the second must find what became of the first.
-func (p *plan) add(s *step) bool {
-	goesOn := p.last.more && p.last.mark == s.mark && p.last.way == s.way
-	switch n := len(p.Cursor); {
-	case goesOn && p.pieces.has(s.piece), !goesOn && p.Covers(s.mark):
-		return false
-	case goesOn:
-	case n > 0 && p.Cursor[n-1].Run == s.mark.Run:
-		p.Cursor[n-1].Place, p.pieces = s.mark.Place, p.pieces[:0]
-	default:
-		p.Cursor, p.pieces = p.With(s.mark), p.pieces[:0]
-	}
-	if p.last = *s; s.more {
-		p.pieces.add(s.piece)
-	}
-	return true
-}
-
 // movesSite is true also of a piece that the receiver has, since its way may be the first to reach the last.
 func (e *entry) movesSite() bool { return e.site != nil && (!e.elsewhere || e.inHole) }
 
@@ -248,21 +223,6 @@ func (b *siteBatch) noteLetter(e *entry, items int) {
 	}
 	e.site.filling[e.step.mark].take(&e.step)
 	b.note(e, false, items)
-}
-
-// wholeMessages returns how many of the first n pending entries a Ledger's batch is to have. It ends inside a
-// message only if it must, since a hub with other routes would send all that it makes of that one.
-func (d *delivery) wholeMessages(n int) int {
-	last := &d.pending[n-1]
-	if _, ok := d.session.(Ledger); !ok || !last.piece.More {
-		return n
-	}
-	for k := n - 1; k > 0; k-- {
-		if e := &d.pending[k-1]; !e.piece.More || e.origin().Mark != last.origin().Mark {
-			return k
-		}
-	}
-	return n
 }
 
 // join gives the batch's changes to its flight.

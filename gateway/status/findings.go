@@ -125,6 +125,10 @@ func (all *findings) ofEgress(name string, e Egress) {
 		Level: Notice, Part: "egress", Name: name, What: fmt.Sprintf("egress %s keeps messages back: %s", name, e.Held),
 		Advice: "they wait on disk, and go by themselves when the link's `lanes` allow it",
 	})
+	all.add(e.Kept > 0, Finding{
+		Level: Notice, Part: "egress", Name: name, What: fmt.Sprintf("egress %s keeps a copy of %s that its hub has set aside", name, count(e.Kept, "message")),
+		Advice: "see the hub's parked messages and dead letters; each copy goes once the hub has delivered or dropped it",
+	})
 	all.add(e.Bound, Finding{
 		Level: Warning, Part: "egress", Name: name, What: fmt.Sprintf("egress %s is emptying a full ring of sites, and stays with its hub meanwhile", name),
 		Advice: "that takes some minutes, and the hub may have the only copy of this site's messages, so keep its disk",

@@ -182,6 +182,9 @@ func (e *Engine) wake(n *entry, why routing.Waking) {
 
 // pass takes a message through its remaining steps, as far as they let it go.
 func (e *Engine) pass(m *message.Message, lane message.Lane) {
+	if e.journal.err != nil { // Nothing of this turn is kept, and each further item might wait for a codec.
+		return
+	}
 	route := e.version(m)
 	if m.Step >= len(route.Steps) {
 		e.host.Emit(route, m, lane)
