@@ -248,7 +248,7 @@ func TestAnEdgeKeepsWhatAHubHasRetriedUntilTheCoreHasIt(t *testing.T) {
 		c.pause(hub, "core")
 		c.retry(hub, "core", 1)
 		c.want()
-		if findings := fmt.Sprint(c.edge.serving.Load().gateway.Load().Status().Findings); !strings.Contains(findings, "keeps a copy of 1 message") {
+		if findings := fmt.Sprint(c.edge.serving.Load().gateway.Load().Status().Assess()); !strings.Contains(findings, "keeps a copy of 1 message") {
 			c.t.Errorf("the edge's findings are %s", findings)
 		}
 		c.cutOffFirstRegion()
