@@ -41,6 +41,7 @@ func TestAHoleClosesOnlyWhenAWayHasDeliveredAllThatItMakes(t *testing.T) {
 		return step{mark: mark, way: way, piece: piece{1, number}, more: more}
 	}
 	aside := func(s step) step { s.setAside = true; return s }
+	dropped := func(s step) step { s.leftOut = true; return s }
 	unsure := func(s step) step { s.floor = mark.Place; return s }
 	for what, steps := range map[string][]step{
 		"one way":             {sent(1, 1, true), sent(1, 2, false)},
@@ -48,7 +49,10 @@ func TestAHoleClosesOnlyWhenAWayHasDeliveredAllThatItMakes(t *testing.T) {
 		"a letter":            {aside(sent(1, 1, true)), aside(sent(1, 2, false)), sent(1, 2, true), sent(1, 1, true)},
 		"each fills the rest": {aside(sent(1, 1, true)), sent(1, 2, false), aside(sent(2, 1, true)), sent(2, 2, false), sent(2, 1, true)},
 		"two unfinished":      {aside(sent(1, 1, true)), sent(1, 2, false), sent(2, 7, true), aside(sent(2, 8, false)), sent(2, 8, true)},
-		"one lacks a piece":   {unsure(sent(1, 2, true)), sent(1, 3, false), sent(2, 1, true), sent(2, 2, true), sent(2, 3, false)},
+		"the same at two":     {aside(sent(1, 1, false)), aside(sent(2, 1, false)), aside(sent(3, 7, false)), sent(1, 1, true)},
+		"one makes fewer":     {sent(1, 1, true), aside(sent(1, 2, false)), sent(2, 1, false), sent(1, 2, true)},
+		"each drops one":      {dropped(sent(1, 1, true)), aside(sent(1, 2, false)), aside(sent(2, 1, true)), dropped(sent(2, 2, false)), sent(1, 2, true)},
+		"one lacks a piece":   {unsure(dropped(sent(1, 2, true))), sent(1, 3, false), sent(2, 1, true), sent(2, 2, true), sent(2, 3, false)},
 	} {
 		var h hole
 		for i := range steps {

@@ -1,10 +1,6 @@
 package egress
 
 import (
-	"crypto/sha256"
-	"encoding/binary"
-	"fmt"
-
 	"sluice/internal/message"
 	"sluice/routing"
 )
@@ -24,11 +20,6 @@ type routeSum struct {
 	sum   uint64
 }
 
-func sumOf(depth int, kind string, name any) uint64 {
-	sum := sha256.Sum256(fmt.Append(nil, depth, kind, name))
-	return binary.BigEndian.Uint64(sum[:])
-}
-
 // depthOf sets this site's names apart from those of the others on an entry's way.
 func (d *delivery) depthOf(e *entry) int {
 	if d.onward {
@@ -39,7 +30,7 @@ func (d *delivery) depthOf(e *entry) int {
 
 func (d *delivery) sumOfRoute(e *entry) uint64 {
 	if last := &d.routeSum; last.table != d.table || last.ref != e.route || last.depth != d.depthOf(e) {
-		*last = routeSum{d.table, e.route, d.depthOf(e), sumOf(d.depthOf(e), "route", d.table.RouteName(e.route))}
+		*last = routeSum{d.table, e.route, d.depthOf(e), message.PieceName(d.depthOf(e), "route", d.table.RouteName(e.route))}
 	}
 	return d.routeSum.sum
 }
@@ -48,7 +39,7 @@ func (d *delivery) sumOfPart(e *entry) uint64 {
 	if e.target.Part <= 0 {
 		return 0
 	}
-	return sumOf(d.depthOf(e), "part", e.target.Part)
+	return message.PieceName(d.depthOf(e), "part", e.target.Part)
 }
 
 // sumOfRank counts a record's routes in the order of their names.
@@ -62,7 +53,7 @@ func (d *delivery) sumOfRank(e *entry, among []string) uint64 {
 	if rank == 0 {
 		return 0
 	}
-	return sumOf(d.depthOf(e), "rank", rank)
+	return message.PieceName(d.depthOf(e), "rank", rank)
 }
 
 // namePieces is for all the entries of one record.
@@ -97,7 +88,7 @@ func (d *delivery) nameLetter(entries []entry, l Letter) {
 		if l.part == everyPart {
 			e.piece.Copy += d.sumOfPart(e)
 		} else {
-			e.piece.Copy += sumOf(d.depthOf(e), "heir", e.target.Part)
+			e.piece.Copy += message.PieceName(d.depthOf(e), "heir", e.target.Part)
 		}
 		e.piece.Follows, e.piece.More, e.unsure = true, true, true
 	}

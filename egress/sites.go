@@ -152,7 +152,7 @@ func (d *delivery) consult(ctx context.Context, b *siteBatch, e *entry, inLane b
 	first := e.origin()
 	e.step = step{
 		mark: first.Mark, floor: first.Floor, way: b.sumOfVia(e.source.Via),
-		piece: pieceOf(e.source.ID, e.piece), whole: e.piece.Whole(), more: e.piece.More,
+		piece: pieceOf(e.source.ID, e.piece), whole: e.piece.Whole(), more: e.piece.More, leftOut: e.leftOut(),
 	}
 	if inLane {
 		var err error
@@ -207,7 +207,7 @@ func (e *entry) movesSite() bool { return e.site != nil && (!e.elsewhere || e.in
 // note records what becomes of an entry, once the batch has so many items.
 func (b *siteBatch) note(e *entry, setAside bool, items int) {
 	if e.movesSite() {
-		e.step.setAside = setAside
+		e.step.setAside, e.step.leftOut = setAside, e.step.leftOut && !setAside
 		b.changes = append(b.changes, siteChange{e.step, e.site, items})
 	}
 }

@@ -26,6 +26,7 @@ const jsonType = "application/json"
 type decoding struct {
 	forgetful
 	decoder *codec.Decoder
+	format  string
 	field   *field // nil for the payload
 	hex     bool
 	into    []string // with none and a field, the result is merged into the payload
@@ -33,7 +34,7 @@ type decoding struct {
 }
 
 func compileDecode(settings *codec.Decoding, c *compilation) (edit, *Step) {
-	d := &decoding{decoder: codec.NewDecoder(settings, codec.Setup{Faults: c.faults, ReadFile: c.readFile})}
+	d := &decoding{format: settings.Format, decoder: codec.NewDecoder(settings, codec.Setup{Faults: c.faults, ReadFile: c.readFile})}
 	if settings.Field != "" && settings.Field != "payload" {
 		d.field, d.merges = new(parsePayloadField(settings.Field, c.faults.At("field"))), settings.Into == ""
 	}
@@ -161,6 +162,7 @@ func (d *decoding) Take(t Turn, m *message.Message) error {
 	if err := t.Spend(sizeOfEach(m, payloads)); err != nil {
 		return err
 	}
+	nameItems(m, d.format, len(payloads))
 	deriveEach(t, m, payloads, t.Pass)
 	return nil
 }

@@ -49,6 +49,7 @@ func (s *splitter) Take(t Turn, m *message.Message) error {
 		t.Drop()
 	}
 	id := t.Derive(m.ID)
+	nameItems(m, s.array.name, len(items))
 	for i, payload := range items {
 		item := *m
 		item.ID, item.Payload = id, payload
@@ -56,6 +57,14 @@ func (s *splitter) Take(t Turn, m *message.Message) error {
 		t.Pass(&item)
 	}
 	return nil
+}
+
+// nameItems sets the items that are about to be made of another site's message apart from those of a hub which
+// divides it in another way, under the same ids.
+func nameItems(m *message.Message, by string, count int) {
+	if m.Hop.Sender != "" {
+		m.Hop.First.Piece.Copy += message.PieceName(m.Step, by, count)
+	}
 }
 
 func (*splitter) Decode(*message.Fields) State { return nil }

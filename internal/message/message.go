@@ -6,6 +6,9 @@
 package message
 
 import (
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
 	"iter"
 	"strings"
 	"time"
@@ -83,9 +86,15 @@ func (f *First) HighestFloor() uint64 {
 
 // A Piece is one of the messages that later sites' routes have made of the one at a First's place.
 type Piece struct {
-	Copy    uint64 // tells it from the others that have its ID
+	Copy    uint64 // tells it from the others that have its ID: a sum of PieceNames
 	Follows bool   // it is not the first on its way
 	More    bool   // it is not the last
+}
+
+// PieceName returns what a Copy gains by one choice along a message's way. Since they are added, their order does not matter.
+func PieceName(at int, kind string, which any) uint64 {
+	sum := sha256.Sum256(fmt.Appendln(nil, at, kind, which))
+	return binary.BigEndian.Uint64(sum[:])
 }
 
 // Whole reports whether it is the only one.

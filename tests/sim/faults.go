@@ -362,6 +362,11 @@ func (w *world) flipBit(s *site) {
 	if err != nil || sizes[segment] <= int64(at) {
 		return
 	}
+	// A segment in a spare's file ends in stale messages, which later ones replace.
+	now := make([]byte, min(at+100, len(data)))
+	if _, _ = file.ReadAt(now, 0); victim != nil && !bytes.Equal(now[at:], data[at:len(now)]) {
+		return
+	}
 	w.struck("flipped bit", fmt.Sprint(s.name, ", byte ", at, " of ", segment))
 	p.storage.Edit(path.Join(bufferDir, segment), func(data []byte) { data[at] ^= bit })
 	if victim != nil {

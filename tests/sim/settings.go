@@ -75,7 +75,7 @@ func (s *site) passingOn(rng *rand.Rand, name, egress, prefix string) string {
 		return route("", `match: "#"`, splitInto(`["none", payload, [payload], "none"]`))
 	case rules && w.split == eachItsOwn:
 		split := splitInto(pick(rng, `["none", payload]`, `[payload]`, `["none", "none", payload]`))
-		name = pick(rng, name, s.name)
+		name, prefix = pick(rng, name, s.name), "" // What has passed other rules keeps its topic, and is parked apart.
 		alarms := fmt.Sprintf("topic contains %q", alarmTopics)
 		return pick(rng, route("", `match: "#"`, ""), route("", `match: "#"`, split),
 			route("", `match: "#", when: '`+alarms+`'`, split)+", "+route("-rest", `match: "#", when: 'not (`+alarms+`)'`, ""))

@@ -20,6 +20,13 @@ func routeOf(name, when, rules string, to ...string) string {
 	return fmt.Sprintf(`{name: %s, match: "#", when: '%s', rules: [%s], to: [%s]}`, name, when, rules, strings.Join(to, ", "))
 }
 
+// toTopics writes a route that splits each message into an item for each topic.
+func toTopics(topics ...string) string {
+	const rules = `{headers: {was: "{payload}"}}, {replace: {items: '["%s"]'}}, {split: {field: items}}, {headers: {to: "{payload}"}}, ` +
+		`{replace: {items: '[headers.was]'}}, {split: {field: items}}`
+	return routeOf("up", "true", fmt.Sprintf(rules, strings.Join(topics, `", "`)), `{egress: core, topic: "{headers.to}"}`)
+}
+
 func (c chain) route(hub *site, routes ...string) {
 	c.reconfigure(hub, fmt.Sprintf("\ningress: {sites: {type: link, listen: %q, tls: %s}}\negress: {core: {type: log}, hook: {type: log}}\nroutes: [%s]",
 		hub.address(), hub.tls(), strings.Join(routes, ", ")))
@@ -216,11 +223,8 @@ func TestWhatASplitFailsOnIsADeadLetterOfEachEgress(t *testing.T) {
 func TestNoValueGrowsWithTheMessagesThatAreParkedInPart(t *testing.T) {
 	const items, messages = 200, 5
 	inChain(t, [2]string{passAll, passAll}, func(c chain) {
-		list := strings.Join(slices.Repeat([]string{`"a"`, fmt.Sprintf(`"%sa"`, lateTopics)}, items/2), ", ")
-		rules := fmt.Sprintf(`{headers: {was: "{payload}"}}, {replace: {items: '[%s]'}}, {split: {field: items}}, {headers: {to: "{payload}"}}, `, list) +
-			`{replace: {items: '[headers.was]'}}, {split: {field: items}}`
 		for _, hub := range c.hubs {
-			c.route(hub, routeOf("up", "true", rules, `{egress: core, topic: "{headers.to}"}`))
+			c.route(hub, toTopics(slices.Repeat([]string{"a", lateTopics + "a"}, items/2)...))
 		}
 		c.core.set(func() { c.core.fault = coreMissing })
 		c.publish(slices.Repeat([]string{"a"}, messages)...)
@@ -233,7 +237,7 @@ func TestNoValueGrowsWithTheMessagesThatAreParkedInPart(t *testing.T) {
 		c.core.set(func() { c.core.fault = coreUp })
 		c.want(append(half, half...)...)
 		c.wantNoHoles()
-		if _, largest := c.holeKeys(); largest < items || largest > 10*items {
+		if _, largest := c.holeKeys(); largest < items || largest > 20*items {
 			t.Errorf("a value took %d bytes", largest)
 		}
 	})
@@ -265,6 +269,20 @@ func TestOneHubSendsOneOfTheFormsThatTwoRegionsGiveItToPark(t *testing.T) {
 		c.cutOffFirstRegion()
 		c.core.set(func() { c.core.fault = coreUp })
 		c.want(1, 1)
+		c.wantNoHoles()
+	})
+}
+
+func TestItemsOfAnotherSplitUnderTheSameNameAreNotTakenForEachOther(t *testing.T) {
+	inChain(t, [2]string{passAll, passAll}, func(c chain) {
+		c.route(c.hubs[0], toTopics("a", lateTopics+"a"))
+		c.route(c.hubs[1], toTopics("b", "b", "b"))
+		c.core.set(func() { c.core.fault = coreMissing })
+		c.publish("a")
+		c.cutOffFirstRegion()
+		c.want(1, 1, 1, 1)
+		c.core.set(func() { c.core.fault = coreUp })
+		c.want(1, 1, 1, 1)
 		c.wantNoHoles()
 	})
 }

@@ -125,7 +125,8 @@ func simulate(seed uint64, certificates map[string]*tls.Config, swapped [2]int) 
 		w.edges = append(w.edges, newSite(w, fmt.Sprint("edge", i), false))
 	}
 	w.connect()
-	if !w.cleanStops && w.shape != inRing && w.oneIn(3) {
+	// A region that renames a link cannot answer for a message that its session begins inside, which other routes then send whole.
+	if !w.cleanStops && w.shape != inRing && (w.shape != twoTiers || !w.idsDiffer) && w.oneIn(3) {
 		w.nameApart()
 	}
 	w.notef("%d edges, %d regions (%s), %d hubs, heavy: %v, a stage at %s for: %q, splits: %q", len(w.edges), len(w.regions), w.shape, len(w.hubs), w.heavy, w.ruling[0].name, w.staged, w.split)
