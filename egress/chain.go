@@ -86,7 +86,8 @@ func (d *delivery) chainItems(items []Item, entries []entry) error {
 		if err := d.notePassing(e); err != nil {
 			return err
 		}
-		floor, err := d.floorOf(e)
+		origin := e.origin()
+		floor, err := d.floorOf(e, &origin)
 		if err != nil {
 			return err
 		}

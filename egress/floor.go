@@ -97,13 +97,12 @@ func (d *delivery) notePassing(e *entry) error {
 	return write(d.buffer, &batch)
 }
 
-// floorOf returns the floor of the lane's next entry that is to be sent.
-func (d *delivery) floorOf(e *entry) (uint64, error) {
-	first := e.origin()
+// floorOf returns the floor of the lane's next entry that is to be sent, given its origin.
+func (d *delivery) floorOf(e *entry, first *message.First) (uint64, error) {
 	if d.onward && first.Sender == "" && !d.floors.loose || !d.onward && !d.floors.unnamed {
 		return first.Floor, nil
 	}
-	w, err := d.wayOf(e, &first)
+	w, err := d.wayOf(e, first)
 	if err != nil {
 		return 0, err
 	}

@@ -156,7 +156,7 @@ func (d *delivery) consult(ctx context.Context, b *siteBatch, e *entry, inLane b
 	}
 	if inLane {
 		var err error
-		if e.step.floor, err = d.floorOf(e); err != nil {
+		if e.step.floor, err = d.floorOf(e, &first); err != nil {
 			return err
 		}
 	}
