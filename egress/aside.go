@@ -13,7 +13,7 @@ import (
 // letter. So that the hub can say which those are, each letter that has a message.Hop is
 // listed under a state key, in the commit that stores it and until the one that removes it:
 //
-//	egress/"NAME"/listed/LANE/"SENDER"/  run, place (8 bytes each, big-endian), part, route
+//	egress/"NAME"/listed/LANE/"SENDER"/  run, place (8 bytes each, big-endian), part, id, route
 //
 // A region lists in the same way the copies that it keeps of what its own hub has set aside:
 //
@@ -81,7 +81,8 @@ func (l Letter) listing(egress string) string {
 		return ""
 	}
 	prefix := AsideIndex{Egress: egress, Sender: hop.Sender, Lane: l.Lane}.prefix()
-	return string(binary.AppendVarint(appendOrdered([]byte(prefix), hop.Mark.Run, hop.Mark.Place), int64(l.part))) + l.Route
+	key := binary.AppendVarint(appendOrdered([]byte(prefix), hop.Mark.Run, hop.Mark.Place), int64(l.part))
+	return string(appendOrdered(key, l.Message.ID.Run, l.Message.ID.Seq)) + l.Route
 }
 
 // push stages a letter at the end of one of an egress's queues.

@@ -18,7 +18,7 @@ var ErrNoLetter = errors.New("no such dead letter")
 
 // A Letter is a message that was diverted, with enough to render it again. It is
 // stored as its lane, part, time, route, reason, its copies if the lane has hasCopies added,
-// and its message.
+// its name as a piece if it has hasName, and its message.
 type Letter struct {
 	Number  uint64 // never reused in one buffer
 	Time    time.Time
@@ -31,10 +31,15 @@ type Letter struct {
 
 	part       int // the Part of the target that it is for
 	copies     copies
+	copy       uint64 // see message.Piece
+	heirs      *heirs
 	unreadable bool // its Message has only the stored bytes, as its payload
 }
 
-const hasCopies = 1 << 4
+const (
+	hasCopies = 1 << 4
+	hasName   = 1 << 5
+)
 
 // everyPart is the part of a letter whose route could not be rendered at all.
 const everyPart = -1
@@ -44,10 +49,16 @@ func (l Letter) append(b []byte) []byte {
 	if len(l.copies.lineages)+len(l.copies.egresses) > 0 {
 		first |= hasCopies
 	}
+	if l.copy != 0 || l.heirs != nil {
+		first |= hasName
+	}
 	b = binary.AppendVarint(binary.AppendVarint(append(b, first), int64(l.part)), l.Time.UnixNano())
 	b = message.AppendField(message.AppendField(b, l.Route), l.Reason)
 	if first&hasCopies != 0 {
 		b = appendNames(appendNames(b, l.copies.lineages), l.copies.egresses)
+	}
+	if first&hasName != 0 {
+		b = l.appendName(b)
 	}
 	return l.Message.Append(b)
 }
@@ -73,11 +84,14 @@ func parseLetter(data []byte) (Letter, error) {
 	f := message.Fields{Rest: data}
 	first := f.Uvarint()
 	l := Letter{
-		Lane: message.Lane(min(first&^hasCopies, uint64(message.Lanes))), part: int(f.Varint()), Time: time.Unix(0, f.Varint()),
+		Lane: message.Lane(min(first&^(hasCopies|hasName), uint64(message.Lanes))), part: int(f.Varint()), Time: time.Unix(0, f.Varint()),
 		Route: f.Text(), Reason: f.Text(), Message: new(message.Message),
 	}
 	if first&hasCopies != 0 {
 		l.copies = copies{lineages: parseNames(&f), egresses: parseNames(&f)}
+	}
+	if first&hasName != 0 {
+		l.parseName(&f)
 	}
 	if err := l.Message.Decode(f.Rest); err != nil || l.Lane >= message.Lanes || l.part < everyPart {
 		return l, errUnreadable
@@ -86,7 +100,8 @@ func parseLetter(data []byte) (Letter, error) {
 }
 
 func (d *delivery) letterOf(e *entry) Letter {
-	l := Letter{Time: d.buffer.Wall(), Lane: d.lane.id, Route: e.route, Message: e.named(), part: e.target.Part}
+	l := Letter{Time: d.buffer.Wall(), Lane: d.lane.id, Route: e.route, Message: e.source, part: e.target.Part}
+	l.name(e)
 	if e.fault != nil {
 		l.Reason, l.copies = e.fault.Error(), copiesOf(d.table, e)
 	}

@@ -31,7 +31,8 @@ type entry struct {
 	elsewhere bool // another hub has delivered it, or is to
 	twin      bool // other letters in the batch make it needless
 	piece     message.Piece
-	unsure    bool        // it cannot answer for the pieces before it
+	heirs     *heirs      // that it is one of, or nil
+	endsRetry bool        // it is the last of what has been made of one piece
 	site      *siteCursor // nil unless a Ledger keeps one for it
 	step      step        // in that
 	inHole    bool

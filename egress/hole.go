@@ -35,6 +35,10 @@ type step struct {
 	more     bool
 	setAside bool
 	leftOut  bool // by its rules or its expiry, which another hub's need not do
+
+	// An edit or a retry can put other pieces in the place of one that is owed. heirs are those of them that may yet be to come.
+	replaces piece
+	heirs    []piece
 }
 
 // unknownPiece is owed by a way that cannot answer for all the pieces before one.
@@ -56,6 +60,9 @@ func (h *hole) take(s *step) {
 	}
 	w := h.way(s.way)
 	w.ended = w.ended || !s.more
+	if s.replaces != (piece{}) {
+		h.replace(w, s)
+	}
 	sure := s.floor < s.mark.Place
 	if !sure {
 		w.owed.add(unknownPiece)
@@ -71,6 +78,21 @@ func (h *hole) take(s *step) {
 		h.have.add(s.piece)
 		for i := 0; sure && i < len(h.ways); i++ {
 			h.ways[i].owed.remove(s.piece)
+		}
+	}
+}
+
+func (h *hole) replace(by *holeWay, s *step) {
+	for i := range h.ways {
+		w := &h.ways[i]
+		if w != by && (len(s.heirs) == 0 || !w.owed.has(s.replaces)) {
+			continue
+		}
+		w.owed.remove(s.replaces)
+		for _, heir := range s.heirs {
+			if w.made.add(heir); !h.have.has(heir) {
+				w.owed.add(heir)
+			}
 		}
 	}
 }

@@ -11,7 +11,7 @@ import (
 func TestPiecesAreASetInTheFewestSpans(t *testing.T) {
 	rng, want := rand.New(rand.NewPCG(1, 0)), map[piece]bool{}
 	var all pieces
-	draw := func() piece { return piece{rng.Uint64N(3) << 62, rng.Uint64N(40) - 20} }
+	draw := func() piece { return piece{Series: rng.Uint64N(3) << 62, Number: rng.Uint64N(40) - 20} }
 	for range 20_000 {
 		p, adds := draw(), rng.IntN(3) > 0
 		if adds {
@@ -25,7 +25,7 @@ func TestPiecesAreASetInTheFewestSpans(t *testing.T) {
 		}
 		spans := 0
 		for p, in := range want {
-			if in && (p.number == 0 || !want[piece{p.series, p.number - 1}]) {
+			if in && (p.Number == 0 || !want[piece{Series: p.Series, Number: p.Number - 1}]) {
 				spans++
 			}
 		}
@@ -38,7 +38,7 @@ func TestPiecesAreASetInTheFewestSpans(t *testing.T) {
 func TestAHoleClosesOnlyWhenAWayHasDeliveredAllThatItMakes(t *testing.T) {
 	mark := message.Mark{Run: 1, Place: 9}
 	sent := func(way uint32, number uint64, more bool) step {
-		return step{mark: mark, way: way, piece: piece{1, number}, more: more}
+		return step{mark: mark, way: way, piece: piece{Series: 1, Number: number}, more: more}
 	}
 	aside := func(s step) step { s.setAside = true; return s }
 	dropped := func(s step) step { s.leftOut = true; return s }

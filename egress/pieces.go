@@ -1,6 +1,9 @@
 package egress
 
 import (
+	"encoding/binary"
+	"slices"
+
 	"sluice/internal/message"
 	"sluice/routing"
 )
@@ -35,11 +38,11 @@ func (d *delivery) sumOfRoute(e *entry) uint64 {
 	return d.routeSum.sum
 }
 
-func (d *delivery) sumOfPart(e *entry) uint64 {
-	if e.target.Part <= 0 {
+func (d *delivery) sumOfPart(e *entry, part int) uint64 {
+	if part == 0 {
 		return 0
 	}
-	return message.PieceName(d.depthOf(e), "part", e.target.Part)
+	return message.PieceName(d.depthOf(e), "part", part)
 }
 
 // sumOfRank counts a record's routes in the order of their names.
@@ -62,35 +65,49 @@ func (d *delivery) namePieces(entries []entry, routes []string) {
 		return
 	}
 	m := entries[0].source
-	came := m.Hop.First.Piece
+	came, retried := m.Hop.First.Piece, m.Hop.Replaces != piece{}
 	for i := range entries {
 		e := &entries[i]
-		e.piece = message.Piece{Copy: came.Copy + d.sumOfPart(e), Follows: came.Follows || i > 0, More: came.More || i < len(entries)-1}
+		e.piece = message.Piece{Copy: came.Copy + d.sumOfPart(e, e.target.Part), Follows: came.Follows || i > 0, More: came.More || i < len(entries)-1}
 		if d.onward {
 			e.piece.Copy += d.sumOfRank(e, routes)
 		}
 		// An item or a retry has a record to itself, so its rank does not tell it from the other pieces.
-		if !d.onward || !came.Whole() && (m.Step > 0 || m.Retry != 0) {
+		if !d.onward || retried || !came.Whole() && m.Step > 0 {
 			e.piece.Copy += d.sumOfRoute(e)
 		}
-		e.unsure = m.Retry != 0 && !came.Whole() && len(entries) > 1
+		if retried {
+			e.endsRetry, e.piece.Follows, e.piece.More = !e.piece.More, true, true
+		}
 	}
 }
 
-// nameLetter is for all the entries of one letter. Several are sent apart, so none can answer for the rest.
+// heirs are the copies that one letter has become, by an edit of its route. They are sent apart, so each names the rest.
+type heirs struct {
+	of     uint64 // the Copy of that letter
+	whole  bool   // that letter was
+	copies []uint64
+}
+
+// nameLetter is for all the entries of one letter.
 func (d *delivery) nameLetter(entries []entry, l Letter) {
+	was := l.Message.Hop.First.Piece
+	if e := &entries[0]; len(entries) == 1 && (l.part != everyPart || e.target.Part == everyPart) {
+		e.piece, e.heirs = message.Piece{Copy: l.copy, Follows: was.Follows, More: was.More}, l.heirs
+		return
+	}
+	all := &heirs{of: l.copy, whole: was.Whole()}
+	if l.heirs != nil {
+		all.copies = slices.DeleteFunc(slices.Clone(l.heirs.copies), func(other uint64) bool { return other == l.copy })
+	}
+	apart := !was.Whole() || len(entries) > 1
 	for i := range entries {
 		e := &entries[i]
-		e.piece = l.Message.Hop.First.Piece
-		if len(entries) == 1 {
-			return
+		name := l.copy + message.PieceName(d.depthOf(e), "heir", e.target.Part)
+		if l.part == everyPart || was.Whole() { // No other copy by its route can have the name that the lane would give it.
+			name = l.copy - d.sumOfPart(e, l.part) + d.sumOfPart(e, e.target.Part)
 		}
-		if l.part == everyPart {
-			e.piece.Copy += d.sumOfPart(e)
-		} else {
-			e.piece.Copy += message.PieceName(d.depthOf(e), "heir", e.target.Part)
-		}
-		e.piece.Follows, e.piece.More, e.unsure = true, true, true
+		e.piece, e.heirs, all.copies = message.Piece{Copy: name, Follows: apart, More: apart}, all, append(all.copies, name)
 	}
 }
 
@@ -101,22 +118,55 @@ func (e *entry) origin() message.First {
 	}
 	first := e.source.Hop.Origin()
 	first.Piece = e.piece
-	if e.unsure {
-		first.Floor = first.Mark.Place
-	}
 	return first
 }
 
-// named returns an entry's message as a letter is to have it. One that a rule has failed on is named when it is retried.
-func (e *entry) named() *message.Message {
+// stepOf returns what an entry does to its site's cursor, unless it is set aside.
+func (e *entry) stepOf(first *message.First, way uint32) step {
+	id := e.source.ID
+	s := step{mark: first.Mark, floor: first.Floor, way: way, piece: id.Piece(e.piece.Copy), whole: e.piece.Whole(), more: e.piece.More, leftOut: e.leftOut()}
+	if e.endsRetry {
+		s.replaces = e.source.Hop.Replaces
+	}
+	if e.heirs != nil {
+		s.replaces, s.more = id.Piece(e.heirs.of), s.more && !e.heirs.whole
+		for _, name := range e.heirs.copies {
+			s.heirs = append(s.heirs, id.Piece(name))
+		}
+	}
+	return s
+}
+
+// name gives a letter what its entry is called as a piece. Its message keeps the Copy that it came with.
+func (l *Letter) name(e *entry) {
 	if !inOrder(e.source) {
-		return e.source
+		return
 	}
-	m, first := *e.source, e.origin()
-	first.Piece = first.Piece.OutOfTurn()
-	if m.Fault != "" {
-		first.Piece.Copy = m.Hop.First.Piece.Copy
+	m, apart := *e.source, e.piece.OutOfTurn()
+	m.Hop.First.Piece.Follows, m.Hop.First.Piece.More, m.Hop.Replaces = apart.Follows, apart.More, piece{}
+	l.Message, l.copy, l.heirs = &m, e.piece.Copy, e.heirs
+}
+
+// appendName stores a letter's copy, and a count of its heirs. If there are any, their fields follow.
+func (l Letter) appendName(b []byte) []byte {
+	b = binary.LittleEndian.AppendUint64(b, l.copy)
+	if l.heirs == nil {
+		return append(b, 0)
 	}
-	m.Hop.First.Piece, m.Hop.First.Floor = first.Piece, first.Floor
-	return &m
+	b = binary.AppendUvarint(b, uint64(len(l.heirs.copies)))
+	for _, name := range l.heirs.copies {
+		b = binary.LittleEndian.AppendUint64(b, name)
+	}
+	return append(binary.LittleEndian.AppendUint64(b, l.heirs.of), bits(l.heirs.whole))
+}
+
+func (l *Letter) parseName(f *message.Fields) {
+	l.copy = f.Uint64()
+	if n := f.Count(); n > 0 {
+		l.heirs = new(heirs)
+		for range n {
+			l.heirs.copies = append(l.heirs.copies, f.Uint64())
+		}
+		l.heirs.of, l.heirs.whole = f.Uint64(), f.Uvarint() != 0
+	}
 }

@@ -8,10 +8,7 @@ import (
 	"sluice/internal/message"
 )
 
-// A piece is named by its id and its message.Piece's Copy. The items of one split are a series with rising numbers.
-type piece struct{ series, number uint64 }
-
-func pieceOf(id message.ID, p message.Piece) piece { return piece{id.Run + p.Copy, id.Seq} }
+type piece = message.PieceID
 
 // pieces is a set, as spans in order that do not touch.
 type pieces []span
@@ -21,9 +18,9 @@ type span struct{ series, first, last uint64 }
 // find returns the index of the first span that does not end before a piece.
 func (all pieces) find(p piece) (i int, inside bool) {
 	i, _ = slices.BinarySearchFunc(all, p, func(s span, p piece) int {
-		return cmp.Or(cmp.Compare(s.series, p.series), cmp.Compare(s.last, p.number))
+		return cmp.Or(cmp.Compare(s.series, p.Series), cmp.Compare(s.last, p.Number))
 	})
-	return i, i < len(all) && all[i].series == p.series && all[i].first <= p.number
+	return i, i < len(all) && all[i].series == p.Series && all[i].first <= p.Number
 }
 
 func (all pieces) has(p piece) bool {
@@ -33,7 +30,7 @@ func (all pieces) has(p piece) bool {
 
 func (all pieces) include(some pieces) bool {
 	return !slices.ContainsFunc(some, func(s span) bool {
-		i, inside := all.find(piece{s.series, s.first})
+		i, inside := all.find(piece{Series: s.series, Number: s.first})
 		return !inside || all[i].last < s.last
 	})
 }
@@ -43,11 +40,11 @@ func (all *pieces) add(p piece) {
 	if inside {
 		return
 	}
-	spans, joined, end := *all, span{p.series, p.number, p.number}, i
-	if i < len(spans) && spans[i].series == p.series && spans[i].first == p.number+1 {
+	spans, joined, end := *all, span{p.Series, p.Number, p.Number}, i
+	if i < len(spans) && spans[i].series == p.Series && spans[i].first == p.Number+1 {
 		joined.last, end = spans[i].last, i+1
 	}
-	if i > 0 && spans[i-1].series == p.series && spans[i-1].last+1 == p.number {
+	if i > 0 && spans[i-1].series == p.Series && spans[i-1].last+1 == p.Number {
 		joined.first, i = spans[i-1].first, i-1
 	}
 	*all = slices.Replace(spans, i, end, joined)
@@ -59,11 +56,11 @@ func (all *pieces) remove(p piece) (found bool) {
 		return false
 	}
 	s, left := (*all)[i], make([]span, 0, 2)
-	if s.first < p.number {
-		left = append(left, span{s.series, s.first, p.number - 1})
+	if s.first < p.Number {
+		left = append(left, span{s.series, s.first, p.Number - 1})
 	}
-	if s.last > p.number {
-		left = append(left, span{s.series, p.number + 1, s.last})
+	if s.last > p.Number {
+		left = append(left, span{s.series, p.Number + 1, s.last})
 	}
 	*all = slices.Replace(*all, i, i+1, left...)
 	return true

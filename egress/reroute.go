@@ -2,6 +2,7 @@ package egress
 
 import (
 	"slices"
+	"strings"
 
 	"sluice/buffer"
 	"sluice/internal/message"
@@ -17,11 +18,14 @@ func (l *Loop) sendAgain(batch *buffer.Batch, letter Letter) {
 	m.Fault, m.Retry = "", letter.Number
 
 	var to []*buffer.Address
-	keepsPlace, shared := inOrder(m), failedInStage && !inOrder(m) // one letter for all the route's egresses
+	// A route that has come to remember must see the message once, so its first egress's letter serves them all.
+	remembers := failedInStage && version != nil && version.InStage(m).Remembers() && version.Egresses[0] == l.opts.Name
+	keepsPlace := inOrder(m) && !remembers
+	shared := failedInStage && !keepsPlace // one letter for all the route's egresses
 	if keepsPlace {
 		m.Hop.Only = []string{l.opts.Name}
 	}
-	if !l.stillTakes(version, m, failedInStage) {
+	if !l.stillTakes(version, m, failedInStage, keepsPlace) {
 		if keepsPlace {
 			to = l.rerouteInPlace(table, letter)
 		}
@@ -45,11 +49,27 @@ func (l *Loop) sendAgain(batch *buffer.Batch, letter Letter) {
 	if keepsPlace { // It is to fill its hole, as a kept copy would.
 		m.Hop.First.Floor = max(m.Hop.First.Floor, m.Hop.Origin().Mark.Place-1)
 	}
+	if keepsPlace && !m.Hop.First.Piece.Whole() {
+		m.Hop.First.Piece, m.Hop.Replaces = message.Piece{Copy: m.Hop.First.Piece.Copy}, m.ID.Piece(letter.copy)
+	}
 	if m.Hop.Sender != "" {
-		l.lanes[letter.Lane].relist(batch, letter)
+		l.lanes[letter.Lane].relist(batch, letter, l.consumersOf(table, to, keepsPlace))
 	}
 	batch.Derived, m.Hop.OutOfOrder = true, m.Hop.Sender != "" && !keepsPlace
 	batch.Append(letter.Lane, to, m)
+}
+
+// consumersOf returns the stages and the egresses that a retried message has to pass.
+func (l *Loop) consumersOf(table *routing.Table, to []*buffer.Address, keepsPlace bool) (names []string) {
+	for _, address := range to {
+		names = append(names, address.Consumer())
+		if lineage, staged := strings.CutPrefix(address.Consumer(), routing.StagePrefix); staged && keepsPlace {
+			names = append(names, l.opts.Name)
+		} else if staged {
+			names = append(names, table.History(lineage).Last().Egresses...)
+		}
+	}
+	return names
 }
 
 // resume addresses a message that failed in a stage. If its route no longer has one, all its egresses get it.
@@ -66,14 +86,14 @@ func (l *Loop) resume(table *routing.Table, version *routing.Route, letter Lette
 
 // stillTakes reports whether a letter's own route has it go on. One that a rule has changed
 // must: another route would apply its rules to their result.
-func (l *Loop) stillTakes(version *routing.Route, m *message.Message, inStage bool) bool {
+func (l *Loop) stillTakes(version *routing.Route, m *message.Message, inStage, keepsPlace bool) bool {
 	switch {
 	case m.Step > 0:
 		return true
 	case version == nil:
 		return false
-	case inStage && inOrder(m):
-		version = version.InQueue(m)
+	case inStage && keepsPlace:
+		version = version.InQueue(m, m.Hop.Only)
 	case inStage:
 		version = version.InStage(m)
 	default:

@@ -3,14 +3,17 @@ package egress
 import (
 	"context"
 	"encoding/binary"
+	"maps"
+	"slices"
 	"strings"
 
 	"sluice/buffer"
+	"sluice/internal/message"
 	"sluice/routing"
 )
 
 // A retry that puts another site's message back in its lane has not yet delivered it, so its edge must not
-// free its copy. It stays in the AsideIndex until the egress has passed it, and one more key has that listing:
+// free its copy. It stays in the AsideIndex until its consumers have passed it, and one more key has that listing, and their names:
 //
 //	egress/"NAME"/retrying/LANE/  the letter's number (8 bytes, big-endian)
 
@@ -19,37 +22,49 @@ func (ln *lane) retryingPrefix() string {
 }
 
 // relist goes with a letter's return to the lane.
-func (ln *lane) relist(batch *buffer.Batch, l Letter) {
+func (ln *lane) relist(batch *buffer.Batch, l Letter, consumers []string) {
 	number := string(binary.BigEndian.AppendUint64(nil, l.Number))
 	listing := l.listing(ln.loop.opts.Name) + number
 	batch.Put(listing, nil)
-	batch.Put(ln.retryingPrefix()+number, []byte(listing))
+	batch.Put(ln.retryingPrefix()+number, appendNames(message.AppendField(nil, listing), consumers))
 }
 
 // unlistRetried works until ctx ends or the buffer fails.
 func (ln *lane) unlistRetried(ctx context.Context) {
-	for {
+	for err := error(nil); err == nil; {
 		var batch buffer.Batch
-		err := ln.buffer.Scan(ln.retryingPrefix(), func(key string, listing []byte) error {
-			batch.Delete(strings.Clone(key))
-			if batch.Delete(string(listing)); batch.Size() >= sweepBytes {
+		consumers := map[string]bool{}
+		err = ln.buffer.Scan(ln.retryingPrefix(), func(key string, value []byte) error {
+			f := message.Fields{Rest: value}
+			batch.Delete(key)
+			batch.Delete(f.Text())
+			for _, name := range parseNames(&f) {
+				consumers[strings.Clone(name)] = true
+			}
+			if batch.Size() >= sweepBytes {
 				return buffer.StopScan
 			}
 			return nil
 		})
-		if err != nil {
-			return
-		}
-		if batch.Size() == 0 {
-			if await(ctx, ln.relisted) != nil {
-				return
+		switch {
+		case err != nil:
+		case batch.Size() == 0:
+			err = await(ctx, ln.relisted)
+		default:
+			if err = ln.awaitPassing(ctx, slices.Collect(maps.Keys(consumers))); err == nil {
+				err = ln.buffer.Write(ctx, &batch)
 			}
-			continue
-		}
-		b := ln.buffer
-		if b.Passed(ctx, b.Latest().Lane(ln.id), routing.Stage(routing.Queue)) != nil ||
-			b.Cleared(ctx, b.Latest().Lane(ln.id), ln.loop.opts.Name) != nil || b.Write(ctx, &batch) != nil {
-			return
 		}
 	}
+}
+
+// awaitPassing returns once the stages among the consumers have passed all that the lane holds, and the egresses what came of that.
+func (ln *lane) awaitPassing(ctx context.Context, consumers []string) error {
+	b, isStage := ln.buffer, func(name string) bool { return strings.HasPrefix(name, routing.StagePrefix) }
+	egresses := slices.DeleteFunc(slices.Clone(consumers), isStage)
+	stages := slices.DeleteFunc(consumers, func(name string) bool { return !isStage(name) })
+	if err := b.Passed(ctx, b.Latest().Lane(ln.id), stages...); err != nil {
+		return err
+	}
+	return b.Cleared(ctx, b.Latest().Lane(ln.id), egresses...)
 }

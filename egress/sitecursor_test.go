@@ -146,7 +146,7 @@ func FuzzSiteCursor(f *testing.F) {
 		if floor > place || place == 0 || s.begin(t.Context()) != nil || s.load(t.Context(), m, floor) != nil || s.has(m, piece{}) {
 			return
 		}
-		s.record(&step{mark: m, floor: floor, piece: piece{1, place}, more: true})
+		s.record(&step{mark: m, floor: floor, piece: piece{Series: 1, Number: place}, more: true})
 		if len(s.swaps(nil)) == 0 {
 			t.Error("a message was recorded, and nothing changed")
 		}

@@ -150,10 +150,7 @@ func (d *delivery) consult(ctx context.Context, b *siteBatch, e *entry, inLane b
 		return nil
 	}
 	first := e.origin()
-	e.step = step{
-		mark: first.Mark, floor: first.Floor, way: b.sumOfVia(e.source.Via),
-		piece: pieceOf(e.source.ID, e.piece), whole: e.piece.Whole(), more: e.piece.More, leftOut: e.leftOut(),
-	}
+	e.step = e.stepOf(&first, b.sumOfVia(e.source.Via))
 	if inLane {
 		var err error
 		if e.step.floor, err = d.floorOf(e, &first); err != nil {
@@ -165,8 +162,7 @@ func (d *delivery) consult(ctx context.Context, b *siteBatch, e *entry, inLane b
 	}
 	e.inHole = e.site.holeAt(first.Mark) != nil
 	trusted := b.own == nil || inLane && e.source.Retry == 0
-	several := e.inHole && e.target.Part == everyPart // It has the name of the first copy that it would make.
-	e.elsewhere = trusted && !several && e.site.has(first.Mark, e.step.piece)
+	e.elsewhere = trusted && e.site.has(first.Mark, e.step.piece)
 	return nil
 }
 

@@ -199,11 +199,11 @@ func (r *Route) InStage(m *message.Message) *Route {
 	return r
 }
 
-// InQueue is InStage for another site's message in the queue, which has no memory. One that
-// only some egresses need stays with a version that sends to them.
-func (r *Route) InQueue(m *message.Message) *Route {
+// InQueue is InStage for another site's message in the queue, which has no memory. It stays
+// with a version that sends to some of the egresses for which it waits.
+func (r *Route) InQueue(m *message.Message, egresses []string) *Route {
 	for _, s := range r.successors {
-		if !s.Remembers() && (len(m.Hop.Only) == 0 || slices.ContainsFunc(m.Hop.Only, s.SendsTo)) && s.takes(m) {
+		if !s.Remembers() && slices.ContainsFunc(egresses, s.SendsTo) && s.takes(m) {
 			return s.Route
 		}
 	}

@@ -48,7 +48,8 @@ const (
 	flagCopy       = 1 << 28 // 8 bytes
 	flagFollows    = 1 << 29
 	flagMore       = 1 << 30
-	flagsKnown     = 1<<31 - 1
+	flagReplaces   = 1 << 31 // 8 bytes, uvarint
+	flagsKnown     = 1<<32 - 1
 )
 
 var errMalformed = errors.New("malformed stored message")
@@ -71,7 +72,7 @@ func (m *Message) flags() uint64 {
 		when(m.Rank != 0, flagRank) | when(m.Will, flagWill) | when(m.BirthLost, flagBirthLost) |
 		when(m.Hop.First.Sender != "" || m.Hop.First.Floor != 0, flagFirst) | when(len(m.Hop.First.Beside) > 0, flagBeside) |
 		when(m.Hop.First.Forked, flagForked) | when(m.Hop.First.Piece.Copy != 0, flagCopy) |
-		when(m.Hop.First.Piece.Follows, flagFollows) | when(m.Hop.First.Piece.More, flagMore)
+		when(m.Hop.First.Piece.Follows, flagFollows) | when(m.Hop.First.Piece.More, flagMore) | when(m.Hop.Replaces != PieceID{}, flagReplaces)
 }
 
 // Append appends the message's stored form to b.
@@ -134,6 +135,9 @@ func (m *Message) Append(b []byte) []byte {
 	}
 	if flags&flagCopy != 0 {
 		b = binary.LittleEndian.AppendUint64(b, m.Hop.First.Piece.Copy)
+	}
+	if flags&flagReplaces != 0 {
+		b = binary.AppendUvarint(binary.LittleEndian.AppendUint64(b, m.Hop.Replaces.Series), m.Hop.Replaces.Number)
 	}
 	return append(b, m.Payload...)
 }
@@ -213,6 +217,9 @@ func (m *Message) Decode(data []byte) error {
 	}
 	if flags&flagCopy != 0 {
 		m.Hop.First.Piece.Copy = f.Uint64()
+	}
+	if flags&flagReplaces != 0 {
+		m.Hop.Replaces = PieceID{f.Uint64(), f.Uvarint()}
 	}
 	m.Hop.First.Piece.Follows, m.Hop.First.Piece.More = flags&flagFollows != 0, flags&flagMore != 0
 	m.Hop.First.Forked, m.Payload = flags&flagForked != 0, f.Rest

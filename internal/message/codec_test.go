@@ -61,7 +61,7 @@ func TestAMessageSurvivesStorage(t *testing.T) {
 				{}, {Floor: 2}, {Piece: Piece{More: true}},
 				{"pump/up", Mark{mark.Place, mark.Run}, Piece{Copy: 7, Follows: true}, 3, true, []string{"log"}},
 			}).Draw(t, "first")
-			m.Hop = Hop{"plant/up", mark, rapid.Bool().Draw(t, "late"), []string{"core"}, first}
+			m.Hop = Hop{"plant/up", mark, rapid.Bool().Draw(t, "late"), []string{"core"}, first, PieceID{first.Floor, first.Mark.Run}}
 		}
 		if rapid.Bool().Draw(t, "has id") {
 			m.ID = ids.Draw(t, "id")

@@ -60,6 +60,9 @@ type Hop struct {
 
 	// First has a Sender if the edge had the message from another site. Otherwise it has at most a Floor and a Piece.
 	First First
+
+	// Replaces names the piece whose dead letter this is a retry of. Its own Piece then counts only among what that retry makes.
+	Replaces PieceID
 }
 
 // A First is a message's place at the first site of a chain. It is the same whichever
@@ -90,6 +93,12 @@ type Piece struct {
 	Follows bool   // it is not the first on its way
 	More    bool   // it is not the last
 }
+
+// A PieceID is a message's ID with its Copy added. The items of one split are a series with rising numbers.
+type PieceID struct{ Series, Number uint64 }
+
+// Piece returns the PieceID of one copy.
+func (id ID) Piece(copyName uint64) PieceID { return PieceID{id.Run + copyName, id.Seq} }
 
 // PieceName returns what a Copy gains by one choice along a message's way. Since they are added, their order does not matter.
 func PieceName(at int, kind string, which any) uint64 {

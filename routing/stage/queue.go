@@ -27,6 +27,7 @@ type sharedQueue struct {
 	// These are for the message in hand.
 	lane    message.Lane
 	history *routing.History // of the route at work
+	awaited []string         // those of its egresses that the message waits for
 	held    []result         // the latest of each route, which may be an egress's last
 	holding bool             // the route at work has one
 	begun   []string         // the egresses that have had a piece
@@ -77,7 +78,15 @@ func (q *sharedQueue) cause() (err error) {
 }
 
 func (q *sharedQueue) version(m *message.Message) *routing.Route {
-	return q.history.Version(m.Version).InQueue(m)
+	return q.history.Version(m.Version).InQueue(m, q.awaited)
+}
+
+// addressesOf leaves out an egress that an edit has added, since the site's later messages may have reached it already.
+func (q *sharedQueue) addressesOf(route *routing.Route) []*buffer.Address {
+	if slices.Equal(route.Egresses, q.awaited) {
+		return q.addresses(route)
+	}
+	return slices.DeleteFunc(slices.Clone(q.addresses(route)), func(a *buffer.Address) bool { return !slices.Contains(q.awaited, a.Consumer()) })
 }
 
 // forward passes on the message at the head of a lane. Routes with no step give it one record, so that they still
@@ -94,11 +103,18 @@ func (q *sharedQueue) forward(lane message.Lane, isFirst bool) error {
 			continue
 		}
 		route := routes.Version(ref)
+		q.awaited = route.Egresses
+		if only := in.head.Hop.Only; len(only) > 0 {
+			q.awaited = slices.DeleteFunc(slices.Clone(q.awaited), func(name string) bool { return !slices.Contains(only, name) })
+		}
+		if len(q.awaited) == 0 {
+			continue
+		}
 		if len(route.Steps) > 0 {
-			route = route.InQueue(&in.head)
+			route = route.InQueue(&in.head, q.awaited)
 		}
 		if len(route.Steps) == 0 {
-			q.plain = append(q.plain, q.addresses(route)...)
+			q.plain = append(q.plain, q.addressesOf(route)...)
 		} else if !q.run(route, in.head, isFirst) {
 			return nil
 		}
@@ -140,7 +156,7 @@ func (q *sharedQueue) Emit(route *routing.Route, m *message.Message, _ message.L
 		q.write(&q.held[len(q.held)-1], func(string) bool { return true })
 		q.held = q.held[:len(q.held)-1]
 	}
-	q.held, q.holding = append(q.held, result{*m, q.addresses(route)}), true
+	q.held, q.holding = append(q.held, result{*m, q.addressesOf(route)}), true
 }
 
 // write appends a result once for all the egresses at which it is the same piece.

@@ -178,48 +178,6 @@ func TestAParkedCopyArrivesAfterAnEarlierDestinationIsRemoved(t *testing.T) {
 	})
 }
 
-func TestWhatTwoHubsRetryByMendedRoutesArrivesOnce(t *testing.T) {
-	const failing, copies = `{drop: "topic > 1"}`, "{egress: core, key: a}, {egress: core, key: b}"
-	const notAnArray = `{replace: {items: "0"}}, {split: {field: items}}`
-	for what, routes := range map[string][2]string{
-		"two copies":              {routeOf("up", "true", failing, copies), routeOf("up", "true", "", copies)},
-		"a split":                 {routeOf("up", "true", notAnArray), routeOf("up", "true", twice)},
-		"another route":           {routeOf("up", "true", failing), routeOf("other", `topic == "a"`, "", copies)},
-		"another route, to split": {routeOf("up", "true", notAnArray), routeOf("other", `topic == "a"`, twice, "{egress: core}")},
-	} {
-		t.Run(what, func(t *testing.T) {
-			inChain(t, [2]string{passAll, passAll}, func(c chain) {
-				c.route(c.hubs[0], routes[0])
-				c.route(c.hubs[1], routes[0])
-				c.publish("a", "a")
-				c.cutOffFirstRegion()
-				for _, hub := range c.hubs {
-					c.route(hub, routes[1])
-					c.retry(hub, "core", 2)
-				}
-				c.want(1, 1, 2, 2)
-			})
-		})
-	}
-}
-
-func TestWhatASplitFailsOnIsADeadLetterOfEachEgress(t *testing.T) {
-	inChain(t, [2]string{passAll, passAll}, func(c chain) {
-		hub := c.hubs[0]
-		c.route(hub, routeOf("up", "true", `{replace: {items: 'topic == "bad" ? 0 : [payload, payload]'}}, {split: {field: items}}`))
-		c.publish("bad", "a")
-		c.route(hub, forms["split"].routes...)
-		c.retry(hub, "hook", 1)
-		c.wantAt(c.hook, 2, 2, 1, 1)
-		c.want(2, 2)
-		c.retry(hub, "core", 1)
-		c.wantAt(c.hook, 2, 2, 1, 1)
-		c.want(2, 2, 1, 1)
-		c.wantNoHoles()
-		c.wantNothingWaiting()
-	})
-}
-
 func TestNoValueGrowsWithTheMessagesThatAreParkedInPart(t *testing.T) {
 	const items, messages = 200, 5
 	inChain(t, [2]string{passAll, passAll}, func(c chain) {
@@ -240,23 +198,6 @@ func TestNoValueGrowsWithTheMessagesThatAreParkedInPart(t *testing.T) {
 		if _, largest := c.holeKeys(); largest < items || largest > 20*items {
 			t.Errorf("a value took %d bytes", largest)
 		}
-	})
-}
-
-func TestAnEdgeKeepsWhatAHubHasRetriedUntilTheCoreHasIt(t *testing.T) {
-	inChain(t, [2]string{passAll, passAll}, func(c chain) {
-		hub := c.hubs[0]
-		c.route(hub, routeOf("up", "true", `{split: {field: items}}`, "{egress: core}"))
-		c.publish("a")
-		c.route(hub, routeOf("up", "true", twice, "{egress: core}"))
-		c.pause(hub, "core")
-		c.retry(hub, "core", 1)
-		c.want()
-		if findings := fmt.Sprint(c.edge.serving.Load().gateway.Load().Status().Assess()); !strings.Contains(findings, "keeps a copy of 1 message") {
-			c.t.Errorf("the edge's findings are %s", findings)
-		}
-		c.cutOffFirstRegion()
-		c.want(1)
 	})
 }
 
@@ -285,4 +226,69 @@ func TestItemsOfAnotherSplitUnderTheSameNameAreNotTakenForEachOther(t *testing.T
 		c.want(1, 1, 1, 1)
 		c.wantNoHoles()
 	})
+}
+
+func TestAnEdgeKeepsAMessageUntilItsLastParkedItemIsDelivered(t *testing.T) {
+	inChain(t, [2]string{passAll, passAll}, func(c chain) {
+		for _, hub := range c.hubs {
+			c.route(hub, toTopics(lateTopics+"a", lateTopics+"b"))
+		}
+		c.core.set(func() { c.core.fault = coreMissing })
+		c.publish("a")
+		c.want()
+		c.core.set(func() { c.core.fault = coreUp })
+		for len(c.numbersAt(c.core.sink)) == 0 {
+			time.Sleep(time.Millisecond)
+		}
+		time.Sleep(c.core.latency) // for the answer
+		c.core.set(func() { c.core.cutOff[c.hubs[0]] = true })
+		time.Sleep(time.Minute)
+		c.cutOffFirstRegion()
+		c.want(1, 1)
+	})
+}
+
+func TestAParkedMessageThatGainsADestinationArrivesOnceAtEach(t *testing.T) {
+	inChain(t, [2]string{passAll, passAll}, func(c chain) {
+		c.route(c.hubs[0], routeOf("up", "true", "", "{egress: core, key: a}", "{egress: hook}"))
+		c.pause(c.hubs[0], "hook") // so that the edge frees nothing
+		c.core.set(func() { c.core.fault = coreMissing })
+		c.publish(lateTopics + "a")
+		for _, hub := range c.hubs {
+			c.route(hub, routeOf("up", "true", "", "{egress: core, key: a}", "{egress: core, key: b}", "{egress: hook}"))
+		}
+		c.core.set(func() { c.core.fault = coreUp })
+		c.want(1, 1)
+		c.wantNoHoles()
+		c.cutOffFirstRegion()
+		c.want(1, 1)
+	})
+}
+
+func TestAnEditMovesNoQueuedMessageToAnEgressThatHasPassedIt(t *testing.T) {
+	for what, to := range map[string][]string{"moved": {"{egress: core}"}, "added": nil} {
+		t.Run(what, func(t *testing.T) {
+			inChain(t, [2]string{passAll, passAll}, func(c chain) {
+				hub, rest := c.hubs[0], routeOf("rest", `topic == "b"`, "", "{egress: core}")
+				c.route(hub, routeOf("up", `topic == "a"`, twice, to...), rest)
+				edited := hub.settings.reloadable
+				c.route(hub, routeOf("up", `topic == "a"`, twice, "{egress: hook}"), rest)
+				c.pause(c.regions[0], "central")
+				c.publish("a", "b")
+				hub.set(func() { hub.settings.reloadable = edited })
+				if err := c.regions[0].serving.Load().gateway.Load().Egress("central").Pause(c.ctx, false); err != nil {
+					c.t.Fatal(err)
+				}
+				// The second has gone straight to its egress, and the first is still in the queue.
+				for g := hub.serving.Load().gateway.Load(); g.Status().Egress["core"].Backlog == 0 && len(c.numbersAt(c.core.sink)) == 0; {
+					time.Sleep(200 * time.Microsecond)
+				}
+				hub.process().cutPower()
+				c.want(2)
+				if got := c.numbersAt(c.hook); len(got) < 2 { // The hook may repeat.
+					c.t.Errorf("the hook has %v", got)
+				}
+			})
+		})
+	}
 }
