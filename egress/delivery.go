@@ -248,7 +248,7 @@ func (d *delivery) sendFirst(ctx, stop context.Context, most int) error {
 
 	var items []Item
 	sites := d.newSiteBatch()
-	n, err := d.consultLane(stop, sites, d.wholeMessages(n))
+	n, err := d.consultLane(stop, sites, d.wholeEntries(n))
 	cut := d.pending[:n]
 	if err == nil {
 		items, err = d.sortOut(stop, cut, sites)

@@ -244,7 +244,7 @@ func (d *delivery) parkedQueue(topic string, sending bool) *Queue {
 		return items, err
 	}
 	return &Queue{
-		Buffer: d.buffer, Name: name, Sort: sort,
+		Buffer: d.buffer, Name: name, Sort: sort, fit: d.wholeLetters,
 		sending:  func(f *flight) { sites.join(f) },
 		removing: func(batch *buffer.Batch, i int) { staying[i].unlist(batch, d.loop.opts.Name) },
 	}

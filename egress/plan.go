@@ -29,17 +29,28 @@ func (p *plan) add(s *step) bool {
 	return true
 }
 
-// wholeMessages returns how many of the first n pending entries a Ledger's batch is to have. It ends inside a
-// message only if it must, since a hub with other routes would send all that it makes of that one.
-func (d *delivery) wholeMessages(n int) int {
-	last := &d.pending[n-1]
-	if _, ok := d.session.(Ledger); !ok || !last.piece.More {
+// wholeMessages returns how many of n items are to go in one batch, given the First of each. It ends inside a message
+// only if it must: were the site to change hub just then, one with other routes would send all that it makes of that message.
+func (d *delivery) wholeMessages(n int, first func(i int) message.First) int {
+	if _, ok := d.session.(Ledger); !ok && !d.onward {
 		return n
 	}
-	for k := n - 1; k > 0; k-- {
-		if e := &d.pending[k-1]; !e.piece.More || e.origin().Mark != last.origin().Mark {
+	last := first(n - 1)
+	for k := n - 1; last.Piece.More && k > 0; k-- {
+		if before := first(k - 1); !before.Piece.More || before.Mark != last.Mark {
 			return k
 		}
 	}
 	return n
+}
+
+func (d *delivery) wholeEntries(n int) int {
+	return d.wholeMessages(n, func(i int) message.First { return d.pending[i].origin() })
+}
+
+func (d *delivery) wholeLetters(page []Queued) int {
+	return d.wholeMessages(len(page), func(i int) message.First {
+		l, _ := parseLetter(page[i].Data) // One that cannot be read is no piece.
+		return l.Message.Hop.Origin()
+	})
 }

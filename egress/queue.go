@@ -21,6 +21,8 @@ type Queue struct {
 	// with whatever Sort stages in its place.
 	Sort func(ctx context.Context, page []Queued, instead *buffer.Batch) ([]Item, error)
 
+	// fit, if set, says how much of a page is to be sorted now.
+	fit func(page []Queued) int
 	// sending, if set, may add to the flight of the items that Sort has just returned.
 	sending func(f *flight)
 	// removing, if set, may add to the removal of one of those items.
@@ -55,6 +57,9 @@ func (q *Queue) next(ctx context.Context, maxItems, maxBytes int) (items []Item,
 			break
 		}
 		page = append(page, Queued{message.Mark{Run: s.Run ^ name.Sum64(), Place: s.Number}, s.Data})
+	}
+	if q.fit != nil {
+		page = page[:q.fit(page)]
 	}
 	q.after = page[len(page)-1].Mark.Place
 

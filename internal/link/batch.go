@@ -135,7 +135,29 @@ type part struct {
 }
 
 // cut lays out, for a version of the protocol, as many messages as weigh no more than limit, or else one.
+// Where it can, it keeps the pieces of one message together.
 func (b *Batch) cut(version, limit int) (part, error) {
+	p, err := b.cutBefore(version, limit, len(b.Items))
+	if err != nil || p.items == len(b.Items) {
+		return p, err
+	}
+	start := p.items
+	for start > 0 && b.Items[start].continues(&b.Items[start-1]) {
+		start--
+	}
+	if start == 0 || start == p.items {
+		return p, nil
+	}
+	return b.cutBefore(version, limit, start)
+}
+
+func (it *Item) continues(last *Item) bool {
+	first := &it.Message.Hop.First
+	return first.Piece.Follows && first.Mark == last.Message.Hop.First.Mark
+}
+
+// cutBefore is cut for no more than so many messages.
+func (b *Batch) cutBefore(version, limit, most int) (part, error) {
 	p := packers.Get().(*packer)
 	defer p.release()
 	var before [columns]int64
@@ -161,7 +183,7 @@ func (b *Batch) cut(version, limit int) (part, error) {
 		p.head = m.Append(p.head[:0])
 		size := len(p.head) + len(payload)
 		// A cursor cannot tell two messages of one place apart.
-		if i > 0 && weigh(i+1, total+size) > limit && b.Items[i].Place != b.Items[i-1].Place {
+		if i > 0 && (i >= most || weigh(i+1, total+size) > limit) && b.Items[i].Place != b.Items[i-1].Place {
 			count, end = i, b.Items[i-1].Place
 			break
 		}

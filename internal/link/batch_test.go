@@ -116,3 +116,16 @@ func TestSizesAreBounded(t *testing.T) {
 		}
 	}
 }
+
+func TestABatchIsCutBetweenMessagesWhereItCan(t *testing.T) {
+	var b Batch
+	for i := range uint64(12) {
+		first := message.First{Sender: "plant/up", Mark: message.Mark{Run: 1, Place: 1 + i/4}, Piece: message.Piece{Follows: i%4 > 0, More: i%4 < 3}}
+		b.Items = append(b.Items, Item{Place: i + 1, Message: message.Message{Topic: "t", Payload: make([]byte, 10_000), Hop: message.Hop{First: first}}})
+	}
+	for room, want := range map[int]int{2: 2, 4: 4, 7: 4, 11: 8, 12: 12} {
+		if p, err := b.cut(2, weigh(room, room*10_000+5000)); err != nil || p.items != want {
+			t.Errorf("with room for %d it takes %d, not %d: %v", room, p.items, want, err)
+		}
+	}
+}

@@ -36,6 +36,7 @@ type core struct {
 	rng      *rand.Rand
 	fault    coreFault
 	cutOff   map[*site]bool            // hubs that alone cannot reach it
+	batch    int                       // the most messages in a transaction, if it is not left to chance
 	lenient  bool                      // it takes poison
 	cursors  map[string]message.Cursor // by transactional id
 	commands []*sent

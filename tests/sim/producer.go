@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -59,7 +60,7 @@ func (e *coreEgress) Open(_ context.Context, lane message.Lane) (egress.Session,
 	s := &coreSession{coreEgress: e, id: e.hub.buffer.Load().ID() + "/" + e.name + "/" + lane.String(), view: &e.views[lane]}
 	return s, e.request(func() error {
 		s.producer = c.log.Start(s.id)
-		s.terms = egress.Terms{KeepsCursor: true, Cursor: c.cursors[s.id], Messages: pick(c.rng, 0, 3)}
+		s.terms = egress.Terms{KeepsCursor: true, Cursor: c.cursors[s.id], Messages: cmp.Or(c.batch, pick(c.rng, 0, 3))}
 		return nil
 	})
 }

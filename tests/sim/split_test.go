@@ -292,3 +292,20 @@ func TestAnEditMovesNoQueuedMessageToAnEgressThatHasPassedIt(t *testing.T) {
 		})
 	}
 }
+
+func TestAHubThatIsCutOffAmongItsParkedItemsLeavesNoMessageInPart(t *testing.T) {
+	const messages = 6
+	inChain(t, [2]string{passAll, passAll}, func(c chain) {
+		c.core.set(func() { c.core.fault, c.core.batch = coreMissing, 3 })
+		c.route(c.hubs[0], routeOf("up", "true", twice, "{egress: core}"))
+		c.publish(slices.Repeat([]string{lateTopics + "a"}, messages)...)
+		c.want()
+		c.core.set(func() { c.core.fault = coreUp })
+		for len(c.numbersAt(c.core.sink)) == 0 {
+			time.Sleep(100 * time.Microsecond)
+		}
+		c.core.set(func() { c.core.cutOff[c.hubs[0]] = true })
+		c.cutOffFirstRegion()
+		c.want(1, 1, 2, 3, 4, 5, 6)
+	})
+}
