@@ -28,14 +28,14 @@ type entry struct {
 	fault    error // why it can never be sent
 
 	// These are for a message from an edge that may have sent it to other hubs too.
-	elsewhere bool // another hub has delivered it, or is to
-	twin      bool // other letters in the batch make it needless
-	piece     message.Piece
-	heirs     *heirs      // that it is one of, or nil
-	endsRetry bool        // it is the last of what has been made of one piece
 	site      *siteCursor // nil unless a Ledger keeps one for it
 	step      step        // in that
+	heirs     *heirs      // that it is one of, or nil
+	piece     message.Piece
+	elsewhere bool // another hub has delivered it, or is to
+	twin      bool // other letters in the batch make it needless
 	inHole    bool
+	endsRetry bool // it is the last of what has been made of one piece
 }
 
 // gather reads and renders until a batch is pending. It reports whether the lane

@@ -29,16 +29,19 @@ type holeWay struct {
 type step struct {
 	mark     message.Mark
 	floor    uint64 // see message.First
-	way      uint32
 	piece    piece
+	replaces *succession // nil for most
+	way      uint32
 	whole    bool
 	more     bool
 	setAside bool
 	leftOut  bool // by its rules or its expiry, which another hub's need not do
+}
 
-	// An edit or a retry can put other pieces in the place of one that is owed. heirs are those of them that may yet be to come.
-	replaces piece
-	heirs    []piece
+// A succession is what an edit or a retry has put in the place of a piece that is owed.
+type succession struct {
+	of    piece
+	heirs []piece // that may yet be to come
 }
 
 // unknownPiece is owed by a way that cannot answer for all the pieces before one.
@@ -60,8 +63,8 @@ func (h *hole) take(s *step) {
 	}
 	w := h.way(s.way)
 	w.ended = w.ended || !s.more
-	if s.replaces != (piece{}) {
-		h.replace(w, s)
+	if s.replaces != nil {
+		h.replace(w, s.replaces)
 	}
 	sure := s.floor < s.mark.Place
 	if !sure {
@@ -82,13 +85,13 @@ func (h *hole) take(s *step) {
 	}
 }
 
-func (h *hole) replace(by *holeWay, s *step) {
+func (h *hole) replace(by *holeWay, s *succession) {
 	for i := range h.ways {
 		w := &h.ways[i]
-		if w != by && (len(s.heirs) == 0 || !w.owed.has(s.replaces)) {
+		if w != by && (len(s.heirs) == 0 || !w.owed.has(s.of)) {
 			continue
 		}
-		w.owed.remove(s.replaces)
+		w.owed.remove(s.of)
 		for _, heir := range s.heirs {
 			if w.made.add(heir); !h.have.has(heir) {
 				w.owed.add(heir)

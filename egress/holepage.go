@@ -48,6 +48,9 @@ func (s *siteCursor) holeKey(m message.Mark) string {
 
 // holeAt returns a mark's hole, or nil.
 func (s *siteCursor) holeAt(m message.Mark) *storedHole {
+	if s.holes == 0 {
+		return nil
+	}
 	if page := s.pages[pageOf(m)]; page != nil {
 		return page.holes[m.Place]
 	}

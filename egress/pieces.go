@@ -121,20 +121,19 @@ func (e *entry) origin() message.First {
 	return first
 }
 
-// stepOf returns what an entry does to its site's cursor, unless it is set aside.
-func (e *entry) stepOf(first *message.First, way uint32) step {
-	id := e.source.ID
-	s := step{mark: first.Mark, floor: first.Floor, way: way, piece: id.Piece(e.piece.Copy), whole: e.piece.Whole(), more: e.piece.More, leftOut: e.leftOut()}
+// setStep notes what an entry does to its site's cursor, unless it is set aside.
+func (e *entry) setStep(first *message.First, way uint32) {
+	id, s := e.source.ID, &e.step
+	*s = step{mark: first.Mark, floor: first.Floor, way: way, piece: id.Piece(e.piece.Copy), whole: e.piece.Whole(), more: e.piece.More, leftOut: e.leftOut()}
 	if e.endsRetry {
-		s.replaces = e.source.Hop.Replaces
+		s.replaces = &succession{of: e.source.Hop.Replaces}
 	}
 	if e.heirs != nil {
-		s.replaces, s.more = id.Piece(e.heirs.of), s.more && !e.heirs.whole
+		s.replaces, s.more = &succession{of: id.Piece(e.heirs.of)}, s.more && !e.heirs.whole
 		for _, name := range e.heirs.copies {
-			s.heirs = append(s.heirs, id.Piece(name))
+			s.replaces.heirs = append(s.replaces.heirs, id.Piece(name))
 		}
 	}
-	return s
 }
 
 // name gives a letter what its entry is called as a piece. Its message keeps the Copy that it came with.

@@ -7,13 +7,15 @@ import "sluice/internal/message"
 // A plan covers the messages of one site that are in a batch already.
 type plan struct {
 	message.Cursor
-	last   step
+	last   message.Mark
+	way    uint32 // of that message
+	more   bool   // of it is to come
 	pieces pieces // of its message
 }
 
 // add refuses a message that has come twice, since the second must find what became of the first.
 func (p *plan) add(s *step) bool {
-	goesOn := p.last.more && p.last.mark == s.mark && p.last.way == s.way
+	goesOn := p.more && p.last == s.mark && p.way == s.way
 	switch n := len(p.Cursor); {
 	case goesOn && p.pieces.has(s.piece), !goesOn && p.Covers(s.mark):
 		return false
@@ -23,7 +25,7 @@ func (p *plan) add(s *step) bool {
 	default:
 		p.Cursor, p.pieces = p.With(s.mark), p.pieces[:0]
 	}
-	if p.last = *s; s.more {
+	if p.last, p.way, p.more = s.mark, s.way, s.more; s.more {
 		p.pieces.add(s.piece)
 	}
 	return true

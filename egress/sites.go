@@ -150,7 +150,7 @@ func (d *delivery) consult(ctx context.Context, b *siteBatch, e *entry, inLane b
 		return nil
 	}
 	first := e.origin()
-	e.step = e.stepOf(&first, b.sumOfVia(e.source.Via))
+	e.setStep(&first, b.sumOfVia(e.source.Via))
 	if inLane {
 		var err error
 		if e.step.floor, err = d.floorOf(e, &first); err != nil {
