@@ -65,6 +65,7 @@ func TestTheVerdictNeverMisleads(t *testing.T) {
 	b.recordHeadlines()
 	b.sees(`[aria-label="Ingress"] [data-key="web"]`, " 0/s")
 	b.click("Pause archive")
+	slow.WaitStatus("egress.archive.paused", true) // a click does not wait for its request
 	for range 4 {
 		slow.publish("telemetry/a", "3")
 	}
