@@ -60,9 +60,9 @@ func (ln *lane) unlistRetried(ctx context.Context) {
 
 // awaitPassing returns once the stages among the consumers have passed all that the lane holds, and the egresses what came of that.
 func (ln *lane) awaitPassing(ctx context.Context, consumers []string) error {
-	b, isStage := ln.buffer, func(name string) bool { return strings.HasPrefix(name, routing.StagePrefix) }
-	egresses := slices.DeleteFunc(slices.Clone(consumers), isStage)
-	stages := slices.DeleteFunc(consumers, func(name string) bool { return !isStage(name) })
+	b := ln.buffer
+	egresses := slices.DeleteFunc(slices.Clone(consumers), routing.IsStage)
+	stages := slices.DeleteFunc(consumers, func(name string) bool { return !routing.IsStage(name) })
 	if err := b.Passed(ctx, b.Latest().Lane(ln.id), stages...); err != nil {
 		return err
 	}

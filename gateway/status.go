@@ -42,17 +42,20 @@ func (g *Gateway) counts() *status.Status {
 		Buffer: bufferStatus(g.buffer.Stats()), Subscribers: g.broker.Counts(),
 		Ingress: map[string]status.Ingress{}, Routes: map[string]status.Route{}, Egress: map[string]status.Egress{},
 	}
+	var shared stage.Status
+	var waitsFor string // no route's lineage is empty
+	if queue := w.stages[routing.Queue]; queue != nil {
+		shared, waitsFor = queue.Status(), queue.WaitsFor()
+	}
 	index := len(w.config.Routes)
 	for _, h := range w.config.Table().Histories() {
 		route := routeStatus(h, w.stages[h.Lineage])
-		if queue := w.stages[routing.Queue]; queue != nil {
-			shared, waits := queue.Status(), queue.WaitsFor() == h.Lineage
-			if waits || h.InForce && (h.Last().Queued() || h.Last().Forgetful()) {
-				route.Backlog += shared.Backlog
-			}
-			if waits {
-				route.Cause = shared.Cause
-			}
+		waits := h.Lineage == waitsFor
+		if waits || h.InForce && (h.Last().Queued() || h.Last().Forgetful()) {
+			route.Backlog += shared.Backlog
+		}
+		if waits {
+			route.Cause = shared.Cause
 		}
 		if route.Removed && route.Backlog+route.Held == 0 && route.Unusable == "" {
 			continue

@@ -207,7 +207,7 @@ func (c *claims) queues(g *Gate, s *snapshot, m *message.Message, routes []*rout
 	may, must, shares := false, false, false
 	for _, r := range routes {
 		if r.Queues(m) {
-			may, must, shares = true, must || r.RunsInQueue(m), shares || r.SharesOrder(m.Topic)
+			may, must, shares = true, must || len(r.Steps) > 0, shares || r.SharesOrder(m.Topic) // its steps run there
 		}
 	}
 	if !may {

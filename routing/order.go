@@ -38,9 +38,6 @@ func (r *Route) Queues(m *message.Message) bool {
 	return r.queued || r.queuedForSites && m.Hop.Sender != ""
 }
 
-// RunsInQueue reports whether this message must, since its steps are carried out there.
-func (r *Route) RunsInQueue(m *message.Message) bool { return r.Queues(m) && len(r.Steps) > 0 }
-
 // SharesOrder reports whether a message on a topic may come out at one topic with those of another
 // route in force, and either route has steps. The version must be in force too.
 func (r *Route) SharesOrder(topic string) bool {

@@ -50,6 +50,9 @@ func Stage(route string) string { return StagePrefix + route }
 // StagePrefix begins every name that Stage gives.
 const StagePrefix = "rules/"
 
+// IsStage reports whether a consumer's name is one that Stage gives.
+func IsStage(consumer string) bool { return strings.HasPrefix(consumer, StagePrefix) }
+
 // Holds reports whether the step keeps messages, or what it has read from them, for later.
 func (s *Step) Holds() bool { return s.holds }
 

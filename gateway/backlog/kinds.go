@@ -28,7 +28,7 @@ type lanes struct {
 func consumersIn(b *buffer.Buffer, stages bool) (all []lanes, err error) {
 	waiting, err := b.Waiting()
 	for _, w := range waiting {
-		if strings.HasPrefix(w.Consumer, routing.StagePrefix) != stages {
+		if routing.IsStage(w.Consumer) != stages {
 			continue
 		}
 		i := slices.IndexFunc(all, func(l lanes) bool { return l.consumer == w.Consumer })

@@ -24,7 +24,7 @@ func Release(ctx context.Context, c *conf.Config, name, route string) (released 
 	}
 	err = withBacklogs(c, func(b *buffer.Buffer, stored *conf.Config, all []Backlog) error {
 		table := stored.Table()
-		if renamed := table.Route(strings.TrimPrefix(name, routing.StagePrefix)); renamed != nil && strings.HasPrefix(name, routing.StagePrefix) {
+		if renamed := table.Route(strings.TrimPrefix(name, routing.StagePrefix)); renamed != nil && routing.IsStage(name) {
 			name = routing.Stage(renamed.Lineage)
 		}
 		var chosen func(ref string) bool

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"sluice/buffer"
 	"sluice/egress/subscribers"
@@ -84,7 +83,7 @@ func checkRunning(ctx context.Context, c *conf.Config) (stranded []status.Strand
 	rows, err := client.Waiting(ctx)
 	sameBacklog := func(a, b status.Waiting) bool { return a.Route != "" && a.Egress == b.Egress && b.Route != "" }
 	for _, w := range slices.CompactFunc(rows, sameBacklog) {
-		builtIn := w.Egress == subscribers.Name || strings.HasPrefix(w.Egress, routing.StagePrefix)
+		builtIn := w.Egress == subscribers.Name || routing.IsStage(w.Egress)
 		if !builtIn && (!c.HasEgress(w.Egress) || w.Commands && !c.HasHub(w.Egress)) {
 			stranded = addStranded(stranded, w)
 		}

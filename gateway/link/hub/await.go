@@ -5,15 +5,12 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 
 	"sluice/buffer"
 	"sluice/egress"
 	"sluice/internal/message"
 	"sluice/routing"
 )
-
-func isStage(consumer string) bool { return strings.HasPrefix(consumer, routing.StagePrefix) }
 
 func isQueue(consumer string) bool { return consumer == routing.Stage(routing.Queue) }
 
@@ -30,7 +27,7 @@ func (p *progress) await(ctx context.Context, loops map[string]*egress.Loop, con
 	var stages, direct, links []string
 	for _, name := range consumers {
 		switch {
-		case isStage(name):
+		case routing.IsStage(name):
 			stages = append(stages, name)
 		case linkOf(loops, name) != nil:
 			links = append(links, name)

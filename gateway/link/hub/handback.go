@@ -86,7 +86,7 @@ func (e *session) handBack(ctx context.Context, id message.Lane) (shared.Handbac
 // pastQueue returns the egresses among a lane's consumers, if those have all its messages in order.
 func (e *session) pastQueue(ctx context.Context, id message.Lane, used []string) (egresses []string, ok bool) {
 	egresses = slices.DeleteFunc(slices.Clone(used), isQueue)
-	if slices.ContainsFunc(egresses, isStage) {
+	if slices.ContainsFunc(egresses, routing.IsStage) {
 		return nil, false
 	}
 	ctx, cancel := context.WithTimeout(ctx, catchUp)

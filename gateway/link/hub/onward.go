@@ -11,6 +11,7 @@ import (
 	shared "sluice/gateway/link"
 	"sluice/internal/link"
 	"sluice/internal/message"
+	"sluice/routing"
 )
 
 // A hub that passes a site's messages on by a link calls them delivered when its own hub does, so
@@ -83,7 +84,7 @@ func linkOf(loops map[string]*egress.Loop, name string) egress.Onward {
 // onwardOf returns those of the consumers that are link egresses, or that may have been before they were removed.
 func onwardOf(loops map[string]*egress.Loop, consumers []string) (names []string) {
 	for _, name := range consumers {
-		if !isStage(name) && (loops[name] == nil || linkOf(loops, name) != nil) {
+		if !routing.IsStage(name) && (loops[name] == nil || linkOf(loops, name) != nil) {
 			names = append(names, name)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	shared "sluice/gateway/link"
 	"sluice/internal/link"
 	"sluice/internal/message"
+	"sluice/routing"
 )
 
 // An edge that keeps its copies frees them when the hub says that they are delivered. The
@@ -62,7 +63,7 @@ func (p *progress) use(consumers []string) (used []string, grew bool) {
 
 func (p *progress) egresses() []string {
 	used, _ := p.use(nil)
-	return slices.DeleteFunc(slices.Clone(used), isStage)
+	return slices.DeleteFunc(slices.Clone(used), routing.IsStage)
 }
 
 // wanted reports whether the edge has asked to be told.
@@ -244,7 +245,7 @@ func (p *progress) watchAside() {
 func (p *progress) lag() time.Duration {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !p.far.busy || p.session.conn.Delivered && slices.ContainsFunc(p.used, isStage) {
+	if !p.far.busy || p.session.conn.Delivered && slices.ContainsFunc(p.used, routing.IsStage) {
 		return 0
 	}
 	return time.Since(p.since)
